@@ -1,0 +1,1 @@
+"""Plain data types and small mechanisms that every other layer builds on."""

@@ -1,0 +1,131 @@
+"""Where the request sits among a function's arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from feedback_middleware._base.records import Request
+from feedback_middleware.exceptions import ConfigurationError
+
+WHOLE_CALL = "*"
+FEEDBACK = "feedback"
+#: In order of preference.
+CONVERSATION_NAMES = ("messages", "input", "contents", "prompt")
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+_P = inspect.Parameter
+
+
+class Parameters:
+    """A function's parameters, without `self` or `cls` if `skip_first`."""
+
+    def __init__(self, function: Callable[..., Any], skip_first: bool = False) -> None:
+        try:
+            declared = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            declared = [_P("args", _P.VAR_POSITIONAL), _P("kwargs", _P.VAR_KEYWORD)]
+        if skip_first and declared and declared[0].kind is not _P.VAR_POSITIONAL:
+            del declared[0]
+        self.signature = inspect.Signature(declared)
+        self.named = {
+            p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        self.positions = {p.name: i for i, p in enumerate(declared) if p.kind < p.VAR_POSITIONAL}
+        self.defaults = {n: p.default for n, p in self.named.items() if p.default is not p.empty}
+        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in declared)
+        self.is_variadic = len(declared) > len(self.named)
+
+    def accepts(self, name: str) -> bool:
+        return name in self.named or self.takes_any_keyword
+
+    def given(self, args: Args, kwargs: Kwargs) -> Kwargs:
+        return {**dict(zip(self.positions, args, strict=False)), **kwargs}
+
+    def by_name(self, args: Args, kwargs: Kwargs) -> Kwargs:
+        return {**self.defaults, **self.given(args, kwargs)}
+
+    def replaced(
+        self, args: Args, kwargs: Kwargs, values: Mapping[str, Any]
+    ) -> tuple[Args, Kwargs]:
+        positional, kwargs = list(args), dict(kwargs)
+        for name, value in values.items():
+            position = self.positions.get(name)
+            if position is not None and self.named[name].kind is _P.POSITIONAL_ONLY:
+                skipped = list(self.positions)[len(positional) : position + 1]
+                positional += [self.defaults.get(name) for name in skipped]
+            if position is not None and position < len(positional):
+                positional[position] = value
+            else:
+                kwargs[name] = value
+        return tuple(positional), kwargs
+
+
+def takes_receiver(function: Callable[..., Any]) -> bool:
+    return next(iter(Parameters(function).positions), None) in ("self", "cls")
+
+
+class Binding:
+    """Takes the request out of a call, and puts a new one in."""
+
+    def __init__(
+        self, function: Callable[..., Any], request_arg: str | None, skip_first: bool = False
+    ) -> None:
+        self.function = function
+        self.request_arg = request_arg
+        self._skip_first = skip_first
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.function, self._skip_first)
+
+    def request_of(self, args: Args, kwargs: Kwargs) -> Any:
+        name = self.request_arg
+        if name is None:
+            return args[0]
+        if name == WHOLE_CALL:
+            return Request(*args, **kwargs)
+        if name in kwargs:
+            return kwargs[name]
+        position = self.parameters.positions.get(name)
+        if position is not None and position < len(args):
+            return args[position]
+        if name not in self.parameters.defaults:
+            self.parameters.signature.bind(*args, **kwargs)  # the TypeError that Python would give
+        return self.parameters.defaults.get(name)
+
+    def call_with(self, request: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        name = self.request_arg
+        if isinstance(request, Request):
+            return request.args, request.kwargs
+        if name is None or name == WHOLE_CALL:
+            return (request,), {}
+        return self.parameters.replaced(args, kwargs, {name: request})
+
+
+def infer_request_arg(
+    name: str, function: Callable[..., Any], parameters: Parameters, request_arg: str | None
+) -> str:
+    if request_arg is None:
+        fixed = function.keywords if isinstance(function, functools.partial) else ()
+        free = [parameter for parameter in parameters.named if parameter not in fixed]
+        usual = [usual for usual in (FEEDBACK, *CONVERSATION_NAMES) if usual in parameters.named]
+        if usual or len(free) == 1:
+            return (usual or free)[0]
+        if not free and parameters.is_variadic:
+            return WHOLE_CALL
+        problem = "Cannot tell which parameter holds the request"
+    elif isinstance(request_arg, str) and (
+        request_arg == WHOLE_CALL or parameters.accepts(request_arg)
+    ):
+        return request_arg
+    else:
+        problem = f"There is no parameter {request_arg!r}"
+    raise ConfigurationError(
+        f"{problem} in {name}({', '.join(parameters.named)}). Name it with request_arg=, or use "
+        f'request_arg="*" for the whole call. A function that builds its own prompt can declare '
+        f"`feedback: str | None = None`."
+    )

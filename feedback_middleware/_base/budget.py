@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+from numbers import Number
+
+from feedback_middleware._base.scope import Caps, Price, Scope, current_scope
+from feedback_middleware._base.usage import Usage
+from feedback_middleware.exceptions import ConfigurationError
+
+
+class Budget:
+    """Caps on tokens, US dollars and seconds. No attempt starts once one is reached.
+
+    As `budget=` it caps each call afresh. As `with Budget(...) as spent:` it caps all calls
+    made inside. `price(usage, model)` gives one response's cost.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
+        price: Price | None = None,
+    ) -> None:
+        limits = {"max_tokens": max_tokens, "max_cost": max_cost, "max_seconds": max_seconds}
+        for name, limit in limits.items():
+            is_number = isinstance(limit, Number) and not isinstance(limit, bool)
+            if limit is not None and not (is_number and limit >= 0):
+                raise ConfigurationError(f"{name} must be a number, 0 or more; got {limit!r}.")
+        if price is not None and not callable(price):
+            raise ConfigurationError("price must be a function: price(usage, model) -> cost.")
+        self._caps = Caps(max_tokens, max_cost, max_seconds, price)
+
+    def __repr__(self) -> str:
+        given = (f"{k}={v!r}" for k, v in self._caps._asdict().items() if v is not None)
+        return f"Budget({', '.join(given)})"
+
+    def __enter__(self) -> Spent:
+        # The state lives in the context, so one Budget can serve many tasks at once.
+        scope = Scope(self._caps)
+        current_scope.set(scope)
+        return Spent(scope)
+
+    def __exit__(self, *exc_info: object) -> None:
+        scope = current_scope.get()
+        if scope is not None and scope.caps is self._caps:
+            scope.seen = None
+            current_scope.set(scope.parent)
+
+
+class Spent:
+    """What a `with Budget(...)` block has used so far."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def usage(self) -> Usage:
+        return self._scope.usage

@@ -1,0 +1,125 @@
+"""Inspect a callback once, to know which arguments it wants."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from feedback_middleware._base.maybe_async import is_async, layers_of
+from feedback_middleware.exceptions import ConfigurationError
+
+
+class Role(NamedTuple):
+    """A kind of callback, and the arguments on offer to it."""
+
+    name: str
+    offers: tuple[str, ...]
+    minimum: int
+
+    def __str__(self) -> str:
+        optional = "".join(f"[, {name}]" for name in self.offers[self.minimum :])
+        return f"{self.name}({', '.join(self.offers[: self.minimum])}{optional})"
+
+
+VALIDATOR = Role("validator", ("output", "history"), 1)
+EXTRACT = Role("extract", ("raw_output", "request", "history"), 1)
+APPLY_FEEDBACK = Role("apply_feedback", ("feedback", "previous_request", "error", "history"), 2)
+ON_FINISH = Role("on_finish", ("result",), 1)
+FALLBACK = Role("on_exhausted_retries", ("result",), 1)
+
+
+class _Shape(NamedTuple):
+    positional: tuple[str, ...]
+    by_name: tuple[tuple[str, int], ...]
+    wants_call: bool
+    is_async: bool
+
+
+# `run` and `arun` meet the same functions on every call.
+_shapes: WeakKeyDictionary[Any, dict[Role, _Shape]] = WeakKeyDictionary()
+
+
+class Callback:
+    """A user's callable, called with just the arguments that it declares."""
+
+    __slots__ = ("function", "is_async", "is_minimal", "role", "shape")
+
+    def __init__(self, function: Callable[..., Any], role: Role) -> None:
+        if type(function) is types.FunctionType:
+            known = _shapes.setdefault(function, {})
+            shape = known.get(role) or known.setdefault(role, _inspect(function, role))
+        else:
+            shape = _inspect(function, role)
+        self.function = function
+        self.role = role
+        self.shape = shape
+        self.is_async = shape.is_async
+        self.is_minimal = len(shape.positional) == role.minimum and not (
+            shape.by_name or shape.wants_call
+        )
+
+    def __call__(self, offered: tuple[Any, ...], make_call: Callable[[], Any]) -> Any:
+        shape = self.shape
+        named = {name: offered[index] for name, index in shape.by_name}
+        if shape.wants_call:
+            named["call"] = make_call()
+        return self.function(*offered[: len(shape.positional)], **named)
+
+    def refuse_arguments_of(self, parameters: Collection[str]) -> None:
+        """Catch `def cited(answer, documents)`, which would silently be given the history."""
+        wanted = zip(self.shape.positional, self.role.offers, strict=False)
+        for name, offer in list(wanted)[self.role.minimum :]:
+            if name != offer and name in parameters:
+                raise ConfigurationError(
+                    f"{self.role.name} {name_of(self.function)} would get the {offer} as `{name}`, "
+                    f"not the function's argument of that name. Declare `*, call` in its place "
+                    f"and read call.arguments[{name!r}]."
+                )
+
+
+def _inspect(function: Any, role: Role) -> _Shape:
+    if not callable(function):
+        raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # builtins such as `int` have no signature
+        return _Shape(role.offers[: role.minimum], (), False, False)
+
+    def refuse(reason: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"{role.name} {name_of(function)} {reason}. It is called as {role}; for the "
+            f"function's arguments, declare `*, call` and read call.arguments."
+        )
+
+    slots = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    count = max(sum(p.default is p.empty for p in slots), role.minimum)
+    if count > len(role.offers):
+        raise refuse(f"requires {count} positional arguments")
+    if count > len(slots) and not any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        raise refuse(f"takes {len(slots)} positional argument(s), fewer than {role.minimum}")
+    if any(p.name == "call" for p in slots[role.minimum : count]):
+        raise refuse("takes `call` by position")
+
+    named = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+    named += [p for p in slots[count:] if p.kind is p.POSITIONAL_OR_KEYWORD]
+    on_offer = role.offers[count:]
+    for p in named:
+        if p.default is p.empty and p.name != "call" and p.name not in on_offer:
+            raise refuse(f"requires the keyword argument `{p.name}`")
+    return _Shape(
+        (*(p.name for p in slots[:count]), *role.offers[len(slots) : count]),
+        tuple((p.name, role.offers.index(p.name)) for p in named if p.name in on_offer),
+        any(p.name == "call" and p.kind is p.KEYWORD_ONLY for p in named),
+        is_async(function),
+    )
+
+
+def name_of(function: Any, attribute: str = "__name__") -> str:
+    for layer in layers_of(function):
+        name = getattr(layer, attribute, None)
+        if isinstance(name, str) and not name.endswith("__call__"):
+            return name
+    return type(getattr(function, "func", function)).__name__

@@ -1,0 +1,42 @@
+"""Untrusted text, made safe to show."""
+
+from __future__ import annotations
+
+import re
+
+
+def printable(text: str) -> str:
+    """One line that cannot move a terminal's cursor, recolour it, or reorder or hide text."""
+    if text.isprintable() and text.isascii():
+        return text
+    return "".join(char if _is_visible(char) else ascii(char)[1:-1] for char in text)
+
+
+def _is_visible(char: str) -> bool:
+    return char.isprintable() and not is_blank_mark(char)
+
+
+def is_blank_mark(char: str) -> bool:
+    """Fillers and variation selectors: printable to Python, invisible to people."""
+    code = ord(char)
+    return (
+        code in (0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0)
+        or 0x180B <= code <= 0x180F
+        or 0xFE00 <= code <= 0xFE0F
+        or 0xE0100 <= code <= 0xE01EF
+    )
+
+
+def shortened(text: str, limit: int) -> str:
+    """At most `limit` characters, saying so if any were cut."""
+    if len(text) <= limit:
+        return text
+    note = f"… [{len(text):,} characters in all]"
+    return text[: max(limit - len(note), 0)] + note
+
+
+def fenced(text: str) -> str:
+    """The text as a block in a prompt, inside a fence longer than any that it holds."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}\n{text}\n{fence}"

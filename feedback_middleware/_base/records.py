@@ -1,0 +1,125 @@
+"""The immutable records that a call hands to its callbacks and its caller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from feedback_middleware._base.usage import NO_USAGE, Usage
+
+T = TypeVar("T")
+
+Outcome = Literal[
+    "passed",
+    "degraded",
+    "exhausted",
+    "terminal",
+    "input_rejected",
+    "budget_exceeded",
+    "paused",
+    "cancelled",
+    "error",
+]
+Phase = Literal["input", "output", "verify"]
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Request:
+    """A whole call: its positional and keyword arguments."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        object.__setattr__(self, "args", args)
+        object.__setattr__(self, "kwargs", kwargs)
+
+    def replace(self, /, **kwargs: Any) -> Request:
+        """A copy with these keyword arguments set."""
+        return Request(*self.args, **{**self.kwargs, **kwargs})
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One call of the model. `failure` is None if its answer passed."""
+
+    request: Any
+    raw_output: Any
+    output: Any
+    failure: Exception | None
+    attempt_number: int
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class AttemptHistory(Sequence[Attempt]):
+    """The finished attempts of one call, oldest first."""
+
+    max_attempts: int
+    attempts: tuple[Attempt, ...]
+
+    def __init__(self, attempts: Iterable[Attempt] = (), *, max_attempts: int) -> None:
+        object.__setattr__(self, "attempts", tuple(attempts))
+        object.__setattr__(self, "max_attempts", max_attempts)
+
+    @property
+    def last_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    def __len__(self) -> int:
+        return len(self.attempts)
+
+    @overload
+    def __getitem__(self, index: int) -> Attempt: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Attempt, ...]: ...
+    def __getitem__(self, index: int | slice) -> Attempt | tuple[Attempt, ...]:
+        return self.attempts[index]
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult(Generic[T]):
+    """How a call ended. Unless `outcome` is "passed" or "degraded", `output` may be rejected."""
+
+    output: T | None
+    raw_output: Any
+    last_request: Any
+    history: AttemptHistory
+    final_failure: BaseException | None
+    exhausted: bool
+    outcome: Outcome = None  # type: ignore[assignment]
+    usage: Usage = NO_USAGE
+    trace_id: str | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.outcome is None:  # agent-feedback's constructor has no outcome
+            failed = "exhausted" if self.exhausted else "terminal"
+            object.__setattr__(self, "outcome", "passed" if self.final_failure is None else failed)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a callback gets by declaring a keyword-only `call`.
+
+    `arguments` are the caller's, as input validators left them: feedback is never in them.
+    `request_arg` names the one that is the request, or is "*" for the whole call.
+    """
+
+    arguments: Mapping[str, Any]
+    raw_output: Any = None
+    phase: Phase = "output"
+    request_arg: str | None = None
+    function: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed(Generic[T]):
+    """Returned by a validator to pass a repaired value on."""
+
+    value: T
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """In a live stream: discard every chunk so far."""

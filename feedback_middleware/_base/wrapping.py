@@ -1,0 +1,90 @@
+"""A wrapt wrapper that has methods of its own, binds like a function, and pickles."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+from feedback_middleware._base.binding import takes_receiver
+
+
+class Decorated:
+    """What a decorator knows of its function. Subclasses do the work of a call."""
+
+    def __init__(self, target: Any) -> None:
+        self.is_static = isinstance(target, staticmethod) or inspect.ismethod(target)
+        is_descriptor = isinstance(target, (staticmethod, classmethod))
+        self.function: Any = target.__func__ if is_descriptor else target
+        self.has_receiver = isinstance(target, classmethod) or (
+            not self.is_static and callable(target) and takes_receiver(target)
+        )
+        self.binds = hasattr(type(getattr(target, "__wrapped__", target)), "__get__")
+
+    def call(
+        self, function: Callable[..., Any], receiver: Any, args: tuple[Any, ...], kwargs: Any
+    ) -> Any:
+        raise NotImplementedError
+
+    def decorate_again(self) -> Callable[[Any], Any]:
+        """A picklable decorator with the same options."""
+        raise NotImplementedError
+
+    def with_receiver(
+        self, function: Callable[..., Any], instance: Any, args: tuple[Any, ...]
+    ) -> tuple[Callable[..., Any], Any, tuple[Any, ...]]:
+        """The function with `self` or `cls` bound, that receiver, and the other arguments."""
+        if instance is not None and self.binds and not self.is_static:
+            return function, instance, args
+        if self.has_receiver and args:  # called through the class, or by an outer decorator
+            return functools.partial(function, args[0]), args[0], args[1:]
+        return function, None, args
+
+    def __call__(
+        self, function: Callable[..., Any], instance: Any, args: tuple[Any, ...], kwargs: Any
+    ) -> Any:
+        if instance is None and not self.has_receiver:
+            return self.call(function, None, args, kwargs)
+        return self.call(*self.with_receiver(function, instance, args), kwargs)
+
+
+class BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        wrapper: Any = self
+        if wrapper._self_instance is not None:
+            return getattr, (wrapper._self_instance, wrapper.__name__)
+        return wrapper._self_parent.__reduce_ex__(protocol)
+
+
+class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        wrapper: Any = self
+        found = _find(self)
+        if found is self:
+            return wrapper.__qualname__
+        if getattr(found, "_self_parent", None) is self:
+            return getattr, (_find(self, parent=True), wrapper.__name__)
+        return _apply, (wrapper._self_wrapper.decorate_again(), wrapper.__wrapped__)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+
+def _apply(decorator: Callable[[Any], Any], function: Any) -> Any:
+    return decorator(function)
+
+
+def _find(wrapper: Any, *, parent: bool = False) -> Any:
+    """What stands under the wrapper's own name in its module."""
+    found = sys.modules.get(getattr(wrapper, "__module__", ""))
+    path = getattr(wrapper, "__qualname__", "?").split(".")
+    for name in path[:-1] if parent else path:
+        found = getattr(found, name, None)
+    return found
