@@ -1,0 +1,151 @@
+"""Which tracer and instruments a function reports to, looked up afresh for each call."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from weakref import WeakSet
+
+from opentelemetry import metrics, trace
+
+from feedback_middleware._base.version import __version__
+from feedback_middleware.exceptions import ConfigurationError
+
+SCOPE = "feedback_middleware"
+_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_ATTEMPT_BUCKETS = (1, 2, 3, 4, 5, 7, 10, 20)
+_CALL_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
+_APPROVAL_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 14400, 86400)
+
+#: Set by `testing.capture_telemetry`, in place of the global providers.
+override: tuple[trace.TracerProvider, metrics.MeterProvider] | None = None
+
+_logger = logging.getLogger(SCOPE)
+_reported: set[type] = set()
+_sources: WeakSet[Source] = WeakSet()
+_lock = threading.RLock()
+
+
+def report_breakage(error: Exception) -> None:
+    """Telemetry never fails a call. Each kind of fault is logged once."""
+    if type(error) not in _reported:
+        _reported.add(type(error))
+        _logger.warning("Telemetry failed and was skipped.", exc_info=error)
+
+
+class Instruments:
+    def __init__(self, provider: metrics.MeterProvider) -> None:
+        meter = provider.get_meter(SCOPE, __version__)
+
+        def histogram(
+            name: str, unit: str, what: str, buckets: tuple[float, ...]
+        ) -> metrics.Histogram:
+            return meter.create_histogram(
+                name, unit, what, explicit_bucket_boundaries_advisory=buckets
+            )
+
+        counter = meter.create_counter
+        self.calls = counter("feedback.calls", "{call}", "Finished calls")
+        self.verdicts = counter("feedback.verdicts", "{verdict}", "Validators' verdicts")
+        self.tokens = counter("feedback.tokens", "{token}", "Input and output tokens")
+        self.cost = counter("feedback.cost", "{usd}", "Cost, where it is known")
+        self.approvals = counter("feedback.approvals", "{approval}", "Ended approval requests")
+        self.attempts = histogram(
+            "feedback.call.attempts", "{attempt}", "Attempts per call", _ATTEMPT_BUCKETS
+        )
+        self.duration = histogram(
+            "feedback.call.duration", "s", "Length of a call, with its retries", _CALL_BUCKETS
+        )
+        self.approval_duration = histogram(
+            "feedback.approval.duration", "s", "Time to a decision", _APPROVAL_BUCKETS
+        )
+
+
+class Source:
+    """One function or action that emits telemetry."""
+
+    def __init__(
+        self,
+        capture_content: bool | None,
+        tracer_provider: trace.TracerProvider | None,
+        meter_provider: metrics.MeterProvider | None,
+    ) -> None:
+        if not isinstance(capture_content, bool | None):
+            raise ConfigurationError("capture_content must be True, False or None.")
+        if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+            raise ConfigurationError("tracer_provider must be an OpenTelemetry TracerProvider.")
+        if meter_provider is not None and not hasattr(meter_provider, "get_meter"):
+            raise ConfigurationError("meter_provider must be an OpenTelemetry MeterProvider.")
+        self._capture_content = capture_content
+        self._own_tracing, self._own_metering = tracer_provider, meter_provider
+        self._tracing: tuple[object, trace.Tracer | None] = (None, None)
+        self._metering: tuple[object, Instruments | None] = (None, None)
+        with _lock:
+            _sources.add(self)
+            _seed_when_a_provider_arrives()
+        self.instruments()
+
+    def seed(self, instruments: Instruments) -> None:
+        """Start each alerting series at 0, since `increase()` misses a series' first event."""
+
+    def captures_content(self) -> bool:
+        if self._capture_content is not None:
+            return self._capture_content
+        return os.environ.get(_CONTENT_VARIABLE, "").upper() in ("SPAN_ONLY", "SPAN_AND_EVENT")
+
+    def tracer(self) -> trace.Tracer | None:
+        provider = self._own_tracing or (override[0] if override else trace.get_tracer_provider())
+        known, tracer = self._tracing
+        if provider is not known:
+            tracer = None
+            if not isinstance(provider, (trace.ProxyTracerProvider, trace.NoOpTracerProvider)):
+                try:
+                    tracer = provider.get_tracer(SCOPE, __version__)
+                except Exception as error:
+                    report_breakage(error)
+            self._tracing = provider, tracer
+        return tracer
+
+    def instruments(self) -> Instruments | None:
+        provider = self._own_metering or (override[1] if override else metrics.get_meter_provider())
+        known, instruments = self._metering
+        if provider is not known:
+            instruments = None
+            if not is_placeholder(provider) and not isinstance(provider, metrics.NoOpMeterProvider):
+                try:
+                    instruments = Instruments(provider)
+                    self.seed(instruments)
+                except Exception as error:
+                    report_breakage(error)
+            self._metering = provider, instruments
+        return instruments
+
+
+def is_placeholder(provider: metrics.MeterProvider) -> bool:
+    """The API does not export the class of its stand-in provider."""
+    return type(provider).__name__ == "_ProxyMeterProvider"
+
+
+def seed_all(_: object = None) -> Iterable[metrics.Observation]:
+    with _lock:
+        sources = list(_sources)
+    for source in sources:
+        source.instruments()
+    return ()
+
+
+_watching = False
+
+
+def _seed_when_a_provider_arrives() -> None:
+    """The API announces no new provider, but it does call observers at its first collection."""
+    global _watching
+    if not _watching and is_placeholder(metrics.get_meter_provider()):
+        _watching = True
+        with contextlib.suppress(Exception):
+            metrics.get_meter(SCOPE, __version__).create_observable_gauge(
+                "feedback.seeding", [seed_all], description="Never has a value"
+            )
