@@ -1,0 +1,53 @@
+"""Instructor, which returns parsed values and can render messages as Jinja templates."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from feedback_middleware._base.records import Call
+from feedback_middleware.adapters._adapter import Adapter, Answer, Messages, field, is_from
+from feedback_middleware.adapters._reading import answer_of, plain_data
+from feedback_middleware.adapters._registry import owner_of
+
+_TEMPLATE_OPENER = re.compile(r"\{(?=[{%#])")
+
+
+class Instructor(Adapter):
+    def owns(self, response: Any) -> bool:
+        return owner_of(self.inner(response)) is not None
+
+    def inner(self, response: Any) -> Any:
+        if type(response) is tuple and len(response) == 2:  # from create_with_completion
+            return response[1]
+        return getattr(response, "__dict__", {}).get("_raw_response")
+
+    def read(self, response: Any) -> Answer:
+        # Instructor has added the usage of its own retries to this response's.
+        answer = answer_of(self.inner(response))
+        value = response[0] if type(response) is tuple else response
+        text = json.dumps(value, ensure_ascii=False, default=plain_data)
+        return answer._replace(text=text, tool_calls=())
+
+    def assemble(self, chunks: list[Any]) -> Any:
+        is_partial = any(type(chunk).__name__.startswith("Partial") for chunk in chunks)
+        return chunks[-1] if is_partial else None
+
+    def as_messages(self, request: Any, call: Call) -> Messages | None:
+        return None  # the value is echoed as JSON text, which suits every mode
+
+    def escape(self, text: str, response: Any, call: Call) -> str:
+        is_direct = is_from(field(call.function, "__self__"), "instructor")
+        if is_direct:
+            has_context = isinstance(call.arguments.get("context"), Mapping)
+            is_rendered = has_context and bool(call.arguments["context"])
+            return _TEMPLATE_OPENER.sub('{{ "{" }}', text) if is_rendered else text
+        # Inside someone's own function, `context` may be hidden. A space is safe either way.
+        if self.owns(response) or isinstance(call.arguments.get("context"), Mapping):
+            return _TEMPLATE_OPENER.sub("{ ", text)
+        return text
+
+
+ADAPTER = Instructor()

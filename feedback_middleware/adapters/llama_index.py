@@ -1,0 +1,104 @@
+"""LlamaIndex LLMs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from feedback_middleware._base.records import Call
+from feedback_middleware._base.usage import Usage
+from feedback_middleware.adapters._adapter import (
+    Adapter,
+    Answer,
+    Messages,
+    Note,
+    ToolCall,
+    ToolResult,
+    count,
+    field,
+    is_from,
+    items,
+    parsed_arguments,
+    updated,
+)
+from feedback_middleware.adapters._reading import assemble
+from feedback_middleware.adapters._registry import owner_of
+
+
+class LlamaIndex(Adapter):
+    def owns(self, response: Any) -> bool:
+        return is_from(response, "llama_index") and hasattr(response, "delta")
+
+    def inner(self, response: Any) -> Any:
+        return response.raw
+
+    def read(self, response: Any) -> Answer:
+        # Only the provider's own response says how the answer ended.
+        provider = owner_of(response.raw)
+        raw = provider.read(response.raw) if provider else Answer("")
+        counts = response.additional_kwargs
+        reported = Usage(count(counts, "prompt_tokens"), count(counts, "completion_tokens"))
+        return raw._replace(
+            text=field(response, "message", "content") or field(response, "text") or "",
+            tool_calls=tool_calls_in(field(response, "message")),
+            usage=raw.usage or (reported if reported.total_tokens else None),
+            model=raw.model or field(response.raw, "model"),
+        )
+
+    def assemble(self, chunks: list[Any]) -> Any:
+        if not self.owns(chunks[-1]):
+            return None
+        # Each chunk holds the whole answer so far, but only its own piece of the raw stream.
+        pieces = [chunk.raw for chunk in chunks if chunk.raw is not None]
+        raw = assemble(pieces) if pieces else None
+        return updated(chunks[-1], raw=raw) if owner_of(raw) else chunks[-1]
+
+    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+        if is_from(message, "llama_index"):
+            yield from tool_calls_in(message)
+            if call_id := field(message, "additional_kwargs", "tool_call_id"):
+                yield ToolResult(call_id, message.content or "")
+
+    def recognises(self, message: Any, call: Call) -> bool:
+        return is_from(message, "llama_index") and hasattr(message, "blocks")
+
+    def as_messages(self, request: Any, call: Call) -> Messages | None:
+        is_list = isinstance(request, (list, tuple))
+        return list(request) if is_list and all(self.recognises(m, call) for m in request) else None
+
+    def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
+        from llama_index.core.llms import ChatMessage
+
+        return ChatMessage(role=role, content=text)
+
+    def extended(self, message: Any, text: str) -> Any:
+        from llama_index.core.llms import TextBlock
+
+        return updated(message, blocks=[*message.blocks, TextBlock(text=f"\n\n{text}")])
+
+    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+        from llama_index.core.llms import ChatMessage
+
+        answer, echo = self.read(response), field(response, "message")
+        if echo is None or not (answer.tool_calls or answer.text.strip()):
+            return self.reply_to_text(messages, answer.text, note)
+        if not signed:
+            echo = updated(echo, blocks=[b for b in echo.blocks if b.block_type != "thinking"])
+        results = [
+            ChatMessage(
+                role="tool", content=note.as_result(i), additional_kwargs={"tool_call_id": call.id}
+            )
+            for i, call in enumerate(answer.tool_calls)
+        ]
+        return [*messages, echo, *(results or [self.turn("user", note.as_turn)])]
+
+
+def tool_calls_in(message: Any) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(block.tool_name, parsed_arguments(block.tool_kwargs), block.tool_call_id)
+        for block in items(message, "blocks")
+        if block.block_type == "tool_call"
+    )
+
+
+ADAPTER = LlamaIndex()

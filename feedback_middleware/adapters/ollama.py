@@ -1,0 +1,70 @@
+"""Ollama's own client: `chat` and `generate`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from feedback_middleware._base.usage import Usage
+from feedback_middleware.adapters._adapter import (
+    Adapter,
+    Answer,
+    Messages,
+    Note,
+    ToolCall,
+    count,
+    field,
+    items,
+    stream_ended_early,
+    updated,
+)
+
+
+class Ollama(Adapter):
+    def owns(self, response: Any) -> bool:
+        has_envelope = isinstance(field(response, "done"), bool) and field(response, "model")
+        return bool(has_envelope) and isinstance(field(response, "created_at"), str)
+
+    def read(self, response: Any) -> Answer:
+        usage = Usage(count(response, "prompt_eval_count"), count(response, "eval_count"))
+        calls = (field(call, "function") for call in items(response, "message", "tool_calls"))
+        return Answer(
+            field(response, "message", "content") or field(response, "response") or "",
+            tuple(ToolCall(field(call, "name"), dict(field(call, "arguments"))) for call in calls),
+            "cut_off" if field(response, "done_reason") == "length" else "complete",
+            usage if usage.total_tokens else None,
+            field(response, "model"),
+            is_self_hosted=True,  # "deepseek-r1:8b" must not get the hosted model's price
+        )
+
+    def assemble(self, chunks: list[Any]) -> Any:
+        last = chunks[-1]
+        if not self.owns(last):
+            return None
+        if not field(last, "done"):
+            raise stream_ended_early()
+
+        def joined(*path: str) -> str:
+            return "".join(field(chunk, *path) or "" for chunk in chunks)
+
+        if field(last, "message") is None:
+            return updated(last, response=joined("response"), thinking=joined("thinking") or None)
+        message = updated(
+            field(last, "message"),
+            content=joined("message", "content"),
+            thinking=joined("message", "thinking") or None,
+            tool_calls=[call for c in chunks for call in items(c, "message", "tool_calls")] or None,
+        )
+        return updated(last, message=message)
+
+    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+        answer = self.read(response)
+        if not answer.tool_calls:
+            return self.reply_to_text(messages, answer.text, note)
+        results = [
+            {"role": "tool", "tool_name": call.name, "content": note.as_result(position)}
+            for position, call in enumerate(answer.tool_calls)
+        ]
+        return [*messages, field(response, "message"), *results]
+
+
+ADAPTER = Ollama()
