@@ -1,0 +1,68 @@
+"""Check an LLM's answer, tell the model what was wrong, and retry, with every step traced."""
+
+from feedback_middleware import adapters, exceptions
+from feedback_middleware._base.budget import Budget
+from feedback_middleware._base.checks import all_of, soft
+from feedback_middleware._base.records import (
+    Attempt,
+    AttemptHistory,
+    Call,
+    Fixed,
+    Request,
+    Restart,
+    RunResult,
+)
+from feedback_middleware._base.usage import Usage
+from feedback_middleware._base.version import __version__
+from feedback_middleware._batch import arun_batch, run_batch
+from feedback_middleware._decorator import with_feedback
+from feedback_middleware._runner import Runner, arun, arun_full, run, run_full
+from feedback_middleware.adapters import transient
+from feedback_middleware.adapters._metering import record_usage
+from feedback_middleware.exceptions import (
+    BatchHalted,
+    BudgetExceeded,
+    ConfigurationError,
+    ExhaustedRetriesError,
+    InputRejected,
+    Paused,
+    RetryableFailure,
+    TerminalFailure,
+)
+from feedback_middleware.telemetry import configure_telemetry
+
+__all__ = [
+    "Attempt",
+    "AttemptHistory",
+    "BatchHalted",
+    "Budget",
+    "BudgetExceeded",
+    "Call",
+    "ConfigurationError",
+    "ExhaustedRetriesError",
+    "Fixed",
+    "InputRejected",
+    "Paused",
+    "Request",
+    "Restart",
+    "RetryableFailure",
+    "RunResult",
+    "Runner",
+    "TerminalFailure",
+    "Usage",
+    "__version__",
+    "adapters",
+    "all_of",
+    "arun",
+    "arun_batch",
+    "arun_full",
+    "configure_telemetry",
+    "exceptions",
+    "record_usage",
+    "run",
+    "run_batch",
+    "run_full",
+    "soft",
+    "transient",
+    "with_feedback",
+]

@@ -1,0 +1,216 @@
+"""Many requests through one function, with bounded concurrency."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
+from contextvars import Context, copy_context
+from typing import Any
+
+from feedback_middleware._base.maybe_async import discard, is_async
+from feedback_middleware._base.records import AttemptHistory, Request, RunResult
+from feedback_middleware._base.scope import current_scope
+from feedback_middleware._decorator import CheckedFunction, CheckedMethod, call_wanting
+from feedback_middleware._loop.drivers import call_async, call_sync
+from feedback_middleware._progress import Progress
+from feedback_middleware._runner import Runner, prepare
+from feedback_middleware.exceptions import BatchHalted, BatchOverBudget, ConfigurationError
+
+Item = tuple[int, RunResult[Any]]
+Confirm = Callable[[RunResult[Any]], Any]
+
+
+def run_batch(
+    fn: Callable[..., Any] | Runner,
+    requests: Iterable[Any],
+    *,
+    concurrency: int = 4,
+    max_consecutive_failures: int | None = 5,
+    confirm: Confirm | None = None,
+    progress: bool | None = None,
+) -> Iterator[Item]:
+    """Yield `(index, RunResult)` as each request finishes, errors included. Uses threads.
+
+    After `max_consecutive_failures` failures in a row, `confirm(last_result)` says whether to
+    go on; without it, `BatchHalted` is raised once the requests in flight have been yielded.
+    """
+    if is_async(fn.invoke if isinstance(fn, Runner) else fn) or is_async(confirm):
+        raise ConfigurationError("run_batch takes sync functions. Use arun_batch.")
+    return _in_threads(
+        _Batch(fn, requests, concurrency, max_consecutive_failures, confirm, progress)
+    )
+
+
+def arun_batch(
+    fn: Callable[..., Any] | Runner,
+    requests: Iterable[Any],
+    *,
+    concurrency: int = 4,
+    max_consecutive_failures: int | None = 5,
+    confirm: Confirm | None = None,
+    progress: bool | None = None,
+) -> AsyncIterator[Item]:
+    """Like `run_batch`, with tasks. Read it with `async for`."""
+    return _in_tasks(_Batch(fn, requests, concurrency, max_consecutive_failures, confirm, progress))
+
+
+class _Batch:
+    """Decides what to start next. The two drivers below only run things and wait."""
+
+    def __init__(
+        self,
+        fn: Any,
+        requests: Iterable[Any],
+        concurrency: int,
+        max_failures: int | None,
+        confirm: Confirm | None,
+        progress: bool | None,
+    ) -> None:
+        if type(concurrency) is not int or concurrency < 1:
+            raise ConfigurationError(f"concurrency must be at least 1; got {concurrency!r}.")
+        if max_failures is not None and (type(max_failures) is not int or max_failures < 1):
+            raise ConfigurationError("max_consecutive_failures must be at least 1, or None.")
+        if isinstance(requests, (str, bytes, Mapping)) or not isinstance(requests, Iterable):
+            raise ConfigurationError("requests must be a list, or another iterable, of requests.")
+        if not (callable(fn) or isinstance(fn, Runner)) or not (
+            confirm is None or callable(confirm)
+        ):
+            raise ConfigurationError("fn and confirm must be functions.")
+        self.fn, self.concurrency, self._confirm = fn, concurrency, confirm
+        self.progress = Progress(len(requests) if isinstance(requests, Sized) else None, progress)
+        self._max_failures = max_failures
+        self._requests = enumerate(requests)
+        self._context = copy_context() if current_scope.get() else None
+        self._next: tuple[int, Any] | None = None
+        self._failures = 0
+        self._error: Exception | None = None
+        self._last_failure: RunResult[Any] | None = None
+
+    def to_start(self, running: int) -> Iterator[tuple[int, Any, Context]]:
+        self._context = self._context or copy_context()
+        for _ in range(self.concurrency - running):
+            try:
+                self._next = self._next or next(self._requests, None)
+            except Exception as error:  # the requests in flight must still be yielded
+                self._error, self._requests = error, enumerate(())
+            if self._next is None or self._is_failing() or self._spent_cap():
+                return
+            (index, request), self._next = self._next, None
+            yield index, request, self._context.copy()
+
+    def count(self, result: RunResult[Any]) -> None:
+        is_failure = result.outcome not in ("passed", "degraded", "paused")
+        if is_failure:
+            self._failures += 1
+            self._last_failure = result
+        elif not self._is_failing():  # a straggler's success does not lift a halt
+            self._failures = 0
+        self.progress.advance(is_failure)
+
+    def needs_confirming(self) -> bool:
+        """With nothing in flight: whether failures, not the end or a budget, stopped it."""
+        self.progress.end_line()
+        if self._error:
+            raise self._error
+        if self._next is None:
+            return False
+        if cap := self._spent_cap():
+            raise BatchOverBudget(f"The batch is over budget: {cap}.", next_index=self._next[0])
+        return True
+
+    def ask(self) -> Any:
+        return self._confirm and self._last_failure and self._confirm(self._last_failure)
+
+    def go_on(self, is_confirmed: Any) -> None:
+        assert self._next is not None and self._last_failure is not None
+        if not is_confirmed:
+            raise BatchHalted(
+                f"The batch halted after {self._failures} failures in a row. Mend the cause and "
+                f"go on from request {self._next[0]}, or pass confirm=.",
+                next_index=self._next[0],
+            ) from self._last_failure.final_failure
+        self._failures = 0
+
+    def _is_failing(self) -> bool:
+        return self._max_failures is not None and self._failures >= self._max_failures
+
+    def _spent_cap(self) -> str | None:
+        scope = self._context and self._context.get(current_scope)
+        return scope.spent_cap() if scope else None
+
+
+def _call(fn: Any, request: Any, drive: Callable[[Any], Any]) -> Any:
+    """A RunResult, or an awaitable of one, whatever went wrong."""
+    if isinstance(fn, Runner):
+        return drive(prepare(fn.invoke, request, fn._options, "always"))
+    if type(fn) not in (CheckedFunction, CheckedMethod):
+        return drive(prepare(fn, request, {"max_attempts": 1}, "always"))
+    whole = request if isinstance(request, Request) else Request(request)
+    return call_wanting(fn, "always", whole.args, whole.kwargs)
+
+
+def _as_result(request: Any, error: Exception) -> RunResult[Any]:
+    """For what fails outside the loop, such as a request that does not fit the function."""
+    return RunResult(None, None, request, AttemptHistory(max_attempts=1), error, False, "error")
+
+
+def _in_threads(batch: _Batch) -> Iterator[Item]:
+    from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+    def work(index: int, request: Any) -> Item:
+        try:
+            result = _call(batch.fn, request, call_sync)
+        except Exception as error:
+            return index, _as_result(request, error)
+        if not isinstance(result, RunResult):
+            discard(result)
+            raise ConfigurationError("run_batch was given an async function. Use arun_batch.")
+        return index, result
+
+    running: set[Future[Item]] = set()
+    with ThreadPoolExecutor(batch.concurrency) as pool, batch.progress:
+        while True:
+            for index, request, context in batch.to_start(len(running)):
+                running.add(pool.submit(context.run, work, index, request))
+            if running:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                for index, result in sorted(future.result() for future in done):
+                    batch.count(result)
+                    yield index, result
+            elif batch.needs_confirming():
+                batch.go_on(batch.ask())
+            else:
+                return
+
+
+async def _in_tasks(batch: _Batch) -> AsyncIterator[Item]:
+    import asyncio
+    import inspect
+
+    async def settled(value: Any) -> Any:
+        return await value if inspect.isawaitable(value) else value
+
+    async def work(index: int, request: Any) -> Item:
+        try:
+            return index, await settled(_call(batch.fn, request, call_async))
+        except Exception as error:
+            return index, _as_result(request, error)
+
+    running: set[asyncio.Task[Item]] = set()
+    try:
+        while True:
+            for index, request, context in batch.to_start(len(running)):
+                running.add(context.run(asyncio.create_task, work(index, request)))
+            if running:
+                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for index, result in sorted(task.result() for task in done):
+                    batch.count(result)
+                    yield index, result
+            elif batch.needs_confirming():
+                batch.go_on(await settled(batch.ask()))
+            else:
+                return
+    finally:
+        batch.progress.end_line()
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,77 @@
+"""The static type of a decorated function. Imported only by type checkers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+from feedback_middleware._base.records import RunResult
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+F = TypeVar("F", bound=Callable[..., Any])
+F_co = TypeVar("F_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
+Async = Coroutine[Any, Any, R]
+
+
+class Checked(Protocol[F_co]):
+    """Calls as F does, overloads included, and has `.full`."""
+
+    __name__: str
+    __qualname__: str
+
+    @property
+    def __call__(self) -> F_co: ...
+
+    @overload
+    def full(  # type: ignore[overload-overlap]
+        self: Checked[Callable[P, Awaitable[R]]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Async[RunResult[R]]: ...
+    @overload
+    def full(  # type: ignore[overload-overlap]
+        self: Checked[Callable[P, AsyncIterator[Any]]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Async[RunResult[Any]]: ...
+    @overload
+    def full(
+        self: Checked[Callable[P, Iterator[Any]]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> RunResult[Any]: ...
+    @overload
+    def full(
+        self: Checked[Callable[P, R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> RunResult[R]: ...
+
+    @overload
+    def __get__(
+        self: Checked[Callable[Concatenate[S, P], R]], instance: S, owner: Any = ..., /
+    ) -> Checked[Callable[P, R]]: ...
+    @overload
+    def __get__(
+        self: Checked[Callable[Concatenate[type[S], P], R]], instance: Any, owner: type[S], /
+    ) -> Checked[Callable[P, R]]: ...
+    @overload
+    def __get__(self, instance: Any, owner: Any = ..., /) -> Checked[F_co]: ...
+
+
+class Decorator(Protocol):
+    def __call__(self, function: F, /) -> Checked[F]: ...
+
+
+class ExtractingDecorator(Protocol[T_co]):
+    """With `extract`, the call returns what that returns. A stream stays a stream."""
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Awaitable[Any]], /
+    ) -> Checked[Callable[P, Async[T_co]]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, AsyncIterator[R]], /
+    ) -> Checked[Callable[P, AsyncIterator[R]]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, Iterator[R]], /
+    ) -> Checked[Callable[P, Iterator[R]]]: ...
+    @overload
+    def __call__(self, function: Callable[P, Any], /) -> Checked[Callable[P, T_co]]: ...

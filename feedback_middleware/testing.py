@@ -1,0 +1,134 @@
+"""Test code that uses feedback-middleware, with no model, no network and no waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from feedback_middleware._loop import pacing
+from feedback_middleware._loop.revising import copied
+from feedback_middleware.telemetry import _backends, _tree
+
+__all__ = [
+    "AsyncScriptedModel",
+    "CapturedTelemetry",
+    "ScriptedModel",
+    "capture_telemetry",
+    "no_waits",
+]
+
+
+class _Script:
+    def __init__(self, *answers: Any) -> None:
+        self._answers = answers
+        self._lock = threading.Lock()
+        #: What each call was given: its request, and its keyword arguments.
+        self.requests: list[Any] = []
+        self.options: list[dict[str, Any]] = []
+
+    @property
+    def calls(self) -> int:
+        return len(self.requests)
+
+    def _answer(self, request: Any, options: dict[str, Any]) -> Any:
+        with self._lock:
+            self.requests.append(copied(request))
+            self.options.append(options)
+            number = self.calls
+        if number > len(self._answers):
+            raise AssertionError(f"Call {number} of a model with {len(self._answers)} answer(s).")
+        answer = self._answers[number - 1]
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+
+class ScriptedModel(_Script):
+    """Gives these answers in order, and raises those that are exceptions."""
+
+    def __call__(self, messages: Any, **options: Any) -> Any:
+        return self._answer(messages, options)
+
+
+class AsyncScriptedModel(_Script):
+    """A `ScriptedModel` to await."""
+
+    async def __call__(self, messages: Any, **options: Any) -> Any:
+        return self._answer(messages, options)
+
+
+class CapturedTelemetry:
+    """Spans and metrics, kept in memory by the real OpenTelemetry SDK."""
+
+    def __init__(self) -> None:
+        self._exporter = InMemorySpanExporter()
+        self._reader = InMemoryMetricReader()
+        self.tracer_provider = TracerProvider(shutdown_on_exit=False)
+        self.tracer_provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+        self.meter_provider = MeterProvider([self._reader], shutdown_on_exit=False)
+
+    @property
+    def spans(self) -> list[ReadableSpan]:
+        """The ended spans, in the order in which they started."""
+        return sorted(self._exporter.get_finished_spans(), key=lambda span: span.start_time or 0)
+
+    @property
+    def span_names(self) -> list[str]:
+        return [span.name for span in self.spans]
+
+    def span(self, name: str) -> ReadableSpan:
+        """The only span of this name."""
+        found = [span for span in self.spans if span.name == name]
+        if len(found) != 1:
+            raise AssertionError(f"{len(found)} spans are named {name!r} in:\n{self.tree()}")
+        return found[0]
+
+    def tree(self) -> str:
+        return _tree.draw(self.spans)
+
+    def points(self, name: str, attributes: Mapping[str, Any] | None = None) -> list[Any]:
+        """The metric's data points that have these attributes."""
+        data = self._reader.get_metrics_data()
+        return [
+            point
+            for resource in (data.resource_metrics if data else ())
+            for scope in resource.scope_metrics
+            for metric in scope.metrics
+            if metric.name == name
+            for point in metric.data.data_points
+            if (attributes or {}).items() <= dict(point.attributes or {}).items()
+        ]
+
+    def metric(self, name: str, attributes: Mapping[str, Any] | None = None) -> float:
+        """A counter's total or a histogram's sum, over the points with these attributes."""
+        points = self.points(name, attributes)
+        return sum(point.sum if hasattr(point, "sum") else point.value for point in points)
+
+
+@contextlib.contextmanager
+def capture_telemetry() -> Iterator[CapturedTelemetry]:
+    """Collect this library's telemetry in the block, leaving the global providers alone."""
+    captured, before = CapturedTelemetry(), _backends.override
+    _backends.override = captured.tracer_provider, captured.meter_provider
+    try:
+        yield captured
+    finally:
+        _backends.override = before
+
+
+@contextlib.contextmanager
+def no_waits() -> Iterator[None]:
+    """Skip every pause between attempts in the block."""
+    before, pacing.waits_enabled = pacing.waits_enabled, False
+    try:
+        yield
+    finally:
+        pacing.waits_enabled = before
