@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 import reprlib
 from typing import Any
 
@@ -107,3 +108,15 @@ def assemble(chunks: list[Any]) -> Any:
         if (response := adapter.assemble(chunks)) is not None:
             return response
     return list(chunks)
+
+
+def without_thinking(text: str) -> str:
+    """Drop a byte-order mark and a leading <think> block. One that never ends leaves nothing."""
+    text = text.lstrip("\ufeff")
+    opening = re.match(r"\s*<(think|thinking)>", text, re.IGNORECASE)
+    # Some chat templates write the opening tag themselves, so only the closing one arrives.
+    pattern = f"</{opening[1]}>" if opening else r"^</think>"
+    closing = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
+    if closing:
+        return text[closing.end() :]
+    return "" if opening else text

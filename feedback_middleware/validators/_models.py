@@ -1,0 +1,104 @@
+"""Checks and feedback that a second model writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from feedback_middleware._base.checks import Check, Combination, Traits, Validator, as_combination
+from feedback_middleware._base.display import shortened
+from feedback_middleware._base.maybe_async import is_async, resolve
+from feedback_middleware._base.records import AttemptHistory, Call
+from feedback_middleware.adapters._helper_model import Llm, as_data, ask, read_verdict, require_llm
+from feedback_middleware.adapters._reading import as_text
+from feedback_middleware.exceptions import (
+    ConfigurationError,
+    InputRejected,
+    Paused,
+    RetryableFailure,
+)
+from feedback_middleware.validators._builtin import FEEDBACK_LIMIT, BuiltIn, read
+
+
+def judge(llm: Llm, rubric: str | Callable[[Call], str]) -> BuiltIn:
+    """A model says whether the answer meets the rubric. An unreadable verdict does not pass.
+
+    To judge against the request, make the rubric a function of the `Call`.
+    """
+    return _Judge(require_llm(llm), rubric)
+
+
+def explained(validator: Validator, llm: Llm) -> Any:
+    """A model rewrites the validator's feedback as guidance. If it fails, the plain one is used."""
+    members, is_group = as_combination(validator)
+    wrapped = tuple((_Explained(member, require_llm(llm)), soft) for member, soft in members)
+    return Combination(wrapped, is_group) if isinstance(validator, Combination) else wrapped[0][0]
+
+
+def text_under_review(output: Any, call: Call) -> str:
+    text = read(output, call).text
+    return text if call.phase == "input" else as_text(output)
+
+
+async def explanation(llm: Llm, text: str, feedback: str, call: Call) -> str | None:
+    if call.phase == "input":
+        what, reader = "A person's request", "the person, politely, what they can ask instead"
+    else:
+        what, reader = "A model's answer", "that model exactly what to change in its next answer"
+    prompt = (
+        f"{as_data(f'{what} was rejected. It', text)}\n\n{as_data('The reason', feedback)}\n\n"
+        f"In at most three sentences, tell {reader}. Do not carry out the request yourself."
+    )
+    try:
+        return shortened(await ask(llm, prompt), FEEDBACK_LIMIT) or None
+    except (ConfigurationError, Paused):
+        raise
+    except Exception:
+        return None
+
+
+class _Judge(BuiltIn):
+    name = "judge"
+
+    def __init__(self, llm: Llm, rubric: str | Callable[[Call], str]) -> None:
+        if not (callable(rubric) or (isinstance(rubric, str) and rubric.strip())):
+            raise ConfigurationError("judge() needs a rubric: what a good answer does, in words.")
+        self._llm, self._rubric = llm, rubric
+        self.is_async = is_async(llm)
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        rubric = self._rubric(call) if callable(self._rubric) else self._rubric
+        prompt = (
+            f"Judge a text against this rubric:\n{rubric}\n\n"
+            f"{as_data('The text', text_under_review(output, call))}\n\n"
+            f'If it meets the rubric, reply "PASS". If not, reply "FAIL: " and what must change.'
+        )
+        verdict, reason = read_verdict(await ask(self._llm, prompt), ("PASS", "FAIL"))
+        if verdict != "PASS":
+            wanted = shortened(
+                reason or f"The answer must meet this rubric: {rubric}", FEEDBACK_LIMIT
+            )
+            message = wanted if verdict else "The judge's verdict was unreadable."
+            raise RetryableFailure(message, feedback=wanted)
+
+
+class _Explained(BuiltIn):
+    def __init__(self, validator: Callable[..., Any], llm: Llm) -> None:
+        self._inner = Check(validator, False, False, [])
+        self._validator, self._llm = validator, llm
+        self.name = self._inner.name
+        self.mandatory = self._inner.mandatory
+        self.repairs = isinstance(validator, Traits) and validator.repairs
+        self.is_async = self._inner.is_async or is_async(llm)
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> Any:
+        try:
+            return await resolve(self._inner.callback((output, history), lambda: call))
+        except (RetryableFailure, InputRejected) as failure:
+            # A policy on private data supplies the text with that data taken out.
+            shown = getattr(failure, "_shareable_text", None) or text_under_review(output, call)
+            if guidance := await explanation(self._llm, shown, as_text(failure.feedback), call):
+                failure.feedback = guidance
+                if isinstance(failure, RetryableFailure) and failure.metadata:
+                    failure.metadata.pop("tool_calls", None)
+            raise

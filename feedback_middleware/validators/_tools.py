@@ -1,0 +1,183 @@
+"""Checks on the tool calls that a model asks for."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from feedback_middleware._base.checks import Check
+from feedback_middleware._base.display import shortened
+from feedback_middleware._base.extras import import_extra
+from feedback_middleware._base.maybe_async import resolve
+from feedback_middleware._base.records import AttemptHistory, Call
+from feedback_middleware.adapters._adapter import ToolCall, field, items, parsed_arguments
+from feedback_middleware.adapters._reading import as_text, canonical, tool_calls_of
+from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._texts import texts_in
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+from feedback_middleware.validators._builtin import (
+    FEEDBACK_LIMIT,
+    BuiltIn,
+    bullets,
+    listed,
+    quoted,
+    require_finished,
+)
+from feedback_middleware.validators._json import find_json
+from feedback_middleware.validators._schemas import schema_for
+
+_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+
+
+def tool_calls(
+    tools: Iterable[Any] | Mapping[str, Any],
+    rules: Mapping[str, Callable[..., Any]] | None = None,
+    *,
+    required: bool = False,
+) -> BuiltIn:
+    """Each call names a known tool, fits its schema and passes that tool's rule.
+
+    `tools` is the list that the provider was given (definitions, Pydantic models or functions),
+    or a dict from name to schema. A rule is a validator of the call's arguments.
+    """
+    return _ToolCalls(tools, rules or {}, required)
+
+
+def calls_in(output: Any, call: Call) -> list[ToolCall]:
+    """The calls in a response, or in what a function without native tool calling returns."""
+    texts_in(output)  # for its limits on size and depth
+    if owner_of(output) and not hasattr(output, "_raw_response"):
+        return tool_calls_of(output)
+    if native := tool_calls_of(call.raw_output):
+        return native
+    if isinstance(output, str):
+        try:
+            output = find_json(output).value
+        except RetryableFailure:
+            return []
+    found = (_as_call(item) for item in (output if type(output) in (list, tuple) else [output]))
+    return [tool_call for tool_call in found if tool_call]
+
+
+def _as_call(value: Any) -> ToolCall | None:
+    value = field(value, "function") or value
+    name = field(value, "tool") or field(value, "name")
+    given = [field(value, key) for key in _ARGUMENT_KEYS if field(value, key) is not None]
+    if isinstance(name, str) and (given or field(value, "tool")):
+        return ToolCall(name, parsed_arguments(given[0] if given else None))
+    return None
+
+
+def reject_calls(calls: list[ToolCall], problems: dict[int, str]) -> None:
+    """Raise one failure, from which an adapter can answer each call by itself."""
+    if problems:
+        lines = (f"Call {i + 1}, {quoted(calls[i].name)}: {text}" for i, text in problems.items())
+        message = shortened("\n".join(lines), FEEDBACK_LIMIT)
+        raise RetryableFailure(message, metadata={"tool_calls": problems})
+
+
+class _ToolCalls(BuiltIn):
+    name = "tool_calls"
+
+    def __init__(self, tools: Any, rules: Mapping[str, Any], required: bool) -> None:
+        pairs = tools.items() if isinstance(tools, Mapping) else _definitions(tools)
+        self._schemas = {name: _schema(definition) for name, definition in pairs}
+        if not self._schemas:
+            raise ConfigurationError("tool_calls() needs the tools that the model may call.")
+        for unknown in rules.keys() - self._schemas.keys():
+            raise ConfigurationError(
+                f"There is a rule for {unknown!r}, but the tools are {listed(self._schemas)}."
+            )
+        self._rules = {name: Check(rule, False, True, []) for name, rule in rules.items()}
+        self._required = required
+        self.is_async = any(rule.is_async for rule in self._rules.values())
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        calls = calls_in(output, call)
+        if calls:
+            require_finished(output, call)  # cut-off arguments can look whole
+        elif self._required:
+            raise RetryableFailure(f"Call one of these tools: {listed(self._schemas)}.")
+        problems = {}
+        for position, tool_call in enumerate(calls):
+            try:
+                await self._check_one(tool_call, history, call)
+            except RetryableFailure as failure:
+                problems[position] = as_text(failure.feedback)
+        reject_calls(calls, problems)
+
+    async def _check_one(self, tool_call: ToolCall, history: AttemptHistory, call: Call) -> None:
+        name, arguments, _ = tool_call
+        if name not in self._schemas:
+            raise RetryableFailure(f"There is no such tool. Use one of {listed(self._schemas)}.")
+        if (schema := self._schemas[name]) is not None:
+            if not isinstance(arguments, Mapping):
+                raise RetryableFailure(
+                    f"The arguments must be one valid JSON object; they were {quoted(arguments)}."
+                )
+            if problems := schema.load(dict(arguments), canonical(arguments))[1]:
+                raise RetryableFailure(bullets("The arguments must be corrected:", problems))
+        if rule := self._rules.get(name):
+            rule.verdict_from(await resolve(rule.callback((arguments, history), lambda: call)))
+
+
+def _definitions(tools: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for tool in tools:
+        if declarations := items(tool, "function_declarations"):
+            yield from _definitions(declarations)
+        elif isinstance(tool, type) or inspect.isroutine(tool):
+            yield tool.__name__, tool
+        else:
+            tool = field(tool, "function") or field(tool, "custom") or tool
+            name = field(tool, "name") or field(tool, "type")  # a built-in tool has only a type
+            if not isinstance(name, str):
+                raise ConfigurationError(
+                    f"tool_calls() cannot read {tool!r}. Pass a dict from tool name to schema."
+                )
+            schemas = (field(tool, key) for key in ("tool_call_schema", *_SCHEMA_KEYS))
+            yield name, next((schema for schema in schemas if schema is not None), None)
+
+
+def _schema(definition: Any) -> Any:
+    if definition is None:
+        return None
+    if inspect.isroutine(definition):
+        return schema_for(_model_of(definition))
+    if not isinstance(definition, type) and hasattr(definition, "model_dump"):
+        definition = definition.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return schema_for(_from_openapi(definition))
+
+
+def _model_of(function: Callable[..., Any]) -> Any:
+    """A model of the parameters, as validating the function itself would call it."""
+    pydantic = import_extra("pydantic", "pydantic", "Checking against a function's parameters")
+    hints: dict[str, Any] = {}
+    with contextlib.suppress(TypeError):
+        hints = typing.get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters.values()
+    fields = {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    extra = "allow" if any(p.kind is p.VAR_KEYWORD for p in parameters) else "forbid"
+    # Strict, as the function gets the arguments as they are: "7" must not pass for an int.
+    config = pydantic.ConfigDict(extra=extra, strict=True)
+    return pydantic.create_model("Arguments", __config__=config, **fields)
+
+
+def _from_openapi(schema: Any) -> Any:
+    """Gemini writes its types in capitals, and `nullable` for a union with null."""
+    if isinstance(schema, list):
+        return [_from_openapi(item) for item in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    literal = ("const", "enum", "default", "examples")
+    converted = {k: v if k in literal else _from_openapi(v) for k, v in schema.items()}
+    if isinstance(kind := schema.get("type"), str):
+        converted["type"] = [kind.lower(), "null"] if schema.get("nullable") else kind.lower()
+    return converted
