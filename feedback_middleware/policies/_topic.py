@@ -1,0 +1,49 @@
+"""A policy that a model applies."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from feedback_middleware._base.maybe_async import drive, is_async
+from feedback_middleware.adapters._helper_model import Llm, as_data, ask, read_verdict, require_llm
+from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.policies._policy import Finding, Policy, PolicyOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def topic(
+    description: str, llm: Llm, *, name: str = "topic", **options: Unpack[PolicyOptions]
+) -> Policy:
+    """Text about the described topic, as a model judges. An unreadable verdict does not pass."""
+    if not (isinstance(description, str) and description.strip()):
+        raise ConfigurationError("topic() needs a description of what is forbidden.")
+    if options.get("action") == "redact":
+        raise ConfigurationError(
+            'topic() cannot say which words to redact. Use "retry" or "block".'
+        )
+    policy = Policy(name, _TopicRule(description, require_llm(llm)), **options)
+    policy.reads_whole = True
+    policy.is_async = policy.is_async or is_async(llm)
+    return policy
+
+
+class _TopicRule:
+    def __init__(self, description: str, llm: Llm) -> None:
+        self._description, self._llm = description, llm
+
+    def __call__(self, text: str) -> Any:
+        return drive(self._find(text))
+
+    async def _find(self, text: str) -> list[Finding]:
+        prompt = (
+            f"{as_data('A text', text)}\n\n"
+            f"Does the text ask for, or give, content on this topic: {self._description}\n"
+            f'Reply "YES" or "NO".'
+        )
+        verdict, _ = read_verdict(await ask(self._llm, prompt), ("YES", "NO"))
+        if verdict == "NO":
+            return []
+        doubt = "" if verdict else "what could not be cleared of "
+        return [Finding(f"{doubt}content on {self._description}")]
