@@ -17,7 +17,7 @@ from feedback_middleware._base.binding import (
     takes_receiver,
 )
 from feedback_middleware._base.maybe_async import is_async, layers_of, may_be_async
-from feedback_middleware._base.wrapping import BoundWrapper, Decorated, Wrapper
+from feedback_middleware._base.wrapping import BoundWrapper, Decorated, Wrapper, parts_of
 from feedback_middleware._loop.drivers import call_async, call_sync
 from feedback_middleware._loop.run import Run, Wanted
 from feedback_middleware._options import Options, checks_of, make_plan, refuse_async_parts
@@ -147,22 +147,19 @@ class FeedbackCalls(Decorated):
 
 
 def call_wanting(wrapper: Any, wanted: Wanted, args: Args, kwargs: Kwargs) -> Any:
-    calls: FeedbackCalls = wrapper._self_wrapper
-    function = wrapper.__wrapped__
-    if isinstance(function, (staticmethod, classmethod)):
-        function = function.__func__
-    return calls.call(*calls.with_receiver(function, wrapper._self_instance, args), kwargs, wanted)
+    calls, function, receiver, args = parts_of(wrapper, args)
+    return calls.call(function, receiver, args, kwargs, wanted)
 
 
-class CheckedMethod(BoundWrapper):
+class _HasFull:
     def full(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, and return its `RunResult`."""
         return call_wanting(self, "result", args, kwargs)
 
 
-class CheckedFunction(Wrapper):
+class CheckedMethod(_HasFull, BoundWrapper):
+    pass
+
+
+class CheckedFunction(_HasFull, Wrapper):
     __bound_function_wrapper__ = CheckedMethod
-
-    def full(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Make the call, and return its `RunResult`."""
-        return call_wanting(self, "result", args, kwargs)

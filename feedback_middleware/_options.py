@@ -17,7 +17,7 @@ from feedback_middleware._base.records import RunResult
 from feedback_middleware._loop.plan import Plan, Providers
 from feedback_middleware.adapters import _errors, _metering, _reading
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.telemetry._calls import FunctionTelemetry, shared_telemetry
+from feedback_middleware.telemetry._calls import FunctionTelemetry
 
 ErrorTypes = type[Exception] | Iterable[type[Exception]]
 ErrorRule = type[Exception] | Callable[[BaseException], bool]
@@ -55,7 +55,11 @@ _PROVIDERS = Providers(
 )
 
 
-def make_plan(function: Any, options: Mapping[str, Any], *, is_reused: bool = True) -> Plan:
+def make_plan(
+    function: Any,
+    options: Mapping[str, Any],
+    make_telemetry: Callable[..., FunctionTelemetry] = FunctionTelemetry,
+) -> Plan:
     if not callable(function):
         raise ConfigurationError(f"Expected the function that calls the model; got {function!r}.")
     for unknown in options.keys() - _KNOWN:
@@ -78,7 +82,9 @@ def make_plan(function: Any, options: Mapping[str, Any], *, is_reused: bool = Tr
     budget = get("budget")
     _require(budget is None or isinstance(budget, Budget), "budget", "a Budget", budget)
     for option in ("stop", "wait"):
-        is_valid = get(option) is None or (callable(get(option)) and type(get(option)) is not type)
+        is_valid = get(option) is None or (
+            callable(get(option)) and not isinstance(get(option), type)
+        )
         _require(is_valid, option, f"a tenacity {option} strategy", get(option))
     on_exhausted = get("on_exhausted_retries", "raise")
     if callable(on_exhausted):
@@ -93,7 +99,7 @@ def make_plan(function: Any, options: Mapping[str, Any], *, is_reused: bool = Tr
     stages = stages_of(get("validators", ()), "validators", names)
     input_stages = stages_of(get("input_validators", ()), "input_validators", names)
     names += ["invoke", "extract"] if get("extract") is not None else ["invoke"]
-    telemetry = (FunctionTelemetry if is_reused else shared_telemetry)(
+    telemetry = make_telemetry(
         name, tuple(names), get("capture_content"), get("tracer_provider"), get("meter_provider")
     )
     plan = Plan(

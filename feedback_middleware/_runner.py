@@ -10,6 +10,7 @@ from feedback_middleware._base.records import Request, RunResult
 from feedback_middleware._loop.drivers import call_async, call_sync
 from feedback_middleware._loop.run import Run, Wanted
 from feedback_middleware._options import Options, make_plan, refuse_async_parts
+from feedback_middleware.telemetry._calls import shared_telemetry
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -25,7 +26,7 @@ def _unchanged(raw_output: Any) -> Any:
 def prepare(invoke: Callable[..., Any], request: Any, options: Any, wanted: Wanted) -> Run:
     if options.get("extract") is _unchanged:
         options = {**options, "extract": None}
-    plan = make_plan(invoke, options, is_reused=False)
+    plan = make_plan(invoke, options, shared_telemetry)
     if plan.extract is not None and "stream" not in options:
         plan = plan._replace(stream=None)  # agent-feedback programs read streams in `extract`
     if isinstance(request, Request):

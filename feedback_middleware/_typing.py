@@ -54,6 +54,33 @@ class Checked(Protocol[F_co]):
     def __get__(self, instance: Any, owner: Any = ..., /) -> Checked[F_co]: ...
 
 
+class Overseen(Protocol[F_co]):
+    """Calls as F does, and has `.resume`."""
+
+    __name__: str
+    __qualname__: str
+
+    @property
+    def __call__(self) -> F_co: ...
+
+    def resume(self: Overseen[Callable[..., R]], id: str, /) -> R: ...
+
+    @overload
+    def __get__(
+        self: Overseen[Callable[Concatenate[S, P], R]], instance: S, owner: Any = ..., /
+    ) -> Overseen[Callable[P, R]]: ...
+    @overload
+    def __get__(
+        self: Overseen[Callable[Concatenate[type[S], P], R]], instance: Any, owner: type[S], /
+    ) -> Overseen[Callable[P, R]]: ...
+    @overload
+    def __get__(self, instance: Any, owner: Any = ..., /) -> Overseen[F_co]: ...
+
+
+class OversightDecorator(Protocol):
+    def __call__(self, function: F, /) -> Overseen[F]: ...
+
+
 class Decorator(Protocol):
     def __call__(self, function: F, /) -> Checked[F]: ...
 

@@ -18,6 +18,8 @@
     ├─ BatchHalted
     │  └─ BatchOverBudget            also a BudgetExceeded
     └─ StoreError
+       ├─ UnknownApproval
+       └─ AlreadyDecided
     ResponseFailed                   the provider's failure, which its SDK did not raise
 
 `retry_on` and `feedback_on` can match only the last.
@@ -38,6 +40,7 @@ __all__ = [
     "ActionRejected",
     "ActionRolledBack",
     "AgentFeedbackError",
+    "AlreadyDecided",
     "ApprovalPending",
     "BatchHalted",
     "BatchOverBudget",
@@ -53,6 +56,7 @@ __all__ = [
     "RetryableFailure",
     "StoreError",
     "TerminalFailure",
+    "UnknownApproval",
     "VerificationFailed",
 ]
 
@@ -189,7 +193,17 @@ class BatchOverBudget(BatchHalted, BudgetExceeded):
 
 
 class StoreError(FeedbackError):
-    """The approval and audit store could not do what was asked."""
+    """The store could not do what was asked. If an action has run, `result` is what it gave."""
+
+    result: Any = None
+
+
+class UnknownApproval(StoreError):
+    """The store has no approval request with that id."""
+
+
+class AlreadyDecided(StoreError):
+    """The request was decided, or has expired, so this decision does not count."""
 
 
 class ResponseFailed(PicklableError):

@@ -56,7 +56,7 @@ class Callback:
         self.function = function
         self.role = role
         self.shape = shape
-        self.is_async = shape.is_async
+        self.is_async = shape.is_async or getattr(function, "is_async", None) is True
         self.is_minimal = len(shape.positional) == role.minimum and not (
             shape.by_name or shape.wants_call
         )

@@ -73,7 +73,7 @@ class Check:
         self.in_group = in_group
         traits = validator if isinstance(validator, Traits) else None
         self.mandatory = bool(traits and traits.mandatory)
-        self.is_async = self.callback.is_async or bool(traits and traits.is_async)
+        self.is_async = self.callback.is_async
         name = traits.name if traits else getattr(validator, "__name__", "") or name_of(validator)
         while name in ("<lambda>", "extract", "invoke") or name in taken:
             name = f"{name.strip('<>')}_{len(taken) + 1}"

@@ -52,7 +52,17 @@ class Decorated:
         return self.call(*self.with_receiver(function, instance, args), kwargs)
 
 
-class BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+class _CopiedAsIs:
+    """As functions are."""
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+
+class BoundWrapper(_CopiedAsIs, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, protocol: Any) -> Any:
         wrapper: Any = self
         if wrapper._self_instance is not None:
@@ -60,7 +70,7 @@ class BoundWrapper(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
         return wrapper._self_parent.__reduce_ex__(protocol)
 
 
-class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+class Wrapper(_CopiedAsIs, wrapt.FunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, protocol: Any) -> Any:
         wrapper: Any = self
         found = _find(self)
@@ -70,11 +80,14 @@ class Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
             return getattr, (_find(self, parent=True), wrapper.__name__)
         return _apply, (wrapper._self_wrapper.decorate_again(), wrapper.__wrapped__)
 
-    def __copy__(self) -> Any:
-        return self
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self
+def parts_of(wrapper: Any, args: tuple[Any, ...]) -> tuple[Any, Any, Any, tuple[Any, ...]]:
+    """For a wrapper's own methods: its `Decorated`, the function, the receiver, the arguments."""
+    function, instance = wrapper.__wrapped__, wrapper._self_instance
+    if instance is None and inspect.ismethod(function):  # a class method, read from its class
+        instance = function.__self__
+    decorated: Decorated = wrapper._self_wrapper
+    return decorated, *decorated.with_receiver(function, instance, args)
 
 
 def _apply(decorator: Callable[[Any], Any], function: Any) -> Any:

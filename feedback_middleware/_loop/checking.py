@@ -42,7 +42,7 @@ async def validate(
 
 
 async def _check(run: Run, check: Check, value: Any, parent: Step) -> Fixed[Any] | Miss | None:
-    step = start_check(parent, check.name)
+    step = start_check(parent, check.name, "verify" if run.phase == "verify" else "validate")
     callback = check.callback
     try:
         if callback.is_minimal:

@@ -29,6 +29,12 @@ def find_folded(
     return list(dict.fromkeys(findings))
 
 
+def readings(text: str) -> Iterator[str]:
+    if not _NEEDS_FOLDING.search(text):
+        return iter([text])
+    return (folded for folded, _, _ in _readings(text, ignore_case=False))
+
+
 def fold(text: str) -> str:
     return "".join(_plain(char, True) for char in text)
 

@@ -38,6 +38,9 @@ class FunctionTelemetry(Source):
     def seed(self, instruments: Instruments) -> None:
         for outcome in get_args(Outcome):
             instruments.calls.add(0, {**self.labels, "feedback.outcome": outcome})
+        self.seed_verdicts(instruments)
+
+    def seed_verdicts(self, instruments: Instruments) -> None:
         for validator in self._validator_names:
             for verdict in ("retry", "error"):
                 instruments.verdicts.add(0, self.verdict_labels(validator, verdict))

@@ -1,0 +1,38 @@
+"""Risky actions wait for a person, are verified afterwards, and leave an audit trail."""
+
+from feedback_middleware.exceptions import (
+    ActionBlocked,
+    ActionRejected,
+    ActionRolledBack,
+    ApprovalPending,
+    StoreError,
+    VerificationFailed,
+)
+from feedback_middleware.oversight._console import ConsoleApprover
+from feedback_middleware.oversight._decorator import with_oversight
+from feedback_middleware.oversight._queue import QueueApprover
+from feedback_middleware.oversight._records import Action, Approval, Decision, Event, Risk
+from feedback_middleware.oversight._review import human_review
+from feedback_middleware.oversight._risk import keyword_risk, llm_risk
+from feedback_middleware.oversight._store import Store
+
+__all__ = [
+    "Action",
+    "ActionBlocked",
+    "ActionRejected",
+    "ActionRolledBack",
+    "Approval",
+    "ApprovalPending",
+    "ConsoleApprover",
+    "Decision",
+    "Event",
+    "QueueApprover",
+    "Risk",
+    "Store",
+    "StoreError",
+    "VerificationFailed",
+    "human_review",
+    "keyword_risk",
+    "llm_risk",
+    "with_oversight",
+]

@@ -1,0 +1,163 @@
+"""One overseen call: assess, approve, record the intent, execute once, verify, roll back, record.
+
+The rules that it keeps:
+
+- Nothing runs unless its intent has been recorded, and an approval is used once.
+- What runs is what the reviewer saw or typed.
+- Enclosing loops learn of the action before it starts, so no retry can repeat it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import Any, NoReturn
+
+from feedback_middleware._base.scope import StartedAction
+from feedback_middleware._loop.checking import merged, validate
+from feedback_middleware._loop.run import Trial
+from feedback_middleware.adapters._reading import as_text
+from feedback_middleware.exceptions import (
+    ActionRolledBack,
+    ConfigurationError,
+    RetryableFailure,
+    StoreError,
+    VerificationFailed,
+)
+from feedback_middleware.oversight import _arguments, _asking
+from feedback_middleware.oversight._records import Action, Risk
+from feedback_middleware.oversight._state import ActionRun
+
+
+async def oversee(run: ActionRun) -> Any:
+    named = _arguments.by_name(run.binding.function, run.binding.parameters, run.args, run.kwargs)
+    run.begin()
+    with run.step():
+        action = await _assess(run, named)
+        if action.risk >= run.rules.approve_from:
+            action = dataclasses.replace(action, arguments=_arguments.snapshot(named))
+            named = await _asking.approved_arguments(run, action)
+            _set_arguments(run, named)
+        return await _carry_out(run, named)
+
+
+async def resume(run: ActionRun, id: str) -> Any:
+    queue = run.rules.queue
+    if queue is None:
+        raise ConfigurationError(f"{run.plan.name}.resume() needs approver=QueueApprover(store).")
+    run.begin()
+    with run.step():
+        named = await _asking.resumed_arguments(run, queue, str(id))
+        _set_arguments(run, named)
+        return await _carry_out(run, named)
+
+
+async def _assess(run: ActionRun, named: dict[str, Any]) -> Action:
+    rule, note = run.rules.risk, ""
+    # A classifier that fails is recorded on its span, and means HIGH.
+    risk = Risk.HIGH
+    run.label("risk", risk)
+    with contextlib.suppress(Exception), run.step("assess_risk") as step:
+        note = "The risk classifier failed, or gave no Risk."
+        found = (
+            rule
+            if isinstance(rule, Risk)
+            else await run.ask(step, rule, Action(run.plan.name, named))
+        )
+        level, why = found if isinstance(found, tuple) else (found, "")
+        if not isinstance(level, Risk):
+            raise ConfigurationError("A risk classifier must return a Risk, or (Risk, note).")
+        risk, note = level, str(why)
+        run.label("risk", risk)
+    return Action(run.plan.name, named, risk, note)
+
+
+def _set_arguments(run: ActionRun, named: dict[str, Any]) -> None:
+    try:
+        run.args, run.kwargs = _arguments.as_call(run.binding.parameters, named)
+    except TypeError as error:
+        raise ConfigurationError(
+            f"The approved arguments do not fit {run.plan.name}, so it did not run: {error}."
+        ) from error
+
+
+async def _carry_out(run: ActionRun, named: dict[str, Any]) -> Any:
+    await _record_intent(run, named)
+    started = StartedAction(run.plan.name)
+    if not run.rules.idempotent:
+        run.scope.start_action(started)
+    try:
+        with run.step("execute") as step:
+            result = run.call(step, run.function, *run.args, **run.kwargs)
+            run.may_go_async = True  # a lambda shows only now that it is async
+            result = await run.settle(step, run.function, result)
+    except Exception as error:
+        with contextlib.suppress(StoreError):  # then it shows as "outcome unknown"
+            await _record_end(run, "failed", error=type(error).__name__, message=str(error))
+        raise
+    run.may_go_async, run.phase = False, "verify"
+    run.trials.append(trial := Trial(1, None))
+    trial.raw_output = result
+    try:
+        repair, misses = await validate(run, run.plan.stages, result, run.trace.root)
+        if misses:
+            raise merged(misses)
+    except Exception as failure:
+        await _roll_back(run, named, started, result, failure)
+    await _record_end(run, "succeeded", result=result)
+    return result if repair is None else repair.value
+
+
+async def _record_intent(run: ActionRun, named: dict[str, Any]) -> None:
+    entry = run.entry("started", arguments=named, risk=run.trace.attributes["feedback.risk"])
+    queue = run.rules.queue if run.is_queued else None
+    if queue and not await run.blocking(queue.store._approvals.claim, entry):
+        raise _asking.blocked(await run.blocking(queue.store.get, run.id))
+    try:
+        await run.audit(entry)
+    except StoreError:
+        if queue:
+            end = run.entry("failed", error="not run: the audit store failed")
+            await run.blocking(queue.store._approvals.finish, end)
+        raise
+
+
+async def _record_end(run: ActionRun, kind: str, **details: Any) -> None:
+    entry, queue = run.entry(kind, **details), run.rules.queue
+    try:
+        if queue and run.is_queued:
+            await run.blocking(queue.store._approvals.finish, entry)
+        await run.audit(entry)
+    except StoreError as error:
+        unrecorded = StoreError(
+            f"{run.plan.name} has run ({kind}), but its end could not be recorded, so it shows as "
+            f'"outcome unknown". Do not run it again. {error}'
+        )
+        unrecorded.result = details.get("result")
+        raise unrecorded from error
+
+
+async def _roll_back(
+    run: ActionRun, named: dict[str, Any], started: StartedAction, result: Any, failure: Exception
+) -> NoReturn:
+    problem, cause = "there is no rollback", failure
+    if run.rules.rollback is not None:
+        try:
+            with run.step("rollback") as step:
+                await run.ask(step, run.rules.rollback, result)
+            started.undone = True
+        except Exception as error:
+            problem, cause = f"its rollback failed with {type(error).__name__}", error
+    kind = "rolled_back" if started.undone else "verification_failed"
+    await _record_end(run, kind, result=result, error=type(cause).__name__, message=str(failure))
+    name = run.plan.name
+    if not started.undone:
+        message = f"{name} ran and failed verification, and {problem}: {failure}"
+        raise VerificationFailed(message, result=result) from cause
+    if not isinstance(failure, RetryableFailure):  # a verifier crashed, or said to stop
+        raise failure
+    raise ActionRolledBack(
+        f"{name} failed verification and was rolled back: {failure}",
+        feedback=f"{_asking.call_in_words(run, named)} failed verification and was undone. "
+        f"{as_text(failure.feedback)}",
+    ) from failure

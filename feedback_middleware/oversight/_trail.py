@@ -1,0 +1,88 @@
+"""The audit trail's rows."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import time
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+import sqlalchemy as sa
+
+from feedback_middleware._base.display import printable
+from feedback_middleware.oversight._database import Database
+from feedback_middleware.oversight._records import ENDS, OUTCOME_UNKNOWN, Entry, Event, local_user
+from feedback_middleware.oversight._tables import events
+from feedback_middleware.oversight._values import as_data
+
+_PAGE = 1000
+
+
+def append(connection: sa.Connection, entry: Entry) -> None:
+    actor = entry.actor or f"{local_user()}@{socket.gethostname()}:{os.getpid()}"
+    details = _without(entry.details, entry.omitted) if entry.omitted else entry.details
+    connection.execute(
+        events.insert().values(
+            time=time.time(),
+            kind=entry.kind,
+            action=printable(entry.action),
+            action_id=entry.action_id,
+            actor=printable(actor),
+            trace_id=entry.trace_id,
+            details=json.dumps(as_data({k: v for k, v in details.items() if v is not None})),
+        )
+    )
+
+
+def _without(details: Mapping[str, Any], omitted: Collection[str]) -> dict[str, Any]:
+    # A result, a note or an error's text could quote an omitted argument.
+    kept = {
+        key: value for key, value in details.items() if key not in ("result", "note", "message")
+    }
+    if arguments := kept.get("arguments"):
+        kept["arguments"] = {k: "[omitted]" if k in omitted else v for k, v in arguments.items()}
+    return kept
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc)
+
+
+def read(
+    database: Database,
+    equal: Mapping[str, str | None],
+    since: datetime | None,
+    until: datetime | None,
+    last: int | None,
+) -> Iterator[Event]:
+    """Oldest first, a page to a transaction, so that a slow reader holds up no writer."""
+    ends = events.alias()
+    is_its_end = (ends.c.action_id == events.c.action_id) & ends.c.kind.in_(ENDS)
+    end = sa.select(ends.c.kind).where(is_its_end).limit(1).scalar_subquery()
+    outcome = sa.case((events.c.kind == "started", sa.func.coalesce(end, OUTCOME_UNKNOWN)))
+    columns = {**dict(events.c.items()), "outcome": outcome}
+    conditions = [columns[k] == printable(v) for k, v in equal.items() if v is not None]
+    conditions += [events.c.time >= since.timestamp()] if since else []
+    conditions += [events.c.time < until.timestamp()] if until else []
+
+    after = 0
+    if last is not None:
+        newest_first = (
+            sa.select(events.c.number).where(*conditions).order_by(events.c.number.desc())
+        )
+        with database.transaction(writes=False) as connection:
+            after = connection.scalar(newest_first.offset(last).limit(1)) or 0
+    query = sa.select(events, outcome.label("outcome")).where(*conditions).order_by(events.c.number)
+    while True:
+        with database.transaction(writes=False) as connection:
+            rows = connection.execute(query.where(events.c.number > after).limit(_PAGE)).all()
+        for row in rows:
+            yield Event(
+                **{**row._asdict(), "time": moment(row.time), "details": json.loads(row.details)}
+            )
+        if len(rows) < _PAGE:
+            return
+        after = rows[-1].number

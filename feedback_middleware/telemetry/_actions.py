@@ -1,0 +1,49 @@
+"""The spans and metrics of an overseen action."""
+
+from __future__ import annotations
+
+import functools
+import time
+
+from feedback_middleware.telemetry._backends import Instruments, Source, report_breakage
+from feedback_middleware.telemetry._calls import CallTrace, FunctionTelemetry
+from feedback_middleware.telemetry._steps import start_step
+
+
+class ActionTelemetry(FunctionTelemetry):
+    def seed(self, instruments: Instruments) -> None:
+        self.seed_verdicts(instruments)
+        for risk in ("low", "medium", "high"):
+            instruments.approvals.add(0, _labels(self.name, risk, "expired"))
+
+
+class ActionTrace(CallTrace):
+    """Verifiers are traced and counted as a loop's validators are."""
+
+    def __init__(self, action: FunctionTelemetry) -> None:
+        self.function = action
+        self.instruments = action.instruments()
+        self.started = time.monotonic()
+        self.attributes = {"feedback.action.name": action.name}
+        self.root = start_step(action.tracer(), f"with_oversight {action.name}", self.attributes)
+
+
+def count_approval(
+    instruments: Instruments | None, action: str, risk: str, decision: str, seconds: float
+) -> None:
+    if instruments is not None:
+        labels = _labels(action, risk, decision)
+        try:
+            instruments.approvals.add(1, labels)
+            instruments.approval_duration.record(max(seconds, 0.0), labels)
+        except Exception as error:
+            report_breakage(error)
+
+
+@functools.cache
+def global_source() -> Source:
+    return Source(None, None, None)
+
+
+def _labels(action: str, risk: str, decision: str) -> dict[str, str]:
+    return {"feedback.action.name": action, "feedback.risk": risk, "feedback.decision": decision}
