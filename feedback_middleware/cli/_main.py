@@ -1,0 +1,65 @@
+"""Parse the command line, and turn errors into exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from feedback_middleware import __version__
+from feedback_middleware._base.display import printable
+from feedback_middleware.cli import _approvals, _audit
+from feedback_middleware.exceptions import (
+    AlreadyDecided,
+    ConfigurationError,
+    StoreError,
+    UnknownApproval,
+)
+from feedback_middleware.oversight._store import DEFAULT_FILE, STORE_VARIABLE, Store
+
+_EXIT_CODES = {UnknownApproval: 3, AlreadyDecided: 4, StoreError: 1, ConfigurationError: 2}
+_EPILOG = """\
+exit codes:
+  0  done
+  1  the store cannot be used
+  2  wrong usage
+  3  no such approval
+  4  already decided, or expired"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        options.run(Store(getattr(options, "store", None), create=False), options)
+        sys.stdout.flush()
+    except (StoreError, ConfigurationError) as error:
+        print(f"feedback-middleware: {printable(str(error))}", file=sys.stderr)
+        return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
+    except BrokenPipeError:  # as in `audit | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--store",
+        metavar="URL",
+        default=argparse.SUPPRESS,  # so that it can stand before or after the command
+        help=f"a file's path or a database URL (default: ${STORE_VARIABLE}, or ./{DEFAULT_FILE})",
+    )
+    parser = argparse.ArgumentParser(
+        "feedback-middleware",
+        description="Decide on the actions that await approval, and read the audit trail.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[common],
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _approvals.add_to(commands, common)
+    _audit.add_to(commands, common)
+    return parser
