@@ -1,0 +1,83 @@
+"""Never run: test_types.py hands it to mypy, where an unused ignore is an error too."""
+
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Literal, overload
+
+from typing_extensions import assert_type
+
+from feedback_middleware import RunResult, with_feedback
+from feedback_middleware.oversight import Risk, with_oversight
+from feedback_middleware.validators import contains, parse_as
+
+
+@dataclass
+class Person:
+    name: str
+
+
+@with_feedback(validators=[contains("x")], max_attempts=2)
+def ask(prompt: str, temperature: float = 0.7) -> str:
+    return prompt
+
+
+@with_feedback(extract=parse_as(Person))
+async def find(prompt: str) -> str:
+    return prompt
+
+
+@with_feedback()
+async def stream(prompt: str) -> AsyncIterator[str]:
+    yield prompt
+
+
+@overload
+def create(*, prompt: str, stream: Literal[True]) -> Iterator[str]: ...
+@overload
+def create(*, prompt: str) -> str: ...
+def create(*, prompt: str, stream: bool = False) -> object:
+    return prompt
+
+
+class Client:
+    @with_feedback()
+    def method(self, prompt: str) -> int:
+        return 1
+
+    @with_feedback(extract=parse_as(Person))
+    async def later(self, prompt: str) -> str:
+        return prompt
+
+    @with_feedback()
+    @classmethod
+    def on_class(cls, prompt: str) -> int:
+        return 1
+
+    @with_feedback()
+    @staticmethod
+    def static(prompt: str) -> int:
+        return 1
+
+    @with_oversight(risk=Risk.LOW)
+    def pay(self, cents: int) -> bool:
+        return True
+
+
+async def uses() -> None:
+    assert_type(ask("x", temperature=0), str)
+    assert_type(ask.full("x"), RunResult[str])
+    assert_type(await find("x"), Person)
+    assert_type(await find.full("x"), RunResult[Person])
+    assert_type(stream("x"), AsyncIterator[str])
+    assert_type(with_feedback()(create)(prompt="x", stream=True), Iterator[str])
+    assert_type(with_feedback()(create)(prompt="x"), str)
+    assert_type(Client().method("x"), int)
+    assert_type(Client().method.full("x"), RunResult[int])
+    assert_type(await Client().later("x"), Person)
+    assert_type(Client.on_class("x"), int)
+    assert_type(Client().static("x"), int)
+    assert_type(Client().pay(1), bool)
+    assert_type(Client().pay.resume("id"), bool)
+    ask(1)  # type: ignore[arg-type]
+    ask.full("x", temprature=0)  # type: ignore[call-arg]
+    with_feedback(max_attempts="3")  # type: ignore[call-overload]
