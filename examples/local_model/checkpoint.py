@@ -1,0 +1,45 @@
+"""Download the model's published weights, and read them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import snapshot_download
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DOWNLOAD_SIZE = "730 MB"
+#: Converted copies go here; the download itself is in the Hugging Face cache.
+CONVERTED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "feedback-middleware"
+
+
+class Checkpoint:
+    def __init__(self) -> None:
+        self.folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+        self.config = self.read_json("config")
+        file = np.memmap(self.folder / "model.safetensors", np.uint8, "r")
+        header_end = 8 + int.from_bytes(file[:8].tobytes(), "little")
+        self._tensors = json.loads(file[8:header_end].tobytes())
+        self._tensors.pop("__metadata__", None)
+        self._data = file[header_end:]
+
+    def read_json(self, name: str) -> Any:
+        return json.loads((self.folder / f"{name}.json").read_text("utf-8"))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._tensors)
+
+    @property
+    def vocabulary(self) -> list[str]:
+        ids = self.read_json("vocab")
+        return sorted(ids, key=ids.get)
+
+    def tensor(self, name: str) -> np.ndarray:
+        entry = self._tensors[name]
+        if entry["dtype"] != "BF16":
+            raise ValueError(f"{name} is {entry['dtype']}; only BF16 weights can be read.")
+        # A bfloat16 is the upper half of a float32, and numpy has no type for it.
+        halves = np.asarray(self._data[slice(*entry["data_offsets"])]).view(np.uint16)
+        return (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
