@@ -16,7 +16,8 @@ class Providers(NamedTuple):
 
     #: Charge a response to a scope. The third argument identifies it, so that it counts once.
     meter: Callable[[Scope, Any, Any], None]
-    assemble: Callable[[list[Any]], Any]
+    #: The answer that the chunks from a function add up to.
+    assemble: Callable[[list[Any], Any], Any]
     as_text: Callable[[Any], str]
     server_delay: Callable[[BaseException], float | None]
     #: The keyword arguments to send with a revised request, given the attempt's number.

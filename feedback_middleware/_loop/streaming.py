@@ -58,7 +58,7 @@ async def read_stream(run: Run, trial: Trial, step: Step, stream: Any) -> Any:
             await run.within(step, _close(stream, run.is_async))
         raise
     await run.within(step, _close(stream, run.is_async))
-    return run.plan.providers.assemble(trial.chunks)
+    return run.plan.providers.assemble(trial.chunks, run.function)
 
 
 async def _drain(run: Run, trial: Trial, stream: Any, is_async: bool) -> None:

@@ -77,6 +77,10 @@ class Adapter:
         """The response that these chunks add up to, or None if they are not this provider's."""
         return None
 
+    def streams_drafts(self, function: Any) -> bool:
+        """Whether each chunk of this function's stream replaces the one before."""
+        return False
+
     def tool_traffic(self, message: Any) -> Iterable[ToolCall | ToolResult]:
         """The calls and results in one message of a conversation, if it is this provider's."""
         return ()

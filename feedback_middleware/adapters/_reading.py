@@ -96,7 +96,7 @@ def answer_in(error: BaseException | None) -> Any:
     return None
 
 
-def assemble(chunks: list[Any]) -> Any:
+def assemble(chunks: list[Any], function: Any = None) -> Any:
     """Text is joined, and a provider's chunks become its response. Anything else is a list."""
     if all(isinstance(chunk, str) for chunk in chunks):
         return "".join(chunks)
@@ -105,6 +105,8 @@ def assemble(chunks: list[Any]) -> Any:
     if all(isinstance(chunk, str) or chunk is None for chunk in chunks):  # `delta.content`
         return "".join(filter(None, chunks))
     for adapter in all_adapters():
+        if adapter.streams_drafts(function):
+            return chunks[-1]
         if (response := adapter.assemble(chunks)) is not None:
             return response
     return list(chunks)

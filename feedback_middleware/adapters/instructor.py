@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from feedback_middleware._base.callbacks import name_of
 from feedback_middleware._base.records import Call
 from feedback_middleware.adapters._adapter import Adapter, Answer, Messages, field, is_from
 from feedback_middleware.adapters._reading import answer_of, plain_data
@@ -31,9 +32,9 @@ class Instructor(Adapter):
         text = json.dumps(value, ensure_ascii=False, default=plain_data)
         return answer._replace(text=text, tool_calls=())
 
-    def assemble(self, chunks: list[Any]) -> Any:
-        is_partial = any(type(chunk).__name__.startswith("Partial") for chunk in chunks)
-        return chunks[-1] if is_partial else None
+    def streams_drafts(self, function: Any) -> bool:
+        # By its chunks alone, this stream cannot be told from that of create_iterable.
+        return name_of(function) == "create_partial"
 
     def as_messages(self, request: Any, call: Call) -> Messages | None:
         return None  # the value is echoed as JSON text, which suits every mode

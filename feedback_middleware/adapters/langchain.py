@@ -109,8 +109,11 @@ class LangChain(Adapter):
         echo, answer = _message(response), self.read(response)
         if not answer.tool_calls and not answer.text.strip():
             return self.reply_to_text(messages, "", note)
-        if not signed and any(map(is_thinking, items(echo, "content"))):
-            echo = updated(echo, content=[part for part in echo.content if not is_thinking(part)])
+        # Added-up chunks can hold empty strings, which Anthropic refuses as empty blocks.
+        parts = items(echo, "content")
+        kept = [part for part in parts if part != "" and (signed or not is_thinking(part))]
+        if len(kept) < len(parts):
+            echo = updated(echo, content=kept)
         results = [
             ToolMessage(
                 note.as_result(i), tool_call_id=call.id or "", name=call.name, status="error"
