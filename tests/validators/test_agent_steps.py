@@ -1,0 +1,96 @@
+import pytest
+
+from feedback_middleware import Call, RetryableFailure
+from feedback_middleware.validators import not_repeated, stop_on_repeat, tool_calls
+from tests.samples import TASK, completion, feedback_of, is_good
+
+SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+
+
+def cancel(id: int):
+    pass
+
+
+def step(*calls):
+    return completion(None, calls=calls, finish="tool_calls")
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        [{"type": "function", "function": {"name": "cancel", "parameters": SCHEMA}}],
+        [{"name": "cancel", "input_schema": SCHEMA}],
+        [
+            {
+                "function_declarations": [
+                    {"name": "cancel", "parameters": {**SCHEMA, "type": "OBJECT"}}
+                ]
+            }
+        ],
+        {"cancel": SCHEMA},
+        [cancel],
+    ],
+)
+def test_tools_are_read_in_each_providers_form(tools):
+    validator = tool_calls(tools)
+    assert validator(step(("cancel", '{"id": 1}'))) is None
+    assert "id: is missing" in feedback_of(validator, step(("cancel", "{}")))
+    assert "integer" in feedback_of(validator, step(("cancel", '{"id": "1"}')))
+    assert "valid JSON object" in feedback_of(validator, step(("cancel", '{"id": ')))
+    assert 'Use one of "cancel"' in feedback_of(validator, step(("delete", "{}")))
+
+
+def test_a_rule_rejects_a_well_formed_call(mode):
+    def is_open(arguments):
+        if arguments["id"] == 1:
+            raise RetryableFailure("Task 1 is already finished.")
+
+    validator = tool_calls([cancel], rules={"cancel": mode.function(is_open)})
+    answers = step(("cancel", '{"id": 1}')), step(("cancel", '{"id": 2}'))
+    model, ask, _ = mode.decorated(*answers, validators=[validator])
+    assert ask(TASK) is answers[1]
+    assert model.requests[1][-1]["role"] == "tool"
+    assert "already finished" in model.requests[1][-1]["content"]
+
+
+def test_a_rule_that_returns_false_does_not_pass():
+    with pytest.raises(TypeError, match="must return None"):
+        tool_calls([cancel], rules={"cancel": lambda _: False})(step(("cancel", '{"id": 1}')))
+
+
+def test_a_call_can_be_required_or_written_as_json():
+    validator = tool_calls([cancel], required=True)
+    assert "Call one of" in feedback_of(validator, completion("Done."))
+    assert "id: is missing" in feedback_of(validator, '{"tool": "cancel", "arguments": {}}')
+
+
+@pytest.mark.parametrize(
+    ("results", "is_blocked"),
+    [(["Error: no such task"], True), (["ok"], False), (["Error: busy", "ok"], False)],
+)
+def test_a_call_that_failed_in_the_conversation_is_not_made_again(results, is_blocked):
+    messages = list(TASK)
+    for result in results:
+        messages.append(step(("cancel", '{"id": 1, "x": 2}'))["choices"][0]["message"])
+        messages.append({"role": "tool", "tool_call_id": "call_0", "content": result})
+
+    def validator(answer):
+        return not_repeated()(answer, call=Call({"messages": messages}, answer))
+
+    again = step(("cancel", '{"x":2,"id":1}'))
+    assert validator(step(("cancel", '{"id": 2}'))) is None
+    if is_blocked:
+        assert "no such task" in feedback_of(validator, again)
+    else:
+        assert validator(again) is None
+
+
+def test_a_rejected_answer_is_named_as_a_repeat(mode):
+    _, _, full = mode.decorated("bad", "bad", "good", validators=[not_repeated(), is_good])
+    assert "already rejected. Say good." in full().history[1].failure.feedback
+
+
+def test_stop_on_repeat_ends_the_call(mode):
+    options = {"validators": [is_good], "stop": stop_on_repeat(2), "max_attempts": 9}
+    model, _, full = mode.decorated("a", "b", "a", "good", **options)
+    assert (full().outcome, model.calls) == ("exhausted", 3)

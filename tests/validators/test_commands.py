@@ -1,0 +1,109 @@
+import contextlib
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedback_middleware import RetryableFailure
+from feedback_middleware.validators import allowed_commands
+from tests.samples import completion, feedback_of
+
+allowed = allowed_commands("ls", "grep", "find", "xargs", "env")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls -la",
+        "ls\r\n",
+        "ls 'a; rm b' \"c && d\"",
+        "ls | grep x && ls $HOME 2>&1",
+        "l\\\ns # the files",
+        "find . -name '*.py' -exec grep x {} +",
+        "ls | xargs grep x",
+    ],
+)
+def test_listed_programs_pass(command):
+    assert allowed(command) is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["ls; rm x", "ls\nrm x", "ls & rm x", "ls || 'r'm x", "env rm x", "find . -exec rm {} +"],
+)
+def test_feedback_names_the_program_that_is_not_listed(command):
+    assert 'not allowed: "rm"' in feedback_of(allowed, command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "",
+        "ls $(rm x)",
+        'ls "`rm x`"',
+        "ls <(rm x)",
+        "(rm x)",
+        "PATH=. ls",
+        "$X",
+        "l*",
+        "ls 'open",
+        "ls <<EOF\nx\nEOF",
+        "ls ${x:=y}",
+        "ls >",
+        "```\nls\n```",
+    ],
+)
+def test_what_cannot_be_parsed_is_rejected(command):
+    assert "cannot be checked" in feedback_of(allowed, command)
+
+
+def test_a_path_is_not_the_listed_name():
+    assert '"./ls"' in feedback_of(allowed, "./ls")
+
+
+def test_commands_in_tool_calls_are_checked_one_by_one():
+    calls = [("shell", '{"command": "ls"}'), ("shell", '{"command": ["rm", "x"]}')]
+    with pytest.raises(RetryableFailure) as caught:
+        allowed(completion(None, calls=calls))
+    assert list(caught.value.metadata["tool_calls"]) == [1]
+
+
+PIECES = [
+    *("good", "good ", "good ", "bad", " bad", " ", "\n", "\r", "\t", "x", "2", "a=b", "\\\n"),
+    *";&|<>#'\"\\$`(){}*!",
+    *("&&", "||", "&>", ">&", "$x", "${x}", "$(bad)", "`bad`", "'bad'", '"bad"'),
+]
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_real_shell_runs_nothing_else_of_what_passes(shell, tmp_path):
+    """The shell sees only two stand-in programs, which note that they ran."""
+    program, log, ran = shutil.which(shell), tmp_path / "log", []
+    if program is None:
+        pytest.skip(f"no {shell}")
+    for folder in ("bin", "work"):
+        (tmp_path / folder).mkdir()
+    for name in ("good", "bad"):
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho {name} >> '{log}'\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    log.touch()
+
+    @settings(max_examples=1500)
+    @given(st.lists(st.sampled_from(PIECES), max_size=7).map("".join))
+    def holds(rest):
+        with contextlib.suppress(RetryableFailure):
+            allowed_commands("good")(command := f"good {rest}")
+            ran.append(command)
+            subprocess.run(
+                [program, "-c", command],
+                env={"PATH": str(tmp_path / "bin")},
+                cwd=tmp_path / "work",
+                input=b"",
+                capture_output=True,
+            )
+            assert "bad" not in log.read_text(), command
+
+    holds()
+    assert len(ran) > 100 and "good" in log.read_text()

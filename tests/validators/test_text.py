@@ -1,0 +1,60 @@
+import pytest
+
+from feedback_middleware import ConfigurationError, TerminalFailure
+from feedback_middleware import validators as v
+from tests.samples import completion, feedback_of
+
+CASES = [
+    (v.contains("refund", "sorry"), "Sorry! A REFUND.", "Sorry.", 'must include "refund".'),
+    (v.excludes("cat", whole_words=True), "category", "a Cat", 'must not contain "cat"'),
+    (v.excludes("a.c", ignore_case=False), "abc A.C", "a.c", '"a.c"'),
+    (v.matches(r"\A\d+\Z"), "12", "12a", r"\A\d+\Z"),
+    (v.one_of("yes", "no"), " yes\n", "yes!", 'one of "yes", "no", with nothing else'),
+    (v.length(max=2, unit="words"), "a b", "a b c", "at most 2 words; it had 3"),
+    (v.length(min=3), "abc", "ab", "at least 3 characters; it had 2"),
+    (v.check(str.isupper, lambda text: f"Shout {text}."), "A", "a", "Shout a."),
+    (v.complete(), "a", " \n", "empty"),
+]
+
+
+@pytest.mark.parametrize("form", [str, completion])
+@pytest.mark.parametrize(("validator", "good", "bad", "feedback"), CASES)
+def test_text_and_responses_are_checked_alike(form, validator, good, bad, feedback):
+    assert validator(form(good)) is None
+    assert feedback in feedback_of(validator, form(bad))
+
+
+@pytest.mark.parametrize("validator", [case[0] for case in CASES])
+def test_an_answer_over_ten_megabytes_is_terminal(validator):
+    with pytest.raises(TerminalFailure, match="10 MB"):
+        validator("a" * 10_000_001)
+
+
+@pytest.mark.parametrize(("finish", "cause"), [("length", "cut off"), ("content_filter", "filter")])
+def test_complete_reads_how_the_response_ended(finish, cause):
+    assert cause in feedback_of(v.complete(), completion("text", finish=finish))
+
+
+def test_length_counts_a_lists_items():
+    assert "at most 1 items; it had 2" in feedback_of(v.length(max=1), ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        v.contains,
+        v.length,
+        lambda: v.contains(""),
+        lambda: v.matches("("),
+        lambda: v.length(min=2, max=1),
+        lambda: v.check(bool, ""),
+        lambda: v.conforms_to({"type": "thing"}),
+        lambda: v.tool_calls([]),
+        lambda: v.tool_calls({"a": None}, rules={"b": print}),
+        lambda: v.judge("gpt", "rubric"),
+        lambda: v.stop_on_repeat(1),
+    ],
+)
+def test_a_wrong_setting_fails_at_once(make):
+    with pytest.raises(ConfigurationError):
+        make()
