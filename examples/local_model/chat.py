@@ -19,14 +19,17 @@ _DEFAULT_SYSTEM = {"role": "system", "content": "You are a helpful AI assistant.
 
 
 class LocalModel:
-    def __init__(self) -> None:
+    def __init__(self, workers: int = 1) -> None:
+        """One worker uses every core. Several take a core and a batch each."""
         folder = CONVERTED / "smollm2-360m-ct2"
         if not folder.exists():
             print(f"Downloading {MODEL} ({DOWNLOAD_SIZE}), once.", file=sys.stderr)
             checkpoint = Checkpoint()
             print(f"Converting it to 8 bits in {folder} (370 MB).", file=sys.stderr)
             _convert(checkpoint, folder)
-        self._generator = ctranslate2.Generator(str(folder))
+        self._generator = ctranslate2.Generator(
+            str(folder), inter_threads=workers, intra_threads=1 if workers > 1 else 0
+        )
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True  # a message cannot end its own turn
 

@@ -7,6 +7,7 @@ faster than one at a time. It has no streaming and no tools.
 """
 
 import json
+import os
 import queue
 import sys
 import threading
@@ -20,6 +21,8 @@ from examples.local_model.chat import LocalModel
 BATCH_SIZE = 32
 Job = tuple[dict[str, Any], Future[Any]]
 _jobs: queue.Queue[Job] = queue.Queue()
+_waiting: list[Job] = []
+_choosing = threading.Lock()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,19 +48,24 @@ def _settings(job: Job) -> tuple[float, int]:
     return job[0].get("temperature", 0.7), job[0].get("max_tokens", 256)
 
 
-def answer_forever(model: LocalModel) -> None:
-    waiting: list[Job] = []
-    while True:
-        waiting = waiting or [_jobs.get()]
+def _next_batch() -> list[Job]:
+    with _choosing:
+        if not _waiting:
+            _waiting.append(_jobs.get())
         time.sleep(0.5)  # let the requests that follow the last batch arrive
-        waiting += [_jobs.get() for _ in range(_jobs.qsize())]
-        waiting.sort(key=lambda job: len(str(job[0].get("messages"))))
-        batch = [job for job in waiting if _settings(job) == _settings(waiting[0])][:BATCH_SIZE]
-        waiting = [job for job in waiting if job not in batch]
+        _waiting.extend(_jobs.get() for _ in range(_jobs.qsize()))
+        _waiting.sort(key=lambda job: len(str(job[0].get("messages"))))
+        batch = [job for job in _waiting if _settings(job) == _settings(_waiting[0])][:BATCH_SIZE]
+        _waiting[:] = [job for job in _waiting if job not in batch]
+        return batch
+
+
+def answer_forever(model: LocalModel) -> None:
+    while True:
+        batch = _next_batch()
         try:
-            answers = model.complete_all(
-                [job[0]["messages"] for job in batch], *_settings(batch[0])
-            )
+            chats = [request["messages"] for request, _ in batch]
+            answers = model.complete_all(chats, *_settings(batch[0]))
         except Exception as error:
             for _, future in batch:
                 future.set_exception(error)
@@ -67,8 +75,10 @@ def answer_forever(model: LocalModel) -> None:
 
 
 if __name__ == "__main__":
-    local_model = LocalModel()
+    cores = os.cpu_count() or 1
+    local_model = LocalModel(workers=cores)
+    for _ in range(cores):
+        threading.Thread(target=answer_forever, args=[local_model], daemon=True).start()
     server = Server(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 8080), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     print(f"Serving on http://127.0.0.1:{server.server_port}/v1", flush=True)
-    answer_forever(local_model)
+    server.serve_forever()
