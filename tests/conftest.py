@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from feedback_middleware import with_feedback
+from feedback_middleware.oversight import Store
 from feedback_middleware.testing import AsyncScriptedModel, ScriptedModel, capture_telemetry
 
 # These libraries would otherwise download a price list and send telemetry of their own.
@@ -69,3 +70,16 @@ class Mode:
 @pytest.fixture(params=["sync", "async"])
 def mode(request):
     return Mode(request.param == "async")
+
+
+@pytest.fixture
+def url(tmp_path):
+    """The end-to-end tests put PostgreSQL in its place."""
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def store(url):
+    store = Store(url)
+    yield store
+    store.close()

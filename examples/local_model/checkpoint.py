@@ -10,13 +10,14 @@ from huggingface_hub import snapshot_download
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DOWNLOAD_SIZE = "730 MB"
+_FILES = ["*.json", "*.safetensors", "merges.txt"]
 #: Converted copies go here; the download itself is in the Hugging Face cache.
 CONVERTED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "feedback-middleware"
 
 
 class Checkpoint:
     def __init__(self) -> None:
-        self.folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+        self.folder = Path(snapshot_download(MODEL, allow_patterns=_FILES))
         self.config = self.read_json("config")
         file = np.memmap(self.folder / "model.safetensors", np.uint8, "r")
         header_end = 8 + int.from_bytes(file[:8].tobytes(), "little")

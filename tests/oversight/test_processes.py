@@ -1,0 +1,135 @@
+"""Races and crashes, with real processes. The end-to-end tests run these on PostgreSQL too."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+
+import pytest
+import sqlalchemy as sa
+
+from feedback_middleware.exceptions import AlreadyDecided
+from feedback_middleware.oversight import ActionBlocked, Decision, Store
+from tests.oversight.samples import kinds, opened, queued
+
+processes = multiprocessing.get_context("fork")
+
+
+class Log:
+    """Lines that outlive the process that wrote them."""
+
+    def __init__(self, path):
+        self._path = path
+        path.write_text("")
+
+    def add(self, line):
+        with self._path.open("a") as file:
+            file.write(f"{line}\n")
+
+    def read(self):
+        return self._path.read_text().splitlines()
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")
+
+
+def at_once(work, arguments):
+    barrier = processes.Barrier(len(arguments))
+    racers = [processes.Process(target=work, args=[barrier, given]) for given in arguments]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+    assert [racer.exitcode for racer in racers] == [0] * len(racers)
+
+
+def test_sixteen_processes_race_for_one_approval(store, url, log):
+    store.decide(id := opened(queued(store, print), "jo"), Decision.approve())
+
+    def resume(barrier, _):
+        pay = queued(Store(url), lambda _: log.add("ran"))
+        barrier.wait(60)
+        try:
+            pay.resume(id)
+        except ActionBlocked:
+            log.add("blocked")
+
+    at_once(resume, range(16))
+    assert sorted(log.read()) == ["blocked"] * 15 + ["ran"]
+    assert kinds(store) == ["requested", "approved", "started", "succeeded"]
+
+
+def test_processes_that_start_together_make_one_schema(url):
+    at_once(lambda barrier, to: (barrier.wait(60), opened(queued(Store(url), print), to)), range(8))
+    assert len(Store(url).pending()) == 8
+
+
+def test_two_reviewers_at_once_give_one_decision(store, log):
+    ids = [opened(queued(store, print), "jo") for _ in range(10)]
+
+    def review(barrier, decision):
+        for id in ids:
+            barrier.wait(60)
+            with contextlib.suppress(AlreadyDecided):
+                store.decide(id, decision)
+                log.add(f"{id} {decision.kind}")
+
+    at_once(review, [Decision.approve(by="ana"), Decision.reject(by="ben")])
+    assert sorted(log.read()) == sorted(f"{id} {store.get(id).status}" for id in ids)
+    assert len(store.events()) == 2 * len(ids)
+
+
+def live_until(step, url, name, log):
+    """Open, approve and run a request, and die at the given step. Success is noted at once."""
+    steps = itertools.count()
+
+    def maybe_die(*_):
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def effect(_):
+        maybe_die()
+        log.add("ran")
+        maybe_die()
+
+    store = Store(url)
+    for event in ("after_execute", "commit"):
+        sa.event.listen(store._database._engine, event, maybe_die)
+    pay = queued(store, effect, name=name)
+    id = opened(pay, "jo")
+    log.add("requested")
+    store.decide(id, Decision.approve(by="ana"))
+    log.add("approved")
+    pay.resume(id)
+    log.add("succeeded")
+
+
+def test_kill_9_at_each_step_loses_nothing_and_repeats_nothing(store, url, tmp_path):
+    statuses = set()
+    for step in itertools.count():
+        name, log = f"pay{step}", Log(tmp_path / "log")
+        victim = processes.Process(target=live_until, args=[step, url, name, log])
+        victim.start()
+        victim.join()
+        assert victim.exitcode in (0, -signal.SIGKILL)
+
+        events, noted = store.events(action=name), set(log.read())
+        recorded = [event.kind for event in events]
+        assert recorded == ["requested", "approved", "started", "succeeded"][: len(events)]
+        assert {"started" if line == "ran" else line for line in noted} <= set(recorded)
+        if events:
+            id = events[0].action_id
+            statuses.add(status := store.get(id).status)
+            assert (status == "outcome unknown") == (events[-1].outcome == "outcome unknown")
+            with contextlib.suppress(AlreadyDecided):
+                store.decide(id, Decision.approve())
+            with contextlib.suppress(ActionBlocked):
+                queued(store, lambda _, log=log: log.add("ran"), name=name).resume(id)
+            is_lost = status == "outcome unknown" and "ran" not in noted
+            assert log.read().count("ran") == (0 if is_lost else 1)
+        if victim.exitcode == 0:
+            break
+    assert statuses == {"pending", "approved", "outcome unknown", "succeeded"}
