@@ -14,6 +14,7 @@ from feedback_middleware._base.callbacks import Callback, name_of
 from feedback_middleware._base.checks import Check, Validator, stages_of
 from feedback_middleware._base.maybe_async import is_async
 from feedback_middleware._base.records import RunResult
+from feedback_middleware._loop.pacing import strategies
 from feedback_middleware._loop.plan import Plan, Providers
 from feedback_middleware.adapters import _errors, _metering, _reading
 from feedback_middleware.exceptions import ConfigurationError
@@ -113,8 +114,7 @@ def make_plan(
         feedback_on=_error_rules("feedback_on", get("feedback_on", ())),
         retry_on=_error_rules("retry_on", get("retry_on", ())),
         max_attempts=max_attempts,
-        stop=get("stop"),
-        wait=get("wait"),
+        pacing=strategies(max_attempts, get("stop"), get("wait")),
         apply_feedback=callback("apply_feedback", callbacks.APPLY_FEEDBACK),
         on_exhausted=on_exhausted,
         on_finish=callback("on_finish", callbacks.ON_FINISH),

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from numbers import Number
-
 from feedback_middleware._base.scope import Caps, Price, Scope, current_scope
 from feedback_middleware._base.usage import Usage
 from feedback_middleware.exceptions import ConfigurationError
@@ -24,7 +22,7 @@ class Budget:
     ) -> None:
         limits = {"max_tokens": max_tokens, "max_cost": max_cost, "max_seconds": max_seconds}
         for name, limit in limits.items():
-            is_number = isinstance(limit, Number) and not isinstance(limit, bool)
+            is_number = hasattr(limit, "__float__") and not isinstance(limit, bool)
             if limit is not None and not (is_number and limit >= 0):
                 raise ConfigurationError(f"{name} must be a number, 0 or more; got {limit!r}.")
         if price is not None and not callable(price):

@@ -48,8 +48,9 @@ async def attempt(run: Run, request: Any) -> Trial:
             raise
         outcome = "transient"
     finally:
-        run.trace.end_attempt(step, outcome, trial.failure)
-        run.report_usage()
+        if run.trace.is_on:
+            run.trace.end_attempt(step, outcome, trial.failure)
+            run.report_usage()
     return trial
 
 
@@ -61,12 +62,12 @@ async def _invoke(run: Run, trial: Trial, step: Step) -> list[Miss]:
         scope.seen = None  # a cache may hand out one object twice
     charges, misses = scope.charges, []
     try:
-        raw = identity = run.call(step, function, *args, **kwargs)
+        raw = identity = run.call(step, function, args, kwargs)
         if type(raw) is not str and inspect.isawaitable(raw):
             if not run.is_async:
                 await run.go_async(function, raw)
             raw = identity = await run.within(step, run.in_time(raw))
-        if plan.stream and stream_kind(type(raw)) is not NOT_A_STREAM:
+        if type(raw) is not str and plan.stream and stream_kind(type(raw)) is not NOT_A_STREAM:
             raw = await read_stream(run, trial, step, raw)
             identity = trial.chunks[-1] if trial.chunks else raw
         run.may_go_async = False
@@ -93,8 +94,9 @@ def _retry_call(run: Run, trial: Trial) -> tuple[Callable[..., Any], Args, Kwarg
     function, args, kwargs = run.function, run.args, run.kwargs
     if trial.request is not run.request:
         args, kwargs = run.binding.call_with(trial.request, args, kwargs)
-        revision = sum(bool(earlier.source) for earlier in run.trials)
-        kwargs = run.plan.providers.for_revision(kwargs, revision)
+        if kwargs:
+            revision = sum(bool(earlier.source) for earlier in run.trials)
+            kwargs = run.plan.providers.for_revision(kwargs, revision)
     for number, change in run.plan.escalations:
         if number > trial.number:
             break

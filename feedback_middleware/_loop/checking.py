@@ -19,6 +19,16 @@ class Miss(NamedTuple):
     is_soft: bool = False
 
 
+class _Unsettled(NamedTuple):
+    """A check that returned something: a repair, an awaitable or a mistake."""
+
+    step: Step
+    returned: Any
+
+
+Verdict = Fixed[Any] | Miss | None
+
+
 async def validate(
     run: Run, stages: tuple[Stage, ...], value: Any, parent: Step
 ) -> tuple[Fixed[Any] | None, list[Miss]]:
@@ -28,8 +38,8 @@ async def validate(
         if len(stage) > 1:
             missed = await _check_together(run, stage, value, parent)
         else:
-            verdict = await _check(run, stage[0], value, parent)
-            if verdict is None:
+            started = _start_check(run, stage[0], value, parent)
+            if started is None or (verdict := await _settled(run, stage[0], started)) is None:
                 continue
             if isinstance(verdict, Fixed):
                 repair, value = verdict, verdict.value
@@ -41,21 +51,39 @@ async def validate(
     return repair, misses
 
 
-async def _check(run: Run, check: Check, value: Any, parent: Step) -> Fixed[Any] | Miss | None:
-    step = start_check(parent, check.name, "verify" if run.phase == "verify" else "validate")
+def _start_check(run: Run, check: Check, value: Any, parent: Step) -> Miss | _Unsettled | None:
+    """Not a coroutine, as most checks pass at once and that is every call's path."""
+    step = parent if parent.span is None else start_check(parent, check.name, run.phase)
     callback = check.callback
     try:
         if callback.is_minimal:
-            returned = run.call(step, callback.function, value)
+            returned = run.call(step, callback.function, (value,))
         else:
             offered = value, run.history(with_latest=False)
-            returned = run.call(step, callback, offered, run.make_call)
-        if returned is not None:
-            returned = check.verdict_from(await run.settle(step, callback.function, returned))
+            returned = run.call(step, callback, (offered, run.make_call))
     except BaseException as error:
         return Miss(check.name, end_failed_check(run, step, check.name, error), check.is_soft)
-    run.trace.end_check(step, check.name, "pass" if returned is None else "fixed")
-    return returned  # type: ignore[no-any-return]
+    if returned is not None:
+        return _Unsettled(step, returned)
+    if run.trace.is_on:
+        run.trace.end_check(step, check.name, "pass")
+    return None
+
+
+async def _settled(run: Run, check: Check, started: Miss | _Unsettled | None) -> Verdict:
+    if not isinstance(started, _Unsettled):
+        return started
+    step, returned = started
+    try:
+        repair = check.verdict_from(await run.settle(step, check.callback.function, returned))
+    except BaseException as error:
+        return Miss(check.name, end_failed_check(run, step, check.name, error), check.is_soft)
+    run.trace.end_check(step, check.name, "pass" if repair is None else "fixed")
+    return repair
+
+
+async def _check(run: Run, check: Check, value: Any, parent: Step) -> Verdict:
+    return await _settled(run, check, _start_check(run, check, value, parent))
 
 
 def end_failed_check(run: Run, step: Step, name: str, error: BaseException) -> RetryableFailure:

@@ -90,8 +90,9 @@ async def deliver(run: Run, ending: Ending) -> Any:
             outcome, error = outcome_for(raised), raised
         raise
     finally:
-        run.report_usage()
-        run.trace.end(outcome, len(run.trials), run.scope.usage, error)
+        if run.trace.is_on:
+            run.report_usage()
+            run.trace.end(outcome, len(run.trials), run.scope.usage, error)
 
 
 async def _notify(run: Run, ending: Ending, result: RunResult[Any] | None) -> None:

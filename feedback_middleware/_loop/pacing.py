@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import time
+from typing import Any
+
 import tenacity
 
 from feedback_middleware._base.records import AttemptHistory
@@ -14,18 +18,27 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30)
 waits_enabled = True
 
 
+def strategies(max_attempts: int, stop: Any, wait: Any) -> tenacity.Retrying:
+    """It is never run, only asked for its `stop` and `wait`, so it holds no call's state."""
+    limit = tenacity.stop_after_attempt(max_attempts)
+    return tenacity.Retrying(
+        stop=limit if stop is None else tenacity.stop_any(limit, stop),
+        wait=wait or LoopState._default_wait,
+    )
+
+
 class LoopState(tenacity.RetryCallState):
     """tenacity's view of one call. It is never shared between calls."""
 
     def __init__(self, run: Run) -> None:
-        plan = run.plan
-        stop: tenacity.stop.stop_base = tenacity.stop_after_attempt(plan.max_attempts)
-        if plan.stop is not None:
-            stop = tenacity.stop_any(stop, plan.stop)
-        controller = tenacity.Retrying(stop=stop, wait=plan.wait or self._default_wait)
-        super().__init__(controller, run.function, run.args, run.kwargs)
+        super().__init__(run.plan.pacing, run.function, run.args, run.kwargs)
         self.start_time = run.trace.started
         self._run = run
+
+    @functools.cached_property
+    def outcome(self) -> tenacity.Future:  # type: ignore[override]
+        """Made only for a strategy that reads it: a future is costly."""
+        return tenacity.Future.construct(self.attempt_number, self._run.trials[-1].failure, True)
 
     @property
     def history(self) -> AttemptHistory:
@@ -33,9 +46,9 @@ class LoopState(tenacity.RetryCallState):
 
     def pause_after(self, trial: Trial) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        assert trial.failure is not None
         self.attempt_number = trial.number
-        self.set_exception((type(trial.failure), trial.failure, None))
+        self.outcome_timestamp = time.monotonic()
+        vars(self).pop("outcome", None)
         self.upcoming_sleep = pause = self.retry_object.wait(self)
         if self.retry_object.stop(self):
             return None

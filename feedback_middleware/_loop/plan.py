@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import tenacity
+
 from feedback_middleware._base.callbacks import Callback
 from feedback_middleware._base.checks import Stage
 from feedback_middleware._base.scope import Caps, Scope
@@ -38,8 +40,7 @@ class Plan(NamedTuple):
     feedback_on: tuple[type[Exception], ...]
     retry_on: tuple[Any, ...]
     max_attempts: int
-    stop: Any
-    wait: Any
+    pacing: tenacity.Retrying
     apply_feedback: Callback | None
     on_exhausted: str | Callback
     on_finish: Callback | None

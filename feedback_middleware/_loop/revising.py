@@ -48,7 +48,7 @@ def copied(value: Any) -> Any:
     if kind is str:
         return value
     if kind is dict:
-        return {key: copied(item) for key, item in value.items()}
+        return {key: item if type(item) is str else copied(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind([copied(item) for item in value])
     if kind is Request:

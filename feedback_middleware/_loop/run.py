@@ -117,11 +117,13 @@ class Run:
     # The span and the scope are current only while other people's code runs. The loop holds
     # neither between steps, so it can be handed to another task or a stream's consumer.
 
-    def call(self, step: Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def call(
+        self, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
+    ) -> Any:
         span_token = None if step.context is None else attach(step.context)
         scope_token = current_scope.set(self.scope)
         try:
-            return function(*args, **kwargs)
+            return function(*args, **kwargs) if kwargs else function(*args)
         finally:
             current_scope.reset(scope_token)
             if span_token is not None:
@@ -169,7 +171,7 @@ class Run:
         return await self.within(step, self.in_time(value) if timed else value)
 
     async def ask(self, step: Step, callback: Callback, *offered: Any, timed: bool = True) -> Any:
-        value = self.call(step, callback, offered, self.make_call)
+        value = self.call(step, callback, (offered, self.make_call))
         return await self.settle(step, callback.function, value, timed=timed)
 
     async def sleep(self, seconds: float) -> None:

@@ -15,6 +15,8 @@ from feedback_middleware.exceptions import InputRejected
 def make_replayable(run: Run) -> None:
     """An iterator would be empty on the second attempt."""
     request = run.request
+    if type(request) is list or type(request) is str:
+        return
     if type(request) is Request:
         once = [n for n in CONVERSATION_NAMES if stream_kind(type(request.kwargs.get(n))).is_sync]
         if once:

@@ -70,7 +70,7 @@ async def _from_approver(
         if run.is_async and isinstance(approver.function, ConsoleApprover):
             decision = await approver.function._ask_without_blocking(copy)
         elif run.is_async and not approver.is_async:  # it waits for a person
-            answer = await run.blocking(run.call, step, approver, (copy,), run.make_call)
+            answer = await run.blocking(run.call, step, approver, ((copy,), run.make_call))
             decision = await run.settle(step, approver.function, answer)
         else:
             decision = await run.ask(step, approver, copy)

@@ -88,7 +88,7 @@ async def _carry_out(run: ActionRun, named: dict[str, Any]) -> Any:
         run.scope.start_action(started)
     try:
         with run.step("execute") as step:
-            result = run.call(step, run.function, *run.args, **run.kwargs)
+            result = run.call(step, run.function, run.args, run.kwargs)
             run.may_go_async = True  # a lambda shows only now that it is async
             result = await run.settle(step, run.function, result)
     except Exception as error:

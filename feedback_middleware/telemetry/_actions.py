@@ -23,6 +23,7 @@ class ActionTrace(CallTrace):
     def __init__(self, action: FunctionTelemetry) -> None:
         self.function = action
         self.instruments = action.instruments()
+        self.is_on = True
         self.started = time.monotonic()
         self.attributes = {"feedback.action.name": action.name}
         self.root = start_step(action.tracer(), f"with_oversight {action.name}", self.attributes)

@@ -23,6 +23,11 @@ _APPROVAL_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 14400, 86400)
 #: Set by `testing.capture_telemetry`, in place of the global providers.
 override: tuple[trace.TracerProvider, metrics.MeterProvider] | None = None
 
+# While no provider is installed, the API's getters search the environment on every call, which
+# costs a sixth of ours. Their own globals tell at once; without those, the getters are asked.
+_API_TRACING = getattr(trace.get_tracer_provider, "__globals__", {})
+_API_METERING = getattr(metrics.get_meter_provider, "__globals__", {})
+
 _logger = logging.getLogger(SCOPE)
 _reported: set[type] = set()
 _sources: WeakSet[Source] = WeakSet()
@@ -97,8 +102,12 @@ class Source:
         return os.environ.get(_CONTENT_VARIABLE, "").upper() in ("SPAN_ONLY", "SPAN_AND_EVENT")
 
     def tracer(self) -> trace.Tracer | None:
-        provider = self._own_tracing or (override[0] if override else trace.get_tracer_provider())
+        provider = self._own_tracing or (override and override[0])
         known, tracer = self._tracing
+        if not provider:
+            if known is not None and _API_TRACING.get("_TRACER_PROVIDER", True) is None:
+                return None
+            provider = trace.get_tracer_provider()
         if provider is not known:
             tracer = None
             if not isinstance(provider, (trace.ProxyTracerProvider, trace.NoOpTracerProvider)):
@@ -110,8 +119,12 @@ class Source:
         return tracer
 
     def instruments(self) -> Instruments | None:
-        provider = self._own_metering or (override[1] if override else metrics.get_meter_provider())
+        provider = self._own_metering or (override and override[1])
         known, instruments = self._metering
+        if not provider:
+            if known is not None and _API_METERING.get("_METER_PROVIDER", True) is None:
+                return None
+            provider = metrics.get_meter_provider()
         if provider is not known:
             instruments = None
             if not is_placeholder(provider) and not isinstance(provider, metrics.NoOpMeterProvider):

@@ -12,7 +12,7 @@ from opentelemetry import metrics, trace
 from feedback_middleware._base.records import Outcome
 from feedback_middleware._base.usage import NO_USAGE, Usage
 from feedback_middleware.telemetry._backends import Instruments, Source, report_breakage
-from feedback_middleware.telemetry._steps import Step, error_type, start_step
+from feedback_middleware.telemetry._steps import NO_STEP, Step, error_type, start_step
 
 _FAILED_OUTCOMES = frozenset({"exhausted", "terminal", "budget_exceeded", "error"})
 _VERDICT_ATTRIBUTES = {
@@ -56,18 +56,23 @@ shared_telemetry = functools.lru_cache(maxsize=256)(FunctionTelemetry)
 class CallTrace:
     """The telemetry of one call. With no provider, each method does next to nothing."""
 
-    __slots__ = ("function", "instruments", "root", "started")
+    _captures_content: bool | None = None
 
     def __init__(self, function: FunctionTelemetry, max_attempts: int) -> None:
         self.function = function
         self.instruments = function.instruments()
         self.started = time.monotonic()
-        tracer = function.tracer()
-        self.root = start_step(
-            tracer,
-            f"with_feedback {function.name}",
-            {**function.labels, "feedback.max_attempts": max_attempts} if tracer else None,
-        )
+        self.root = NO_STEP
+        if tracer := function.tracer():
+            attributes = {**function.labels, "feedback.max_attempts": max_attempts}
+            self.root = start_step(tracer, f"with_feedback {function.name}", attributes)
+        self.is_on = tracer is not None or self.instruments is not None
+
+    @property
+    def captures_content(self) -> bool:
+        if self._captures_content is None:
+            self._captures_content = self.function.captures_content()
+        return self._captures_content
 
     def start_attempt(self, number: int) -> Step:
         if self.root.span is None:
@@ -102,7 +107,7 @@ class CallTrace:
         return self.root.child(f"apply_feedback {source}", attributes)
 
     def capture(self, step: Step, kind: str, value: Any, as_text: Callable[[Any], str]) -> None:
-        if step.span is not None and self.function.captures_content():
+        if step.span is not None and self.captures_content:
             try:
                 step.set_content(kind, as_text(value))
             except Exception as error:
@@ -145,11 +150,11 @@ class CallTrace:
                 report_breakage(breakage)
 
 
-def start_check(parent: Step, name: str, verb: str = "validate") -> Step:
+def start_check(parent: Step, name: str, phase: str = "output") -> Step:
     if parent.span is None:
         return parent
     attributes = {"feedback.validator.name": name, "gen_ai.evaluation.name": name}
-    return parent.child(f"{verb} {name}", attributes)
+    return parent.child(f"{'verify' if phase == 'verify' else 'validate'} {name}", attributes)
 
 
 def end_check(step: Step, verdict: str | None, error: object = None) -> None:

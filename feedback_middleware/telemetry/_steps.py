@@ -19,7 +19,7 @@ attach, detach = otel_context.attach, otel_context.detach
 class Step:
     """One span. `context` is what user code inside it should see as current."""
 
-    __slots__ = ("context", "span", "tracer")
+    __slots__ = ("attributes", "context", "span", "tracer")
 
     def __init__(
         self,
@@ -30,20 +30,23 @@ class Step:
         self.tracer = tracer
         self.span = span
         self.context = context
+        self.attributes: dict[str, Any] | None = None
 
     def child(self, name: str, attributes: dict[str, Any] | None = None) -> Step:
         """Under a step that is not recorded, the child is that step: no span, same context."""
         if self.tracer is None:
             return self
-        return start_step(self.tracer, name, attributes, self.context)
+        step = start_step(self.tracer, name, None, self.context)
+        step.attributes = attributes  # set at the end: the SDK cleans those of a start twice
+        return step
 
     def end(self, attributes: dict[str, Any] | None = None, error: object = None) -> None:
         """`error` is an exception; only its type is recorded."""
         if self.span is None:
             return
         try:
-            if attributes:
-                self.span.set_attributes(attributes)
+            if attributes or self.attributes:
+                self.span.set_attributes({**(self.attributes or {}), **(attributes or {})})
             if error is not None:
                 self.span.set_attribute("error.type", error_type(error))
                 self.span.set_status(_ERROR)
