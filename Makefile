@@ -5,7 +5,7 @@ GROUPS_dev := '.[all]' --group test --group providers --group lint --group e2e
 GROUPS_demo := . --group demo
 GROUPS_bench := '.[all]' --group bench
 
-.PHONY: test demo lint e2e versions package bench dashboard
+.PHONY: test demo lint e2e versions package bench dashboard service
 .SECONDARY:
 
 test: .venv-dev/ready
@@ -34,6 +34,11 @@ bench: .venv-bench/ready
 
 dashboard: .venv-dev/ready
 	.venv-dev/bin/python grafana/dashboard.py > grafana/dashboard.json
+
+service: export OTEL_EXPORTER_OTLP_ENDPOINT ?= http://127.0.0.1:4318
+service: export OTEL_METRIC_EXPORT_INTERVAL ?= 5000
+service: .venv-dev/ready
+	.venv-dev/bin/python -m examples.service
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv

@@ -1,0 +1,298 @@
+"""The source of dashboard.json. After a change, run `make dashboard`."""
+
+import json
+from typing import Any
+
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    table,
+    tempo,
+    timeseries,
+)
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.common import DataSourceRef, VizOrientation
+from grafana_foundation_sdk.models.dashboard import VariableRefresh
+from grafana_foundation_sdk.models.tempo import SearchTableType
+
+PROMETHEUS = DataSourceRef(type_val="prometheus", uid="${prometheus}")
+TEMPO = DataSourceRef(type_val="tempo", uid="${tempo}")
+JOB = 'job=~"$job"'
+FUNCTION = f'{JOB}, feedback_function_name=~"$function"'
+PASSED = 'feedback_outcome="passed"'
+ATTEMPTS = "feedback_call_attempts"
+# A Prometheus job is "namespace/service" if there is a namespace, so traces are not filtered by it.
+TRACES = (
+    '{ span.feedback.function.name =~ "${function:regex}" && '
+    '(span.feedback.attempts > 1 || span.feedback.outcome = "exhausted") } '
+    "| select(span.feedback.outcome, span.feedback.attempts)"
+)
+
+
+def rate(metric: str, *filters: str, by: str = "", scope: str = FUNCTION) -> str:
+    return _summed(f"rate({metric}{{{', '.join([scope, *filters])}}}[$__rate_interval])", by)
+
+
+def total(metric: str, *filters: str, by: str = "", scope: str = FUNCTION) -> str:
+    return _summed(f"increase({metric}{{{', '.join([scope, *filters])}}}[$__range])", by)
+
+
+def _summed(series: str, by: str) -> str:
+    return f"sum by ({by}) ({series})" if by else f"sum({series})"
+
+
+def up_to(attempts: int) -> str:
+    """Ingest paths disagree on whether a bound is "1" or "1.0"."""
+    return f'le=~"{attempts}|{attempts}[.]0"'
+
+
+def or_zero(expression: str) -> str:
+    """A series is missing until its first event."""
+    return f"({expression} or vector(0))"
+
+
+def headline(title: str, about: str, unit: str, expression: str) -> Any:
+    return (
+        stat.Panel()
+        .title(title)
+        .description(about)
+        .datasource(PROMETHEUS)
+        .unit(unit)
+        .span(6)
+        .height(4)
+        .with_target(prometheus.Dataquery().ref_id("A").expr(expression).instant())
+    )
+
+
+def graph(title: str, about: str, unit: str, queries: dict[str, str]) -> Any:
+    panel = timeseries.Panel().legend(common.VizLegendOptions().show_legend(True)).fill_opacity(10)
+    return _filled(panel, title, about, unit, queries, is_instant=False)
+
+
+def bars(title: str, about: str, queries: dict[str, str]) -> Any:
+    panel = bargauge.Panel().orientation(VizOrientation.HORIZONTAL).decimals(0)
+    return _filled(panel, title, about, "short", queries, is_instant=True)
+
+
+def _filled(
+    panel: Any, title: str, about: str, unit: str, queries: dict[str, str], is_instant: bool
+) -> Any:
+    panel.title(title).description(about).datasource(PROMETHEUS).unit(unit).min(0).span(12).height(
+        8
+    )
+    for letter, (legend, expression) in zip("ABCDE", queries.items(), strict=False):
+        query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend)
+        panel.with_target(query.instant() if is_instant else query.range())
+    return panel
+
+
+def health_panels() -> list[Any]:
+    calls = total(f"{ATTEMPTS}_count")
+    first_try = or_zero(total(f"{ATTEMPTS}_bucket", PASSED, up_to(1)))
+    passed = or_zero(total(f"{ATTEMPTS}_count", PASSED))
+    exhausted = total("feedback_calls_total", 'feedback_outcome="exhausted"')
+    return [
+        headline(
+            "First-try pass rate",
+            "Calls that passed at attempt 1, of those that reached the model.",
+            "percentunit",
+            f"{first_try} / {calls}",
+        ),
+        headline(
+            "Rescued by feedback",
+            "Calls that passed at a later attempt, of those that reached the model. "
+            "A retry after a transient error counts too.",
+            "percentunit",
+            f"({passed} - {first_try}) / {calls}",
+        ),
+        headline(
+            "Mean attempts",
+            "Model calls per call.",
+            "short",
+            f"{total(f'{ATTEMPTS}_sum')} / {calls}",
+        ),
+        headline(
+            "Exhaustion rate",
+            "Calls whose last attempt was rejected, of all calls.",
+            "percentunit",
+            f"{exhausted} / {total('feedback_calls_total')}",
+        ),
+    ]
+
+
+def loop_panels() -> list[Any]:
+    function, validator = "feedback_function_name", "feedback_validator_name"
+    within = {n: total(f"{ATTEMPTS}_bucket", up_to(n)) for n in (1, 2, 3)}
+    durations = rate("feedback_call_duration_seconds_bucket", by="le")
+    rejections = total(
+        "feedback_verdicts_total",
+        'feedback_verdict=~"retry|terminal"',
+        by=f"{function}, {validator}",
+    )
+    crashes = rate("feedback_verdicts_total", 'feedback_verdict="error"', by=validator)
+    return [
+        graph(
+            "Calls by outcome",
+            "Finished calls a second.",
+            "reqps",
+            {"{{feedback_outcome}}": rate("feedback_calls_total", by="feedback_outcome")},
+        ),
+        graph(
+            "Mean attempts by function",
+            "FeedbackAttemptsHigh fires above 1.5.",
+            "short",
+            {
+                "{{feedback_function_name}}": f"{rate(f'{ATTEMPTS}_sum', by=function)} / "
+                f"{rate(f'{ATTEMPTS}_count', by=function)}"
+            },
+        ),
+        bars(
+            "Calls by number of attempts",
+            "In the chosen time range.",
+            {
+                "1": within[1],
+                "2": f"{within[2]} - {within[1]}",
+                "3": f"{within[3]} - {within[2]}",
+                "4 or more": f"{total(f'{ATTEMPTS}_count')} - {within[3]}",
+            },
+        ),
+        graph(
+            "Latency",
+            "Of whole calls, with their retries and waits.",
+            "s",
+            {f"p{q}": f"histogram_quantile(0.{q}, {durations})" for q in (50, 95, 99)},
+        ),
+        bars(
+            "Validators that reject most",
+            "In the chosen time range.",
+            {
+                "{{feedback_function_name}}: {{feedback_validator_name}}": (
+                    f"sort_desc(topk(10, {rejections} > 0))"
+                )
+            },
+        ),
+        graph(
+            "Validator crashes",
+            "A crashing validator fails the call.",
+            "ops",
+            {"{{feedback_validator_name}}": crashes},
+        ),
+    ]
+
+
+def traces_panel() -> Any:
+    query = tempo.Dataquery().ref_id("A").query_type("traceql").query(TRACES).limit(50)
+    return (
+        table.Panel()
+        .title("Retried and exhausted traces")
+        .description("Open one to see which validator rejected which attempt.")
+        .datasource(TEMPO)
+        .span(24)
+        .height(10)
+        .with_target(query.table_type(SearchTableType.SPANS))
+    )
+
+
+def spending_panels() -> list[Any]:
+    kind, retry = "feedback_attempt_kind", 'feedback_attempt_kind="retry"'
+    tokens, cost = "feedback_tokens_total", "feedback_cost_total"
+    in_range, priced = "In the chosen time range.", "Only answers with a known price count."
+    return [
+        headline("Tokens on retries", in_range, "short", total(tokens, retry)),
+        headline(
+            "Retries' share of tokens",
+            in_range,
+            "percentunit",
+            f"{or_zero(total(tokens, retry))} / {total(tokens)}",
+        ),
+        headline("Cost of retries", priced, "currencyUSD", total(cost, retry)),
+        headline("Total cost", priced, "currencyUSD", total(cost)),
+        graph(
+            "Tokens a second",
+            "First attempts and retries.",
+            "short",
+            {"{{feedback_attempt_kind}}": rate(tokens, by=kind)},
+        ),
+        graph(
+            "Cost an hour",
+            priced,
+            "currencyUSD",
+            {"{{feedback_attempt_kind}}": f"3600 * {rate(cost, by=kind)}"},
+        ),
+    ]
+
+
+def approval_panels() -> list[Any]:
+    about = "Of all actions in the job: the function variable does not apply."
+    decisions = total(
+        "feedback_approvals_total", by="feedback_action_name, feedback_decision", scope=JOB
+    )
+    waits = rate(
+        "feedback_approval_duration_seconds_bucket",
+        'feedback_decision!="expired"',
+        by="le",
+        scope=JOB,
+    )
+    return [
+        bars(
+            "Approvals by decision",
+            about,
+            {"{{feedback_action_name}}: {{feedback_decision}}": decisions},
+        ),
+        graph(
+            "Time to a decision",
+            about,
+            "s",
+            {f"p{q}": f"histogram_quantile(0.{q}, {waits})" for q in (50, 95)},
+        ),
+    ]
+
+
+def label_variable(name: str, query: str) -> Any:
+    return (
+        dashboard.QueryVariable(name)
+        .datasource(PROMETHEUS)
+        .query(query)
+        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .multi(True)
+        .include_all(True)
+        .all_value(".*")
+    )
+
+
+def build() -> dict[str, Any]:
+    functions = f"label_values(feedback_calls_total{{{JOB}}}, feedback_function_name)"
+    board = (
+        dashboard.Dashboard("Feedback loops")
+        .uid("feedback-middleware")
+        .tags(["llm", "feedback-middleware"])
+        .time("now-30m", "now")
+        .refresh("30s")
+        .with_variable(dashboard.DatasourceVariable("prometheus").type("prometheus"))
+        .with_variable(dashboard.DatasourceVariable("tempo").type("tempo"))
+        .with_variable(label_variable("job", "label_values(feedback_calls_total, job)"))
+        .with_variable(label_variable("function", functions))
+    )
+    rows = {
+        "Answers": [*health_panels(), *loop_panels(), traces_panel()],
+        "What retries cost": spending_panels(),
+        "Approvals": approval_panels(),
+    }
+    for title, panels in rows.items():
+        board.with_row(dashboard.Row(title))
+        for panel in panels:
+            board.with_panel(panel)
+    built = json.loads(JSONEncoder().encode(board.build()))
+    for number, panel in enumerate(built["panels"], start=1):
+        panel["id"] = number
+    for variable in built["templating"]["list"]:  # the SDK adds keys that Grafana's schema refuses
+        for key in ("auto", "auto_count", "auto_min"):
+            variable.pop(key, None)
+    return built
+
+
+if __name__ == "__main__":
+    print(json.dumps(build(), indent=2, sort_keys=True))
