@@ -1,0 +1,8 @@
+"""Run the speed benchmarks: all, or those that are named. docs/performance.md has the methods."""
+
+import subprocess
+import sys
+
+for name in sys.argv[1:] or ("overhead", "importing", "memory", "scaling", "pending"):
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -1,0 +1,60 @@
+"""The loop as someone would write it, emitting the library's spans and metrics."""
+
+import time
+from typing import Any
+
+from benchmarks.overhead.contenders import MESSAGES, Job, append, checks, instant, script
+
+
+def hand_written(passes_at: int, tracer_provider: Any, meter_provider: Any) -> Job:
+    model, validators = instant(script(passes_at)), checks(ValueError)
+    span = tracer_provider.get_tracer("by_hand").start_as_current_span
+    meter = meter_provider.get_meter("by_hand")
+    calls, verdicts = map(meter.create_counter, ("feedback.calls", "feedback.verdicts"))
+    attempts = meter.create_histogram("feedback.call.attempts")
+    duration = meter.create_histogram("feedback.call.duration")
+    function = {"feedback.function.name": "ask"}
+
+    def first_failure(answer: str) -> tuple[dict[str, str], str] | None:
+        for validator in validators:
+            name, feedback = validator.__name__, None
+            source = {"feedback.validator.name": name}
+            with span(
+                f"validate {name}", attributes={**source, "gen_ai.evaluation.name": name}
+            ) as s:
+                try:
+                    validator(answer)
+                except ValueError as error:
+                    feedback = str(error)
+                verdict = "retry" if feedback else "pass"
+                s.set_attributes(
+                    {"feedback.verdict": verdict, "gen_ai.evaluation.score.label": verdict}
+                )
+                verdicts.add(1, {**function, **source, "feedback.verdict": verdict})
+            if feedback:
+                return source, feedback
+        return None
+
+    async def ask() -> str:
+        messages, started = MESSAGES, time.monotonic()
+        with span("with_feedback ask", attributes={**function, "feedback.max_attempts": 3}) as root:
+            for number in (1, 2, 3):
+                numbered = {"feedback.attempt.number": number}
+                with span(f"attempt {number}", attributes=numbered) as attempt:
+                    failure = first_failure(answer := await model(messages))
+                    outcome = "rejected" if failure else "passed"
+                    attempt.set_attribute("feedback.attempt.outcome", outcome)
+                if not failure:
+                    break
+                source, feedback = failure
+                name = f"apply_feedback {source['feedback.validator.name']}"
+                with span(name, attributes={**numbered, **source}):
+                    messages = append(feedback, messages)
+            root.set_attributes({"feedback.attempts": number, "feedback.outcome": outcome})
+            labels = {**function, "feedback.outcome": outcome}
+            calls.add(1, labels)
+            attempts.record(number, labels)
+            duration.record(time.monotonic() - started, labels)
+        return answer
+
+    return ask

@@ -1,0 +1,64 @@
+"""Each built-in check on hostile text of 20 kB and 200 kB. Linear time gives a ratio near 10."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from feedback_middleware import RetryableFailure, policies
+from feedback_middleware import validators as v
+
+UNITS = [
+    *'1@{}["\\`<a \n$',
+    *("4 ", "4111 ", "1.", "1-", "1:", "+1 ", "a@", "@a.", "a.", "DE89 ", "{}", "[1]", '{"a":1}'),
+    *('{"a":', "{ x", "<think>", "ls;", "sk-", "eyJ", "token=", "a://", "crypto ", "é\u200b"),
+]
+TEXTS: dict[str, Callable[[int], str]] = {
+    **{repr(unit): lambda size, unit=unit: unit * (size // len(unit.encode())) for unit in UNITS},
+    "a long list": lambda size: json.dumps([{"n": 10**6 + n} for n in range(size // 16)]),
+}
+CHECKS = {
+    "parse_as": v.parse_as(list[dict[str, str]]),
+    "conforms_to": v.conforms_to({"uniqueItems": True, "items": {"required": ["n"]}}),
+    "has_fields": v.has_fields("a.b"),
+    "contains": v.contains("refund", whole_words=True),
+    "excludes": v.excludes("refund"),
+    "one_of": v.one_of("yes", "no"),
+    "length": v.length(max=9, unit="words"),
+    "complete": v.complete(),
+    "tool_calls": v.tool_calls({"cancel": {"type": "object"}}),
+    "allowed_commands": v.allowed_commands("ls"),
+    "not_repeated": v.not_repeated(),
+    "crypto": policies.crypto(action="redact"),
+    "pii": policies.pii(action="redact"),
+    "secrets": policies.secrets(action="redact"),
+}
+
+
+def milliseconds(check: Callable[[str], Any], text: str) -> float:
+    """The best of up to five runs."""
+    runs: list[float] = []
+    while len(runs) < 5 and sum(runs) < 200:
+        started = time.process_time()
+        with contextlib.suppress(RetryableFailure):
+            check(text)
+        runs.append(1000 * (time.process_time() - started))
+    return min(runs)
+
+
+if __name__ == "__main__":
+    print(
+        "| Check | Slowest text | 20 kB | 200 kB | Highest ratio of any text |\n" + "|---" * 5 + "|"
+    )
+    for name, check in CHECKS.items():
+        times = {
+            label: (milliseconds(check, make(20_000)), milliseconds(check, make(200_000)))
+            for label, make in TEXTS.items()
+        }
+        slowest = max(times, key=lambda label: times[label][1])
+        small, large = times[slowest]
+        ratio = max((b / a for a, b in times.values() if b > 1), default=large / small)
+        print(
+            f"| {name} | `{slowest}` | {small:.1f} ms | {large:.1f} ms | {ratio:.1f} |", flush=True
+        )
