@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -62,7 +63,8 @@ def test_other_locations_are_refused(location):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_store_of_version_1_opens_whole(url):
+def test_a_store_of_version_1_opens_whole(url, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_800_000_000)  # before its requests expire
     with closing(sqlite3.connect(url)) as connection:
         connection.executescript(Path(__file__).with_name("store_v1.sql").read_text())
     store, ran = Store(url), []

@@ -38,7 +38,9 @@ def test_a_request_resumed_twice_runs_once(store, url, telemetry):
     pay = queued(Store(url), ran.append)
     with pytest.raises(ApprovalPending):
         pay.resume(id)
-    assert [approval.action.arguments for approval in store.pending()] == [{"to": "jo", "amount": 5}]
+    assert [approval.action.arguments for approval in store.pending()] == [
+        {"to": "jo", "amount": 5}
+    ]
     store.decide(id, Decision.edit({"amount": 3}, by="ana"))
     assert pay.resume(id) == "paid"
     with pytest.raises(ActionBlocked) as blocked:
@@ -149,7 +151,9 @@ def test_record_fits_on_finish(store):
     assert event.details["usage"]["input_tokens"] == 100 and "secret" not in repr(event)
 
 
-@pytest.mark.parametrize("change", ["UPDATE feedback_events SET actor = ''", "DELETE FROM feedback_events"])
+@pytest.mark.parametrize(
+    "change", ["UPDATE feedback_events SET actor = ''", "DELETE FROM feedback_events"]
+)
 def test_the_trail_is_append_only(store, change):
     opened(queued(store, print), "jo")
     with pytest.raises(StoreError, match="append-only"):

@@ -1,0 +1,96 @@
+"""Start the programs that scripts/install-servers unpacked, on loopback."""
+
+import contextlib
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools/servers"
+CONDA, DEBIAN = TOOLS / "conda/bin", TOOLS / "debian/usr/bin"
+_given_out = set()
+
+
+def free_port():
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _given_out:
+            _given_out.add(port)
+            return port
+
+
+def eventually(probe, seconds=120):
+    """The probe's first true value."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if value := probe():
+                return value
+        time.sleep(0.2)
+    raise TimeoutError(f"Nothing from {probe} in {seconds} s.")
+
+
+def answers(url):
+    return lambda: httpx.get(url).is_success
+
+
+@contextlib.contextmanager
+def running(command, is_ready, **options):
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
+        try:
+            eventually(lambda: process.poll() is not None or is_ready())
+            assert process.poll() is None, f"{command[0]} ended at once"
+            yield process
+        finally:
+            process.send_signal(2)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(15)
+            process.kill()
+            process.wait()
+            log.seek(0)
+            print(log.read()[-3000:])  # pytest shows it after a failure
+
+
+@contextlib.contextmanager
+def receiver():
+    """An HTTP server's address, and the (path, body) of each POST that it gets."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", received
+        finally:
+            server.shutdown()
+
+
+@contextlib.contextmanager
+def jaeger():
+    """The addresses of its API and of its Zipkin collector: this Jaeger predates OTLP."""
+    listeners = [
+        *("query.http-server.host-port", "collector.zipkin.host-port", "admin.http.host-port"),
+        *("collector.grpc-server.host-port", "collector.http-server.host-port"),
+        *("http-server.host-port", "query.grpc-server.host-port"),
+        *(f"processor.jaeger-{kind}.server-host-port" for kind in ("binary", "compact")),
+        "processor.zipkin-compact.server-host-port",
+    ]
+    addresses = [f"127.0.0.1:{free_port()}" for _ in listeners]
+    flags = [f"--{name}={address}" for name, address in zip(listeners, addresses, strict=True)]
+    api, zipkin = f"http://{addresses[0]}", f"http://{addresses[1]}/api/v2/spans"
+    command = [CONDA / "jaeger-all-in-one", *flags]
+    with running(command, answers(f"{api}/api/services"), env={"JAEGER_DISABLED": "true"}):
+        yield api, zipkin

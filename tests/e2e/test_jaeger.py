@@ -1,0 +1,99 @@
+"""To renew the README's picture, set SCREENSHOT=docs/jaeger.png. That needs Chromium."""
+
+import json
+import os
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from tests.e2e import servers
+
+SERVICE = """
+from opentelemetry import trace
+from opentelemetry.exporter.zipkin.json import ZipkinExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from examples import service
+
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(BatchSpanProcessor(ZipkinExporter(), schedule_delay_millis=100))
+service.main()
+"""
+
+
+@pytest.fixture(scope="module")
+def api():
+    port = servers.free_port()
+    service = f"http://127.0.0.1:{port}"
+    with servers.jaeger() as (api, zipkin):
+        env = {
+            **os.environ,
+            "OTEL_EXPORTER_ZIPKIN_ENDPOINT": zipkin,
+            "OTEL_SERVICE_NAME": "support",
+        }
+        command = [sys.executable, "-c", SERVICE, "--rate=0", f"--port={port}"]
+        with servers.running(command, servers.answers(f"{service}/openapi.json"), env=env):
+            httpx.post(f"{service}/degrade")
+            for number in (0, 5, 9):
+                httpx.post(f"{service}/tickets/{number}", timeout=60)
+            servers.eventually(lambda: len(found(api, **{"http.route": "/tickets/{number}"})) == 3)
+            yield api
+
+
+def found(api, **tags):
+    query = {"service": "support", "tags": json.dumps(tags)}
+    return httpx.get(f"{api}/api/traces", params=query).json()["data"]
+
+
+def outline(trace, parent=None, depth=0):
+    for span in sorted(trace["spans"], key=lambda span: span["startTime"]):
+        if next((reference["spanID"] for reference in span["references"]), None) == parent:
+            tags = {tag["key"]: tag["value"] for tag in span["tags"]}
+            marks = [tags.get("feedback.verdict"), tags.get("error") and "ERROR"]
+            yield "  " * depth + " ".join(filter(None, [span["operationName"], *marks]))
+            yield from outline(trace, span["spanID"], depth + 1)
+
+
+def test_the_whole_tree_hangs_under_the_request(api, tmp_path):
+    [trace] = found(api, **{"feedback.outcome": "passed", "feedback.attempts": "3"})
+    assert list(outline(trace)) == [
+        "POST /tickets/{number}",
+        "  with_feedback resolve_ticket",
+        "    attempt 1",
+        "      validate extract pass",
+        "      validate refund_within_limit retry",
+        "    apply_feedback refund_within_limit",
+        "    attempt 2",
+        "      validate extract pass",
+        "      validate refund_within_limit pass",
+        "      validate pii retry",
+        "    apply_feedback pii",
+        "    attempt 3",
+        "      validate extract pass",
+        "      validate refund_within_limit pass",
+        "      validate pii pass",
+        "  with_oversight pay_refund",
+        "    assess_risk",
+        "    approval",
+        "    execute",
+    ]
+    assert "sam@example.com" not in json.dumps(trace)
+    if path := os.environ.get("SCREENSHOT"):
+        screenshot(f"{api}/trace/{trace['traceID']}", os.path.abspath(path), tmp_path)
+
+
+def test_an_exhausted_call_is_found_by_its_outcome(api):
+    [trace] = found(api, **{"feedback.outcome": "exhausted"})
+    failed = [line.strip() for line in outline(trace) if line.endswith("ERROR")]
+    assert failed == ["POST /tickets/{number} ERROR", "with_feedback resolve_ticket ERROR"]
+
+
+def screenshot(url, path, profile):
+    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--hide-scrollbars"]
+    flags += ["--window-size=1500,785", "--virtual-time-budget=15000", f"--user-data-dir={profile}"]
+    subprocess.run(["chromium", *flags, f"--screenshot={path}", url], check=True, timeout=120)

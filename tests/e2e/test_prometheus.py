@@ -1,0 +1,163 @@
+"""The example service, degraded, under real Prometheus and Alertmanager with the shipped rules."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import yaml
+
+from tests.e2e import servers
+from tests.e2e.servers import DEBIAN, ROOT, answers, eventually, running
+
+DASHBOARD = json.loads((ROOT / "grafana/dashboard.json").read_text())
+QUERIES = {
+    panel["title"]: panel["targets"]
+    for panel in DASHBOARD["panels"]
+    if panel.get("datasource", {}).get("type") == "prometheus"
+}
+WINDOW = 30
+# 50 degraded tickets: 10 pass at once, 15 at attempt 2, 15 at attempt 3, and 10 are exhausted.
+# That is 115 attempts, each of 500 tokens, $0.002 and 0.3 to 0.45 s. A pair is a range.
+IMPLIED = {
+    "First-try pass rate": {"": 0.2},
+    "Rescued by feedback": {"": 0.6},
+    "Mean attempts": {"": 2.3},
+    "Exhaustion rate": {"": 0.2},
+    "Calls by outcome": {"passed": 40 / WINDOW, "exhausted": 10 / WINDOW},
+    "Mean attempts by function": {"resolve_ticket": 2.3},
+    "Calls by number of attempts": {"1": 10, "2": 15, "3": 25, "4 or more": 0},
+    "Latency": {"p50": (0.5, 2.5), "p95": (1, 10), "p99": (1, 10)},
+    "Validators that reject most": {
+        "resolve_ticket: refund_within_limit": 30,
+        "resolve_ticket: extract": 30,
+        "resolve_ticket: pii": 15,
+    },
+    "Validator crashes": {"pii": 0},
+    "Tokens on retries": {"": 65 * 500},
+    "Retries' share of tokens": {"": 65 / 115},
+    "Cost of retries": {"": 65 * 0.002},
+    "Total cost": {"": 115 * 0.002},
+    "Tokens a second": {"first": 50 * 500 / WINDOW, "retry": 65 * 500 / WINDOW},
+    "Cost an hour": {"first": 50 * 7.2 / WINDOW, "retry": 65 * 7.2 / WINDOW},
+    "Approvals by decision": {"pay_refund: approved": 40, "pay_refund: expired": 0},
+    "Time to a decision": {"p50": (0.1, 1), "p95": (0.1, 5)},
+}
+
+
+def start_alertmanager(folder, webhook):
+    address = f"127.0.0.1:{servers.free_port()}"
+    config = {
+        "route": {"receiver": "hook", "group_by": ["alertname"], "group_wait": "1s"},
+        "receivers": [{"name": "hook", "webhook_configs": [{"url": webhook}]}],
+    }
+    (folder / "usr").symlink_to(DEBIAN.parent)  # for its templates
+    (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
+    command = [DEBIAN / "prometheus-alertmanager", f"--web.listen-address={address}"]
+    command += ["--cluster.listen-address=", "--config.file=alertmanager.yml", "--storage.path=am"]
+    return address, running(command, answers(f"http://{address}/-/ready"), cwd=folder)
+
+
+def start_prometheus(folder, target, alertmanager):
+    address = f"127.0.0.1:{servers.free_port()}"
+    config = {
+        "global": {"scrape_interval": "500ms", "evaluation_interval": "2s"},
+        "rule_files": [str(ROOT / "grafana/alerts.yaml")],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
+        "scrape_configs": [{"job_name": "support", "static_configs": [{"targets": [target]}]}],
+    }
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    command = [DEBIAN / "prometheus", f"--web.listen-address={address}"]
+    command += ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
+    return address, running(command, answers(f"http://{address}/-/ready"), cwd=folder)
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prometheus")
+    port, metrics_port = servers.free_port(), servers.free_port()
+    service = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "examples.service", "--rate=0", f"--port={port}"]
+    with contextlib.ExitStack() as started:
+        enter = started.enter_context
+        webhook, received = enter(servers.receiver())
+        enter(running([*command, f"--metrics-port={metrics_port}"], answers(f"{service}/docs")))
+        alertmanager, process = start_alertmanager(folder, webhook)
+        enter(process)
+        prometheus, process = start_prometheus(folder, f"127.0.0.1:{metrics_port}", alertmanager)
+        enter(process)
+        client = enter(httpx.Client(base_url=service, timeout=60))
+
+        def query(expression, at=None):
+            form = {"query": expression, "time": at or time.time()}
+            return httpx.post(f"http://{prometheus}/api/v1/query", data=form).json()["data"][
+                "result"
+            ]
+
+        def send(tickets):
+            with ThreadPoolExecutor(10) as pool:
+                list(pool.map(lambda number: client.post(f"/tickets/{number}"), range(tickets)))
+
+        client.post("/degrade")
+        send(10)  # so that every series exists before the window opens
+        eventually(
+            lambda: query("sum(feedback_calls_total) == 10 and sum(feedback_approvals_total) == 8")
+        )
+        window_end = time.time() + WINDOW
+        time.sleep(2)
+        send(50)
+        time.sleep(max(window_end + 1 - time.time(), 0))
+        yield SimpleNamespace(query=query, window_end=window_end, received=received)
+
+
+def expanded(expression, function=".*"):
+    variables = {"$job": "support", "$function": function}
+    variables |= dict.fromkeys(("$__range", "$__rate_interval"), f"{WINDOW}s")
+    for name, value in variables.items():
+        expression = expression.replace(name, value)
+    return expression
+
+
+@pytest.mark.parametrize("title", QUERIES)
+def test_a_panel_shows_what_the_traffic_implies(stack, title):
+    shown = {
+        re.sub(
+            r"{{(\w+)}}", lambda m, s=series: s["metric"][m[1]], target.get("legendFormat", "")
+        ): (float(series["value"][1]))
+        for target in QUERIES[title]
+        for series in stack.query(expanded(target["expr"]), stack.window_end)
+    }
+    assert {legend for legend, value in shown.items() if value} <= IMPLIED[title].keys()
+    for legend, implied in IMPLIED[title].items():
+        if isinstance(implied, tuple):
+            assert implied[0] <= shown[legend] <= implied[1]
+        else:
+            assert shown[legend] == pytest.approx(implied, rel=0.05)  # increase() extrapolates
+
+
+def test_the_function_variable_filters(stack):
+    [target] = QUERIES["Mean attempts"]
+    assert stack.query(expanded(target["expr"], "resolve_ticket"))
+    assert not stack.query(expanded(target["expr"], "other"))
+
+
+def test_degraded_traffic_reaches_the_webhook(stack):
+    def delivered():
+        alerts = (alert for _, body in stack.received for alert in json.loads(body)["alerts"])
+        by_name = {alert["labels"]["alertname"]: alert for alert in alerts}
+        return "FeedbackAttemptsHigh" in by_name and by_name
+
+    alerts = eventually(delivered, 240)
+    assert alerts.keys() == {"FeedbackAttemptsHigh", "FeedbackRetriesExhausted"}
+    summary = alerts["FeedbackAttemptsHigh"]["annotations"]["summary"]
+    assert re.fullmatch(r"resolve_ticket takes 2\.\d attempts a call", summary)
+
+
+def test_each_rule_fires_and_stays_quiet():
+    subprocess.run([DEBIAN / "promtool", "test", "rules", "grafana/alerts.test.yaml"], check=True)
