@@ -7,6 +7,7 @@ and are not IFEval's own scorer, so the figures cannot be compared with its lead
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,13 +29,21 @@ class Task(NamedTuple):
 def load(path: Path, split: str) -> list[Task]:
     """The usable prompts, split by a hash of their keys: "report", or "tune" for the rest."""
     tasks = []
-    for row in map(json.loads, path.read_text("utf-8").splitlines()):
-        pairs = zip(row["instruction_id_list"], row["kwargs"], strict=True)
-        validators = [_validator(kind.split(":")[1], arguments) for kind, arguments in pairs]
-        if all(validators):
-            tasks.append(Task(row["key"], row["prompt"], validators))
+    for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), start=1):
+        try:
+            if line.strip() and (task := _task(json.loads(line))):
+                tasks.append(task)
+        except (ValueError, TypeError, KeyError) as error:
+            sys.exit(f"Line {number} of {path} is not a record of IFEval's JSON Lines: {error!r}")
     tasks.sort(key=lambda task: hashlib.sha256(str(task.key).encode()).digest())
-    return tasks[:REPORTED_PROMPTS] if split == "report" else tasks[REPORTED_PROMPTS:]
+    chosen = tasks[:REPORTED_PROMPTS] if split == "report" else tasks[REPORTED_PROMPTS:]
+    return chosen or sys.exit(f"{path} has no usable prompt for the {split} split.")
+
+
+def _task(row: dict[str, Any]) -> Task | None:
+    pairs = zip(row["instruction_id_list"], row["kwargs"], strict=True)
+    validators = [_validator(kind.partition(":")[2], arguments) for kind, arguments in pairs]
+    return Task(row["key"], row["prompt"], validators) if all(validators) else None
 
 
 def _validator(kind: str, a: dict[str, Any]) -> Any:
