@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, Literal
 
 from feedback_middleware._base.binding import CONVERSATION_NAMES, FEEDBACK, Parameters
@@ -14,6 +16,7 @@ from feedback_middleware.adapters._registry import PLAIN, all_adapters, owner_of
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 Mode = Literal["append", "keep_last", "restate"]
+_NEAR_COPY = 0.7
 
 
 class Strategy:
@@ -169,10 +172,27 @@ def _answer_of(attempt: Attempt) -> Any:
 
 
 def _has_repeats(rejected: list[Attempt]) -> bool:
+    """The same answer again, or nearly the same with the same fault."""
     if len(rejected) < 2:
         return False
-    answers = [fingerprint(answer) for answer in map(_answer_of, rejected) if answer is not None]
-    return len(set(answers)) < len(answers)
+    said = [(fingerprint(answer), a) for a in rejected if (answer := _answer_of(a)) is not None]
+    if len({text for text, _ in said}) < len(said):
+        return True
+    return any(
+        _fault(first) == _fault(second) and _is_near_copy(text, next_text)
+        for (text, first), (next_text, second) in pairwise(said)
+    )
+
+
+def _fault(attempt: Attempt) -> str:
+    """Its feedback, less the figures in "it had 31 words"."""
+    return re.sub("[0-9]+", "", _as_words(getattr(attempt.failure, "feedback", "")))
+
+
+def _is_near_copy(one: str, other: str) -> bool:
+    """By the share of word pairs in common, which takes linear time."""
+    ours, theirs = set(pairwise(one.split())), set(pairwise(other.split()))
+    return 2 * len(ours & theirs) > _NEAR_COPY * (len(ours) + len(theirs))
 
 
 def _by_call(
