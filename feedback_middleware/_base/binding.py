@@ -103,6 +103,8 @@ class Binding:
             return request.args, request.kwargs
         if name is None or name == WHOLE_CALL:
             return (request,), {}
+        if len(args) == 1 and self.parameters.positions.get(name) == 0:  # the usual call
+            return (request,), kwargs
         return self.parameters.replaced(args, kwargs, {name: request})
 
 

@@ -1,4 +1,4 @@
-"""Answers too large or too deep to check."""
+"""How large and deep an answer may be, and how long feedback."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from feedback_middleware.exceptions import RetryableFailure, TerminalFailure
 
 MAX_BYTES = 10_000_000
 MAX_DEPTH = 200
+FEEDBACK_LIMIT = 4000
 
 
 def within_size(text: str) -> str:

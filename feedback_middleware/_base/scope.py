@@ -34,6 +34,7 @@ class StartedAction:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.is_running = True
         self.undone = False
 
 
@@ -52,10 +53,12 @@ class Scope:
     is_async = False
     deadline = math.inf
     actions: tuple[StartedAction, ...] = ()
+    #: The current attempt's scope, after the first. An earlier one may have left tasks running.
+    retry: Scope | None = None
     seen: dict[int, Any] | None = None
 
-    def __init__(self, caps: Caps | None = None) -> None:
-        self.parent = parent = current_scope.get()
+    def __init__(self, caps: Caps | None = None, parent: Scope | None = None) -> None:
+        self.parent = parent = parent or current_scope.get()
         if parent is not None:
             self.is_capped, self.deadline = parent.is_capped, parent.deadline
         if caps is not None:
@@ -133,11 +136,32 @@ class Scope:
             return "max_seconds leaves no time for an attempt"
         return None
 
-    def start_action(self, action: StartedAction) -> None:
+    def start_action(self, action: StartedAction) -> bool:
+        """False if this code belongs to an attempt that an enclosing call has left behind."""
+        scopes = list(self.outwards())
         with _lock:
-            for scope in self.outwards():
+            if any(
+                s.retry not in (None, inner)
+                for s, inner in zip(scopes, [None, *scopes], strict=False)
+            ):
+                return False
+            for scope in scopes:
                 if scope.is_call:
                     scope.actions += (action,)
+        return True
+
+    def start_retry(self) -> Scope | None:
+        """The scope for the next attempt, or None if that could repeat an action."""
+        retry = Scope(parent=self)
+        retry.is_async = self.is_async
+        with _lock:
+            if any(not action.undone for action in self.actions):
+                return None
+            self.retry = retry
+        return retry
+
+    def is_acting(self) -> bool:
+        return any(action.is_running for action in self.actions)
 
 
 def _priced(usage: Usage, cost: Any) -> Usage:

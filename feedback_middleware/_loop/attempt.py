@@ -60,6 +60,8 @@ async def _invoke(run: Run, trial: Trial, step: Step) -> list[Miss]:
     if trial.number > 1:
         function, args, kwargs = _retry_call(run, trial)
         scope.seen = None  # a cache may hand out one object twice
+    if type(trial.request) is list:  # the function may append its answer, which may be rejected
+        args, kwargs = run.binding.call_with(trial.request.copy(), args, kwargs)
     charges, misses = scope.charges, []
     try:
         raw = identity = run.call(step, function, args, kwargs)

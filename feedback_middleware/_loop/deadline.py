@@ -6,23 +6,30 @@ import time
 from collections.abc import Awaitable
 from typing import Any
 
+from feedback_middleware._base.scope import Scope
 from feedback_middleware.exceptions import BudgetExceeded
 
+_RECHECK_SECONDS = 0.05
 
-async def before(deadline: float, awaitable: Awaitable[Any]) -> Any:
-    """Await in this task, and cancel at `deadline` on the monotonic clock."""
+
+async def in_time(scope: Scope, awaitable: Awaitable[Any]) -> Any:
+    """Await in this task, and cancel at the scope's deadline, but not in the midst of an action."""
     import asyncio
 
     task = asyncio.current_task()
     assert task is not None
     expired = False
+    timer: asyncio.TimerHandle
 
     def expire() -> None:
-        nonlocal expired
-        expired = True
-        task.cancel()
+        nonlocal expired, timer
+        if scope.is_acting():
+            timer = task.get_loop().call_later(_RECHECK_SECONDS, expire)
+        else:
+            expired = True
+            task.cancel()
 
-    timer = asyncio.get_running_loop().call_later(deadline - time.monotonic(), expire)
+    timer = task.get_loop().call_later(scope.deadline - time.monotonic(), expire)
     cancellations = getattr(task, "cancelling", int)
     earlier = cancellations()
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from feedback_middleware._base.display import shortened
+from feedback_middleware._base.limits import FEEDBACK_LIMIT
 from feedback_middleware._base.records import Outcome
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware.exceptions import (
@@ -14,8 +15,6 @@ from feedback_middleware.exceptions import (
     _OwnError,
 )
 
-_FEEDBACK_LIMIT = 4000
-
 
 def as_rejection(plan: Plan, error: BaseException) -> RetryableFailure | None:
     """The failure to tell the model about, if this error is one."""
@@ -25,7 +24,7 @@ def as_rejection(plan: Plan, error: BaseException) -> RetryableFailure | None:
         return None
     if _retry_rank(plan, error) < _type_rank(plan.feedback_on, error):
         return None
-    failure = RetryableFailure(shortened(str(error) or type(error).__name__, _FEEDBACK_LIMIT))
+    failure = RetryableFailure(shortened(str(error) or type(error).__name__, FEEDBACK_LIMIT))
     failure.__cause__ = error
     return failure
 

@@ -49,12 +49,10 @@ async def _attempt_until_done(run: Run) -> Ending:
         trial = await attempt(run, request)
         if trial.failure is None:
             return Ending("passed", trial, None)
-        if any(not action.undone for action in run.scope.actions):
-            break
 
         state = state or LoopState(run)
         pause = state.pause_after(trial)
-        if pause is None:
+        if pause is None or not run.start_retry():
             break
         if cap := run.scope.spent_cap(after_seconds=pause):
             return give_up(run, spent_cap=cap)

@@ -15,7 +15,7 @@ from feedback_middleware._base.maybe_async import GO_ASYNC, discard
 from feedback_middleware._base.records import Attempt, AttemptHistory, Call, Phase
 from feedback_middleware._base.scope import Scope, current_scope
 from feedback_middleware._base.usage import NO_USAGE
-from feedback_middleware._loop.deadline import before
+from feedback_middleware._loop.deadline import in_time
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.telemetry._calls import CallTrace
@@ -53,6 +53,8 @@ class Trial:
 
 class Run:
     scope: Scope
+    #: What other people's code sees as current: the call's scope, or that of its latest retry.
+    inner_scope: Scope
     trace: CallTrace
     request: Any
     is_async = False
@@ -84,10 +86,19 @@ class Run:
 
     def begin(self) -> None:
         self.request = self.binding.request_of(self.args, self.kwargs)
-        self.scope = scope = Scope(self.plan.caps)
+        self.scope = self.inner_scope = scope = Scope(self.plan.caps)
         scope.is_call = True
         scope.is_async = self.is_async
         self.trace = CallTrace(self.plan.telemetry, self.plan.max_attempts)
+
+    def start_retry(self) -> bool:
+        retry = self.scope.start_retry()
+        self.inner_scope = retry or self.inner_scope
+        return retry is not None
+
+    def settle_mode(self, *, is_async: bool) -> None:
+        """The function has shown whether it is async."""
+        self.is_async = self.scope.is_async = self.inner_scope.is_async = is_async
 
     def replace_request(self, request: Any) -> None:
         """Change what counts as the caller's own request."""
@@ -121,7 +132,7 @@ class Run:
         self, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
     ) -> Any:
         span_token = None if step.context is None else attach(step.context)
-        scope_token = current_scope.set(self.scope)
+        scope_token = current_scope.set(self.inner_scope)
         try:
             return function(*args, **kwargs) if kwargs else function(*args)
         finally:
@@ -131,7 +142,7 @@ class Run:
 
     async def within(self, step: Step, awaitable: Awaitable[Any]) -> Any:
         span_token = None if step.context is None else attach(step.context)
-        scope_token = current_scope.set(self.scope)
+        scope_token = current_scope.set(self.inner_scope)
         is_collected = False
         try:
             return await awaitable
@@ -145,8 +156,7 @@ class Run:
                     detach(span_token)
 
     def in_time(self, awaitable: Awaitable[Any]) -> Awaitable[Any]:
-        deadline = self.scope.deadline
-        return awaitable if deadline == math.inf else before(deadline, awaitable)
+        return awaitable if self.scope.deadline == math.inf else in_time(self.scope, awaitable)
 
     async def go_async(self, culprit: Any, awaitable: Any = None) -> None:
         """Hand the rest of the call to the caller to await."""
@@ -156,7 +166,7 @@ class Run:
                     f"{name_of(culprit)} is async, but {self.plan.name} was called as a sync "
                     f"function. Make both async (without the decorator, use arun), or both sync."
                 )
-            self.is_async = self.scope.is_async = True
+            self.settle_mode(is_async=True)
             await GO_ASYNC
         except BaseException:
             discard(awaitable)

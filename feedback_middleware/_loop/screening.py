@@ -30,12 +30,13 @@ async def screen_input(run: Run) -> None:
     if run.binding.request_arg == FEEDBACK:
         parameters = run.binding.parameters
         for name, value in parameters.given(run.args, run.kwargs).items():
-            if name != FEEDBACK and _holds_text(value) and (repair := await _screen(run, value)):
+            if _holds_text(value) and (repair := await _screen(run, value)):
                 replaced = parameters.replaced(run.args, run.kwargs, {name: repair.value})
                 run.args, run.kwargs = replaced
         for index in range(len(parameters.positions), len(run.args)):
             if _holds_text(run.args[index]) and (repair := await _screen(run, run.args[index])):
                 run.args = (*run.args[:index], repair.value, *run.args[index + 1 :])
+        run.request = run.binding.request_of(run.args, run.kwargs)
     elif repair := await _screen(run, run.request):
         run.replace_request(repair.value)
     run.phase = "output"
@@ -54,4 +55,4 @@ def _holds_text(value: Any) -> bool:
     if isinstance(value, (list, tuple, set, frozenset)):
         return any(_holds_text(item) for item in value)
     is_record = hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump")
-    return isinstance(value, (str, dict)) or (is_record and not isinstance(value, type))
+    return isinstance(value, (str, bytes, dict)) or (is_record and not isinstance(value, type))

@@ -48,7 +48,7 @@ async def read_stream(run: Run, trial: Trial, step: Step, stream: Any) -> Any:
         # A sync stream from an async function is drained now: a retry would have to be awaited.
         if run.wanted == "output" and not run.is_streaming and (is_async or not run.is_async):
             run.is_streaming = True
-            run.is_async = run.scope.is_async = is_async
+            run.settle_mode(is_async=is_async)
             run.may_go_async = False
             await STREAM_OPENED
         run.may_go_async = False
@@ -107,6 +107,7 @@ def remaining_chunks(run: Run, trial: Trial, value: Any, is_fallback: bool) -> l
     if is_text and isinstance(value, str):
         return [*restart, value]
     raise ConfigurationError(
-        f"The answer of {run.plan.name} was repaired or replaced, which only a stream of text can "
-        f"carry, and only as text. Yield strings, do not stream, or read it with .full()."
+        f"{run.plan.name} cannot stream its answer: it was repaired or replaced, or a policy read "
+        f"only what extract took from it. Only text can stand in for the original chunks. Yield "
+        f"and extract strings, do not stream, or read it with .full()."
     )

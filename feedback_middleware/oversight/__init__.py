@@ -4,8 +4,10 @@ from feedback_middleware.exceptions import (
     ActionBlocked,
     ActionRejected,
     ActionRolledBack,
+    AlreadyDecided,
     ApprovalPending,
     StoreError,
+    UnknownApproval,
     VerificationFailed,
 )
 from feedback_middleware.oversight._console import ConsoleApprover
@@ -21,6 +23,7 @@ __all__ = [
     "ActionBlocked",
     "ActionRejected",
     "ActionRolledBack",
+    "AlreadyDecided",
     "Approval",
     "ApprovalPending",
     "ConsoleApprover",
@@ -30,6 +33,7 @@ __all__ = [
     "Risk",
     "Store",
     "StoreError",
+    "UnknownApproval",
     "VerificationFailed",
     "human_review",
     "keyword_risk",

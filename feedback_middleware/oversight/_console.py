@@ -52,7 +52,7 @@ class ConsoleApprover:
             raise ActionBlocked(
                 f"{action.name} needs approval, but there is no terminal to ask on. In a service, "
                 f"use QueueApprover(store).",
-                outcome="no terminal",
+                outcome="no_terminal",
             )
         by = self._by or local_user()
         try:

@@ -15,6 +15,7 @@ from feedback_middleware._base.callbacks import Callback, Role, name_of
 from feedback_middleware._base.checks import Validator, stages_of
 from feedback_middleware._base.maybe_async import drive, finish, is_async, layers_of, may_be_async
 from feedback_middleware._base.wrapping import BoundWrapper, Decorated, Wrapper, parts_of
+from feedback_middleware._decorator import CheckedFunction, CheckedMethod
 from feedback_middleware._options import async_parts, checks_of, make_plan
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.oversight import _gate
@@ -107,6 +108,18 @@ class OverseenCalls(Decorated):
 
     def _refuse_what_cannot_work(self) -> None:
         name, rules, parameters = self._plan.name, self._rules, self._binding.parameters
+        if not (inspect.isroutine(self.function) or isinstance(self.function, functools.partial)):
+            raise ConfigurationError(
+                f"{name} is an object, whose methods would go round the approval. Put "
+                f"@with_oversight on the function itself, under a framework's own decorator."
+            )
+        if any(
+            type(layer) in (CheckedFunction, CheckedMethod) for layer in layers_of(self.function)
+        ):
+            raise ConfigurationError(
+                f"{name} retries, so one approval would run it several times. Put "
+                f"@with_oversight on the action, and call that from the @with_feedback function."
+            )
         is_lazy = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(test(layer) for layer in layers_of(self.function) for test in is_lazy):
             raise ConfigurationError(f"{name} is a generator, so it would run after its own audit.")
@@ -153,10 +166,6 @@ class _HasResume:
         if calls.has_receiver and receiver is None:
             raise ConfigurationError("Resume a method on an instance: obj.method.resume(id).")
         return calls.call(function, receiver, (), {}, functools.partial(_gate.resume, id=id))
-
-    def full(self, /, *args: Any, **kwargs: Any) -> Any:
-        # wrapt would hand this to a with_feedback further in, going round the approval.
-        raise ConfigurationError("To use .full(), put @with_feedback above @with_oversight.")
 
 
 class OverseenMethod(_HasResume, BoundWrapper):

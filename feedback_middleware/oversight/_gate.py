@@ -18,6 +18,7 @@ from feedback_middleware._loop.checking import merged, validate
 from feedback_middleware._loop.run import Trial
 from feedback_middleware.adapters._reading import as_text
 from feedback_middleware.exceptions import (
+    ActionBlocked,
     ActionRolledBack,
     ConfigurationError,
     RetryableFailure,
@@ -82,10 +83,25 @@ def _set_arguments(run: ActionRun, named: dict[str, Any]) -> None:
 
 
 async def _carry_out(run: ActionRun, named: dict[str, Any]) -> Any:
-    await _record_intent(run, named)
     started = StartedAction(run.plan.name)
-    if not run.rules.idempotent:
-        run.scope.start_action(started)
+    if not (run.rules.idempotent or run.scope.start_action(started)):
+        raise ActionBlocked(
+            f"{run.plan.name} did not run: the attempt that called it has failed and is being "
+            f"retried, which could repeat it.",
+            outcome="withdrawn",
+        )
+    try:
+        await _record_intent(run, named)
+    except BaseException:
+        started.undone = True  # it never ran
+        raise
+    else:
+        return await _execute_and_verify(run, named, started)
+    finally:
+        started.is_running = False
+
+
+async def _execute_and_verify(run: ActionRun, named: dict[str, Any], started: StartedAction) -> Any:
     try:
         with run.step("execute") as step:
             result = run.call(step, run.function, run.args, run.kwargs)

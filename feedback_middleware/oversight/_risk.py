@@ -62,13 +62,13 @@ class _KeywordRisk:
                 phrase = _words(next(readings(keyword))).partition("|")[0].strip()
                 if not phrase:
                     raise ConfigurationError(f"A keyword must hold letters; got {keyword!r}.")
-                self._keywords.append((risk, keyword, f" {phrase} "))
+                self._keywords.append((risk, keyword, phrase))
 
     def __call__(self, action: Action) -> tuple[Risk, str]:
-        texts = [action.name, *_strings(_values.as_data(action.arguments))]
+        texts = [action.name, *_strings(_values.as_data(action.arguments, whole=True))]
         said = "|".join(_words(reading) for text in texts for reading in readings(text))
         for risk, keyword, phrase in self._keywords:
-            if phrase in said and risk >= self._default:
+            if risk >= self._default and any(f" {phrase}{s} " in said for s in ("", "s", "es")):
                 return risk, f'It has the keyword "{keyword}".'
         return self._default, "It has none of the keywords."
 

@@ -45,7 +45,7 @@ class ActionRun(Run):
     is_queued = False
 
     def begin(self) -> None:
-        self.scope = Scope()
+        self.scope = self.inner_scope = Scope()
         self.scope.is_async = self.is_async
         self.trace = ActionTrace(self.plan.telemetry)
         self.id = uuid.uuid4().hex[:16]

@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import datetime
 import enum
+import functools
 import json
 import math
 import uuid
@@ -83,43 +84,55 @@ def _encode(value: Any) -> Any:
     return {_TAG: kind.__name__, "value": inner}
 
 
-def as_data(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
-    """Any value as JSON data, with every field: a `repr` may leave some out."""
+def as_data(value: Any, *, whole: bool = False, enclosing: tuple[int, ...] = ()) -> Any:
+    """Any value as JSON data. What its `repr` leaves out may be a credential, and stays out.
+
+    `whole` is for a reviewer, who must see every public field. It is never stored or sent on.
+    """
     if isinstance(value, enum.Enum) or id(value) in enclosing:
         return repr(value)
     if isinstance(value, (str, int, type(None))) or (type(value) is float and math.isfinite(value)):
         return value
-    enclosing = (*enclosing, id(value))
+    inner = functools.partial(as_data, whole=whole, enclosing=(*enclosing, id(value)))
     if isinstance(value, Mapping):
         has_plain_keys = all(isinstance(key, str) for key in value)
-        return {k if has_plain_keys else repr(k): as_data(v, enclosing) for k, v in value.items()}
+        return {k if has_plain_keys else repr(k): inner(v) for k, v in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)):
-        return [as_data(item, enclosing) for item in value]
+        return [inner(item) for item in value]
     if hasattr(value, "tolist") and hasattr(value, "shape"):  # arrays print with "..."
-        return as_data(value.tolist(), enclosing)
+        return inner(value.tolist())
     if isinstance(value, (Decimal, uuid.UUID, datetime.date)):
         return str(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif getattr(value, "__dict__", None) and not callable(value):
-        fields = {**vars(value), **(getattr(value, "__pydantic_extra__", None) or {})}
-    else:
-        return repr(value)
-    return {type(value).__name__: as_data(fields, enclosing)}
+    fields = _fields(value, whole)
+    return {type(value).__name__: inner(fields)} if fields else repr(value)
 
 
-def shown(value: Any) -> str:
+def _fields(value: Any, whole: bool) -> dict[str, Any]:
+    if callable(value):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {
+            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr or whole
+        }
+    if whole:
+        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
+        return {**public, **(getattr(value, "__pydantic_extra__", None) or {})}
+    return dict(value.__repr_args__()) if hasattr(value, "__repr_args__") else {}
+
+
+def shown(value: Any, *, whole: bool = False) -> str:
     """One line. Strings are quoted, and whatever could fool a terminal or an eye is escaped."""
     if isinstance(value, Decimal):
         return str(value)
-    return printable(json.dumps(as_data(value), ensure_ascii=False))
+    return printable(json.dumps(as_data(value, whole=whole), ensure_ascii=False))
 
 
 def describe(action: Action) -> str:
     lines = [f"Action: {printable(action.name)}", f"Risk:   {action.risk}"]
     if action.note:
         lines.append(f"Note:   {printable(action.note)}")
-    lines += [f"  {printable(name)} = {shown(value)}" for name, value in action.arguments.items()]
+    for name, value in action.arguments.items():
+        lines.append(f"  {printable(name)} = {shown(value, whole=True)}")
     return "\n".join(lines)
 
 

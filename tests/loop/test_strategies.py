@@ -1,7 +1,9 @@
 import pytest
 
-from feedback_middleware import ConfigurationError, RetryableFailure
+from feedback_middleware import ConfigurationError, RetryableFailure, with_feedback
 from feedback_middleware.adapters import auto
+from feedback_middleware.testing import ScriptedModel
+from tests.samples import is_good
 
 CHAT = [{"role": "system", "content": "rules"}, {"role": "user", "content": "task"}]
 
@@ -84,3 +86,29 @@ def test_a_dict_around_the_messages_is_kept(mode):
 def test_auto_says_when_it_cannot_tell(mode, request_):
     with pytest.raises(ConfigurationError, match=r"cannot tell.*apply_feedback"):
         requests(mode, auto, request_, "a", "b")
+
+
+def test_a_function_that_appends_its_answer_changes_only_its_own_copy(mode):
+    model, transcript = ScriptedModel("bad", "good"), [{"role": "user", "content": "task"}]
+
+    def chat(messages):
+        messages.append({"role": "assistant", "content": model(messages)})
+        return messages[-1]["content"]
+
+    assert mode.wait(with_feedback(validators=[is_good])(mode.function(chat))(transcript)) == "good"
+    assert len(transcript) == 1 and model.requests[1][1]["content"] == "bad"
+
+
+@pytest.mark.parametrize(
+    ("second", "validator", "turns"),
+    [
+        ("one two three four five six 7", is_good, 2),
+        ("one two three four five six 7", names_the_answer, 6),
+        ("seven six five four three two one", is_good, 6),
+    ],
+)
+def test_auto_restates_after_a_near_copy_with_the_same_fault(mode, second, validator, turns):
+    answers = "one two three four five six seven", second, "good"
+    model, _, full = mode.decorated(*answers, validators=[validator])
+    full(CHAT)
+    assert len(model.requests[2]) == turns

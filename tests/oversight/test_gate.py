@@ -2,10 +2,12 @@ import asyncio
 import pickle
 import threading
 
+import httpx
+import pydantic
 import pytest
 from opentelemetry.trace import StatusCode
 
-from feedback_middleware import ConfigurationError, TerminalFailure, with_feedback
+from feedback_middleware import Budget, ConfigurationError, TerminalFailure, with_feedback
 from feedback_middleware.oversight import (
     Action,
     ActionBlocked,
@@ -18,6 +20,7 @@ from feedback_middleware.oversight import (
     llm_risk,
     with_oversight,
 )
+from feedback_middleware.oversight._values import describe
 from feedback_middleware.testing import ScriptedModel, no_waits
 from tests.oversight.samples import kinds
 from tests.samples import TASK, is_good, rejects
@@ -85,6 +88,7 @@ def test_who_is_asked(mode, overseen, risk, approve_from, asks):
         ("get_address", {"dropdown": "sender"}, Risk.LOW),
         ("addItem", {}, Risk.MEDIUM),
         ("Mailer.sendHTTPRequest", {}, Risk.HIGH),
+        ("issue_refunds", {}, Risk.HIGH),
         ("bulk_delete_rows", {}, Risk.HIGH),
         ("query", {"sql": ["select 1;\nDROP table x"]}, Risk.HIGH),
         ("query", {"sql": "ｄｅ\u200bｌｅｔｅ"}, Risk.HIGH),
@@ -193,10 +197,66 @@ def test_a_retry_never_repeats_an_action(mode, overseen, ran, validator, idempot
 
 def test_every_enclosing_loop_ends_also_when_the_action_raised():
     action = ScriptedModel(TimeoutError(), "again")
-    inner = with_feedback(feedback_on=TimeoutError)(with_oversight(risk=Risk.LOW)(action))
+    inner = with_feedback(feedback_on=TimeoutError)(with_oversight(risk=Risk.LOW)(action.__call__))
     outer = with_feedback(validators=[rejects])(lambda prompt: inner.full(prompt).outcome)
     result = outer.full("task")
     assert (result.output, result.outcome, action.calls) == ("terminal", "terminal", 1)
+
+
+@pytest.mark.parametrize("failing_attempts", [1, 2])
+async def test_a_task_that_a_failed_attempt_left_behind_cannot_act(ran, failing_attempts):
+    retried, tasks = asyncio.Event(), []
+
+    @with_oversight(risk=Risk.LOW)
+    async def send():
+        ran.append("sent")
+
+    async def send_later():
+        await retried.wait()
+        await send()
+
+    @with_feedback(retry_on=TimeoutError)
+    async def step(prompt):
+        tasks.append(asyncio.create_task(send_later()))
+        if len(tasks) <= failing_attempts:
+            raise TimeoutError
+        retried.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    with no_waits():
+        *earlier, last = await step("task")
+    assert [type(error) for error in earlier] == [ActionBlocked] * failing_attempts
+    assert (last, ran) == (None, ["sent"])
+
+
+async def test_max_seconds_waits_for_a_running_action(ran):
+    @with_oversight(risk=Risk.LOW)
+    async def transfer():
+        await asyncio.sleep(0.5)
+        ran.append("finished")
+
+    @with_feedback(budget=Budget(max_seconds=0.3))
+    async def step(prompt):
+        await transfer()
+        await asyncio.Event().wait()
+
+    assert (await step.full("task")).outcome == "terminal" and ran == ["finished"]
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+    role: str = pydantic.Field(repr=False)
+
+
+def test_what_an_objects_repr_hides_stays_out_of_the_trail(store):
+    request = httpx.Request("POST", "http://127.0.0.1", headers={"Authorization": "hunter2"})
+    login, reviewer = Login(password="hunter2", role="admin"), ScriptedModel(Decision.approve())
+    with_oversight(approver=reviewer, audit=store)(lambda _: httpx.Response(200, request=request))(
+        login
+    )
+    trail, shown = repr(store.events()), describe(reviewer.requests[0])
+    assert "200 OK" in trail and "admin" not in trail and "admin" in shown
+    assert "hunter2" not in trail + shown
 
 
 async def test_a_sync_approver_does_not_block_the_event_loop():
@@ -244,7 +304,8 @@ def generator(body):
         lambda: with_oversight(risk=Risk.LOW, omit_from_audit=["typo"])(is_good),
         lambda: with_oversight(risk=Risk.LOW)(generator),
         lambda: with_oversight(approver=asyncio.sleep)(is_good),
-        lambda: with_oversight(risk=Risk.LOW)(with_feedback()(is_good)).full("good"),
+        lambda: with_oversight(risk=Risk.LOW)(with_feedback()(is_good)),
+        lambda: with_oversight(risk=Risk.LOW)(ScriptedModel()),
     ],
 )
 def test_what_cannot_work_is_refused(decorate):
