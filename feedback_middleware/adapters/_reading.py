@@ -11,6 +11,7 @@ from typing import Any
 from feedback_middleware._base.usage import Usage
 from feedback_middleware.adapters._adapter import Answer, ToolCall
 from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware.adapters._texts import Chunks
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -49,6 +50,11 @@ def answer_of(response: Any) -> Answer:
         ) from error
 
 
+def is_response(value: Any) -> bool:
+    """A provider's response, and not a value that Instructor parsed from one."""
+    return owner_of(value) is not None and not hasattr(value, "_raw_response")
+
+
 def plain_data(value: Any) -> Any:
     """One step from a parsed object towards JSON."""
     if hasattr(value, "model_dump") and not isinstance(value, type):
@@ -57,10 +63,8 @@ def plain_data(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, (set, frozenset)):
         return sorted(value, key=repr)
-    if any(
-        "__str__" in vars(kind) for kind in type(value).__mro__[:-1]
-    ):  # dates, decimals, UUIDs, enums
-        return str(value)
+    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
+        return str(value)  # dates, decimals, UUIDs, enums
     raise TypeError(type(value).__name__)
 
 
@@ -109,7 +113,7 @@ def assemble(chunks: list[Any], function: Any = None) -> Any:
             return chunks[-1]
         if (response := adapter.assemble(chunks)) is not None:
             return response
-    return list(chunks)
+    return Chunks(chunks)
 
 
 def without_thinking(text: str) -> str:

@@ -14,6 +14,7 @@ from feedback_middleware._base.limits import MAX_BYTES, MAX_DEPTH, too_deep, too
 from feedback_middleware._base.records import Request
 from feedback_middleware.adapters._adapter import field, is_from, parsed_arguments
 from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.exceptions import ConfigurationError
 
 # In a provider's envelope, only these keys lead to what was said. The rest are ids, signatures,
 # encoded media and echoed settings. Below a data key, everything counts.
@@ -43,6 +44,8 @@ _ENVELOPE_KEYS = frozenset(
         "delta",
         "title",
         "context",
+        "citations",
+        "cited_text",
         "stdout",
         "stderr",
     ]
@@ -78,6 +81,20 @@ def texts_in(value: Any, *, on_input: bool = False) -> list[str]:
 
     rewritten(value, note, on_input=on_input)
     return found
+
+
+class Chunks(list[Any]):
+    """A stream's chunks, where no adapter knows how to join them."""
+
+
+def texts_across(value: Any) -> list[str]:
+    """For `Chunks`, each field's text run together, as a word may be split between two."""
+    columns: dict[tuple[type, int, int], list[str]] = {}
+    for chunk in value if isinstance(value, Chunks) else ():
+        texts = texts_in(chunk)
+        for position, text in enumerate(texts):
+            columns.setdefault((type(chunk), len(texts), position), []).append(text)
+    return ["".join(column) for column in columns.values()]
 
 
 def rewritten(value: Any, change: Callable[[str], str], *, on_input: bool = False) -> Any:
@@ -116,7 +133,8 @@ class _Walk:
         if isinstance(value, int):  # long enough to be a card or a phone number
             return self._spelled(value, str(value)) if 10**6 < abs(value) < 10**20 else value
         if isinstance(value, (bytes, bytearray)):
-            return self._spelled(value, value.decode(errors="replace"))
+            text = value.decode(errors="replace")
+            return value if (changed := self.text(text)) is text else changed.encode()
         if is_conversation and self._is_envelope(value):
             return self.envelope(value, depth)
         parts = _parts(value)
@@ -129,7 +147,7 @@ class _Walk:
         if isinstance(value, Mapping):
             keys = {key: self.text(key) if isinstance(key, str) else key for key in parts}
             if any(new is not key for key, new in keys.items()):
-                return {keys[key]: part for key, part in changes.items()}
+                return _renamed(changes, keys)
         return _with_parts(value, parts, changes)
 
     def envelope(self, value: Any, depth: int) -> Any:
@@ -155,21 +173,20 @@ class _Walk:
                 walk = self.data if is_own else self.envelope
                 changes[key] = walk(part, depth + 1)
         if any(changes[key] is not parts[key] for key in changes):
-            changes.update(
-                (key, None) for key in _TOKEN_KEYS if parts.get(key)
-            )  # they spell it out
+            # These spell the original text out.
+            changes.update((key, None) for key in _TOKEN_KEYS if parts.get(key))
         return _with_parts(value, parts, changes)
 
     def _spelled(self, value: Any, text: str) -> Any:
-        changed = self.text(text)
-        return value if changed is text else changed
+        """A number or an object is read but never changed, as it would lose its type."""
+        self.text(text)
+        return value
 
     def _is_envelope(self, value: Any) -> bool:
         if self._on_input and _author(value) in (*_FROM_OUTSIDE, *_FROM_INSIDE):
             return isinstance(value, tuple) or _has_message_keys(value)
         if isinstance(value, Mapping):
-            is_item = self._on_input and str(value.get("type")).endswith(("_call", "_output"))
-            is_item = is_item or (self._on_input and value.get("type") in _THINKING)
+            is_item = self._on_input and _is_responses_item(value)
             return is_item or ("role" not in value and owner_of(value) is not None)
         packages = ("openai.", "anthropic.", "google.genai", "litellm", "ollama", "llama_index")
         is_message = is_from(value, "langchain_core.messages")
@@ -190,6 +207,22 @@ def _author(message: Any) -> Any:
     if role is None and is_from(message, "langchain_core.messages"):
         role = message.type.lower().removesuffix("messagechunk")
     return getattr(role, "value", role)
+
+
+def _is_responses_item(value: Mapping[Any, Any]) -> bool:
+    """A user's own {"type": "sales_call"} is not one."""
+    kind = str(value.get("type"))
+    if kind in _THINKING:
+        return "summary" in value and "id" in value
+    return kind.endswith(("_call", "_output")) and "call_id" in value
+
+
+def _renamed(entries: dict[Any, Any], names: dict[Any, Any]) -> dict[Any, Any]:
+    """Keys that became alike are numbered, so that no entry is lost."""
+    renamed: dict[Any, Any] = {}
+    for number, (key, entry) in enumerate(entries.items(), start=1):
+        renamed[f"{names[key]} {number}" if names[key] in renamed else names[key]] = entry
+    return renamed
 
 
 def _has_message_keys(value: Any) -> bool:
@@ -217,6 +250,11 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
     if hasattr(value, "model_copy"):
         return {**vars(value), **(value.__pydantic_extra__ or {})}
+    if hasattr(value, "status_code") and hasattr(value, "headers") and not hasattr(value, "body"):
+        raise ConfigurationError(
+            f"A {type(value).__name__} is an HTTP response, whose body would go unread. Take the "
+            f"answer out with extract=, such as extract=lambda response: response.json()."
+        )
     is_printable = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
     if is_printable or callable(value) or not hasattr(value, "__dict__"):
         return None

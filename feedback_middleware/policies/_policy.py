@@ -10,9 +10,8 @@ from feedback_middleware._base.display import shortened
 from feedback_middleware._base.maybe_async import is_async, resolve
 from feedback_middleware._base.records import AttemptHistory, Call, Fixed
 from feedback_middleware.adapters._helper_model import Llm, require_llm
-from feedback_middleware.adapters._reading import text_of
-from feedback_middleware.adapters._registry import owner_of
-from feedback_middleware.adapters._texts import rewritten, texts_in
+from feedback_middleware.adapters._reading import is_response, text_of
+from feedback_middleware.adapters._texts import rewritten, texts_across, texts_in
 from feedback_middleware.exceptions import (
     ConfigurationError,
     InputRejected,
@@ -79,19 +78,24 @@ class Policy(BuiltIn):
             texts = ["\n\n".join(texts)]
         found = {text: await self._findings(text) for text in texts}
         findings = [finding for findings in found.values() for finding in findings]
+        repair = None
         if findings and self.repairs and all(f.start is not None for f in findings):
             output = rewritten(output, lambda text: _redacted(text, found[text]), on_input=on_input)
-            repair, findings = Fixed(output), []
-        else:
-            repair = None
-        # A provider may split one word over two text blocks.
-        if not (findings or on_input or self.reads_whole) and owner_of(output):
-            joined = text_of(output)
-            if joined not in texts_in(output) and not hasattr(output, "_raw_response"):
-                found = {joined: (findings := await self._findings(joined))}
+            left = texts_in(output, on_input=on_input)  # a number cannot be redacted
+            repair, findings = Fixed(output), [f for text in left for f in found.get(text, ())]
+        if not (findings or on_input):
+            found = {text: await self._findings(text) for text in self._joined(output, texts)}
+            findings = [finding for findings in found.values() for finding in findings]
         if findings:
             raise await self._violation(findings, found, call)
         return repair
+
+    def _joined(self, output: Any, already_read: list[str]) -> list[str]:
+        """One word may be split over two text blocks, or two chunks."""
+        if self.reads_whole:
+            return []
+        joined = [text_of(output)] if is_response(output) else texts_across(output)
+        return [text for text in joined if text and text not in already_read]
 
     async def _findings(self, text: str) -> list[Finding]:
         found = await resolve(self._rule(text))
@@ -144,7 +148,7 @@ class Policy(BuiltIn):
         kind = InputRejected if call.phase == "input" else RetryableFailure
         violation = kind(message, feedback=feedback)
         if self._is_private:
-            vars(violation)["_shareable_text"] = shown  # for validators.explained
+            violation._shareable_text = shown
         return violation
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedback_middleware._base.checks import Traits
 from feedback_middleware._base.display import shortened
-from feedback_middleware._base.limits import within_size
+from feedback_middleware._base.limits import FEEDBACK_LIMIT, within_size
 from feedback_middleware._base.maybe_async import drive
 from feedback_middleware._base.records import AttemptHistory, Call
 from feedback_middleware.adapters._adapter import Answer
@@ -17,7 +17,6 @@ from feedback_middleware.adapters._registry import owner_of
 from feedback_middleware.adapters._texts import texts_in
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
-FEEDBACK_LIMIT = 4000
 _NO_HISTORY = AttemptHistory(max_attempts=1)
 _ENDINGS = {
     "cut_off": "The answer was cut off by the token limit. Give a shorter, complete answer.",

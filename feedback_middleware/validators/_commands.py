@@ -32,7 +32,7 @@ def allowed_commands(*names: Any, tool: str | None = None, argument: str | None 
     """The command runs only these programs. What cannot be parsed is rejected.
 
     The command is a tool call's `argument` (by default `command`, `commands`, `cmd` or `script`),
-    or the answer's text if it has no tool call. With `tool`, only calls of that tool are read.
+    or the answer's text if it has no tool call. With `tool`, other tools' calls are let through.
     """
     return _AllowedCommands(flattened("allowed_commands", names), tool, argument)
 
@@ -70,7 +70,7 @@ class _AllowedCommands(BuiltIn):
             return None
         is_free_text = isinstance(call.arguments, str)
         commands = [call.arguments] if is_free_text else self._commands_in(call.arguments)
-        if self._tool and not commands:
+        if not commands:
             return f"Give the command in the argument {quoted(self._arguments[0])}."
         return next(filter(None, map(self._in_command, commands)), None)
 

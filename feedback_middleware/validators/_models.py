@@ -7,6 +7,7 @@ from typing import Any
 
 from feedback_middleware._base.checks import Check, Combination, Traits, Validator, as_combination
 from feedback_middleware._base.display import shortened
+from feedback_middleware._base.limits import FEEDBACK_LIMIT
 from feedback_middleware._base.maybe_async import is_async, resolve
 from feedback_middleware._base.records import AttemptHistory, Call
 from feedback_middleware.adapters._helper_model import Llm, as_data, ask, read_verdict, require_llm
@@ -17,7 +18,7 @@ from feedback_middleware.exceptions import (
     Paused,
     RetryableFailure,
 )
-from feedback_middleware.validators._builtin import FEEDBACK_LIMIT, BuiltIn, read
+from feedback_middleware.validators._builtin import BuiltIn, read
 
 
 def judge(llm: Llm, rubric: str | Callable[[Call], str]) -> BuiltIn:
@@ -96,7 +97,7 @@ class _Explained(BuiltIn):
             return await resolve(self._inner.callback((output, history), lambda: call))
         except (RetryableFailure, InputRejected) as failure:
             # A policy on private data supplies the text with that data taken out.
-            shown = getattr(failure, "_shareable_text", None) or text_under_review(output, call)
+            shown = failure._shareable_text or text_under_review(output, call)
             if guidance := await explanation(self._llm, shown, as_text(failure.feedback), call):
                 failure.feedback = guidance
                 if isinstance(failure, RetryableFailure) and failure.metadata:

@@ -64,7 +64,10 @@ class _NotRepeated(BuiltIn):
         self._is_failure = is_failure
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
-        calls = calls_in(output, call)
+        try:
+            calls = calls_in(output, call)
+        except RetryableFailure:  # other validators say what is wrong with it
+            calls = []
         answer = fingerprint(call.raw_output) if history else None
         for attempt in _rejected(history):
             if fingerprint(attempt.raw_output) == answer:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import enum
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from feedback_middleware._base.callbacks import name_of
 from feedback_middleware._base.maybe_async import is_async, resolve
 from feedback_middleware._base.records import AttemptHistory, Call
-from feedback_middleware.adapters._reading import without_thinking
+from feedback_middleware.adapters._reading import is_response, without_thinking
 from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._texts import texts_across
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._builtin import (
     BuiltIn,
@@ -92,12 +94,23 @@ class _Presence(_Rule):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         answer, is_wanted = read(output, call).text, self.name == "contains"
+        is_parsed = not (isinstance(output, (str, bytes, type(None))) or is_response(output))
+        if is_parsed and call.phase != "input":  # JSON's escapes and keys are not what was said
+            answer = "\n".join([*_values(json.loads(answer)), *texts_across(output)])
         wrong = [
             t for t, pattern in self._patterns.items() if bool(pattern.search(answer)) != is_wanted
         ]
         if wrong:
             verb = "include" if is_wanted else "not contain"
             raise self.failure(f"The answer must {verb} {listed(wrong)}.")
+
+
+def _values(data: Any) -> Iterator[str]:
+    if isinstance(data, (list, dict)):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from _values(part)
+    else:
+        yield data if isinstance(data, str) else json.dumps(data)
 
 
 class _Matches(_Rule):
@@ -180,9 +193,7 @@ class _Predicate(BuiltIn):
         self._predicate, self._feedback = predicate, feedback
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
-        is_text = isinstance(output, str) or (
-            owner_of(output) and not hasattr(output, "_raw_response")
-        )
+        is_text = isinstance(output, str) or is_response(output)
         value = read(output, call).text if is_text else output
         if not await resolve(self._predicate(value)):
             feedback = self._feedback

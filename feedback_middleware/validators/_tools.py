@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import json
+import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -11,15 +13,20 @@ from typing import Any
 from feedback_middleware._base.checks import Check
 from feedback_middleware._base.display import shortened
 from feedback_middleware._base.extras import import_extra
+from feedback_middleware._base.limits import FEEDBACK_LIMIT
 from feedback_middleware._base.maybe_async import resolve
 from feedback_middleware._base.records import AttemptHistory, Call
 from feedback_middleware.adapters._adapter import ToolCall, field, items, parsed_arguments
-from feedback_middleware.adapters._reading import as_text, canonical, tool_calls_of
-from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._reading import (
+    as_text,
+    canonical,
+    is_response,
+    text_of,
+    tool_calls_of,
+)
 from feedback_middleware.adapters._texts import texts_in
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._builtin import (
-    FEEDBACK_LIMIT,
     BuiltIn,
     bullets,
     listed,
@@ -30,6 +37,7 @@ from feedback_middleware.validators._json import find_json
 from feedback_middleware.validators._schemas import schema_for
 
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
+_NAMES_A_TOOL = re.compile(r"""["'](?:tool|name)["']\s{0,9}:""")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
 
@@ -50,7 +58,7 @@ def tool_calls(
 def calls_in(output: Any, call: Call) -> list[ToolCall]:
     """The calls in a response, or in what a function without native tool calling returns."""
     texts_in(output)  # for its limits on size and depth
-    if owner_of(output) and not hasattr(output, "_raw_response"):
+    if is_response(output):
         return tool_calls_of(output)
     if native := tool_calls_of(call.raw_output):
         return native
@@ -58,6 +66,8 @@ def calls_in(output: Any, call: Call) -> list[ToolCall]:
         try:
             output = find_json(output).value
         except RetryableFailure:
+            if _NAMES_A_TOOL.search(output):  # a call that cannot be read must not pass as prose
+                raise
             return []
     found = (_as_call(item) for item in (output if type(output) in (list, tuple) else [output]))
     return [tool_call for tool_call in found if tool_call]
@@ -66,10 +76,16 @@ def calls_in(output: Any, call: Call) -> list[ToolCall]:
 def _as_call(value: Any) -> ToolCall | None:
     value = field(value, "function") or value
     name = field(value, "tool") or field(value, "name")
-    given = [field(value, key) for key in _ARGUMENT_KEYS if field(value, key) is not None]
-    if isinstance(name, str) and (given or field(value, "tool")):
-        return ToolCall(name, parsed_arguments(given[0] if given else None))
-    return None
+    if not isinstance(name, str):
+        return None
+    if given := [field(value, key) for key in _ARGUMENT_KEYS if field(value, key) is not None]:
+        return ToolCall(name, parsed_arguments(given[0]))
+    fields = json.loads(text_of(value))
+    if field(value, "tool"):  # its arguments stand beside it
+        return ToolCall(
+            name, {k: v for k, v in fields.items() if k not in ("tool", *_ARGUMENT_KEYS)}
+        )
+    return ToolCall(name, {}) if fields.keys() <= {"name", "id", "type"} else None
 
 
 def reject_calls(calls: list[ToolCall], problems: dict[int, str]) -> None:

@@ -2,6 +2,7 @@ import copy
 import json
 import re
 
+import httpx
 import pytest
 from opentelemetry import trace
 
@@ -16,6 +17,7 @@ from feedback_middleware import (
 from feedback_middleware.adapters import text_of, tool_calls_of
 from feedback_middleware.policies import Policy, crypto, pii, topic
 from feedback_middleware.testing import ScriptedModel
+from feedback_middleware.validators import excludes
 from tests.samples import TASK, completion, feedback_of
 
 
@@ -95,6 +97,38 @@ def test_redaction_leaves_the_callers_objects_alone(mode):
     assert text_of(answer) == "Hi [REDACTED]"
     assert tool_calls_of(answer)[0].arguments == {"to": "[REDACTED]"}
     assert [messages, response] == before and "example.com" not in json.dumps(answer)
+
+
+def test_redaction_loses_no_entry_and_changes_no_type():
+    redact = pii(action="redact")
+    assert redact({"a@example.com": 1, "b@example.com": 2}).value == {
+        "[REDACTED]": 1,
+        "[REDACTED] 2": 2,
+    }
+    assert redact(b"a@example.com").value == b"[REDACTED]"
+    assert "card number" in feedback_of(redact, {"id": 4111111111111111})
+
+
+@pytest.mark.parametrize(
+    "chunks", [[{"delta": "Buy Bit"}, {"delta": "coin"}], ["Buy Bit", "coin", {"done": True}]]
+)
+@pytest.mark.parametrize("validator", [crypto(), excludes("bitcoin")])
+def test_a_word_split_over_chunks_of_any_kind_is_found(chunks, validator):
+    ask = with_feedback(validators=[validator], max_attempts=1)(lambda prompt: iter(chunks))
+    assert ask.full("task").outcome == "exhausted"
+
+
+def test_an_http_response_is_refused_rather_than_passed_unread():
+    with pytest.raises(ConfigurationError, match="extract="):
+        crypto()(httpx.Response(200, text="Bitcoin"))
+
+
+@pytest.mark.parametrize(
+    "given", ["Bitcoin", b"Bitcoin", {"type": "sales_call", "notes": "Bitcoin"}]
+)
+def test_a_callers_own_feedback_argument_is_screened(given):
+    classify = with_feedback(input_validators=[crypto()])(lambda feedback: "positive")
+    assert classify.full(given).outcome == "input_rejected"
 
 
 @pytest.mark.parametrize("rule", [lambda text: ["Ada"], re.compile("Ada").finditer])

@@ -65,6 +65,19 @@ def test_a_call_can_be_required_or_written_as_json():
 
 
 @pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"name": "cancel", "args": {"id": 1}} {"name": "wipe", "args": {}}', "2 different"),
+        ('{"name": "wipe", "args": {},}', "not valid"),
+        ('{"name": "wipe"}', "no such tool"),
+    ],
+)
+def test_a_call_in_text_does_not_pass_as_prose(text, cause):
+    assert cause in feedback_of(tool_calls([cancel]), text)
+    assert tool_calls([cancel])("Done: [1] and [2].") is None
+
+
+@pytest.mark.parametrize(
     ("results", "is_blocked"),
     [(["Error: no such task"], True), (["ok"], False), (["Error: busy", "ok"], False)],
 )

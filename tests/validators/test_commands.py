@@ -70,6 +70,13 @@ def test_commands_in_tool_calls_are_checked_one_by_one():
     assert list(caught.value.metadata["tool_calls"]) == [1]
 
 
+def test_a_call_whose_command_is_elsewhere_does_not_pass_unread():
+    assert '"rm"' in feedback_of(allowed, {"tool": "shell", "command": "rm x"})
+    step = completion(None, calls=[("bash", '{"line": "rm x"}')])
+    assert 'argument "command"' in feedback_of(allowed, step)
+    assert allowed_commands("ls", tool="other")(step) is None
+
+
 PIECES = [
     *("good", "good ", "good ", "bad", " bad", " ", "\n", "\r", "\t", "x", "2", "a=b", "\\\n"),
     *";&|<>#'\"\\$`(){}*!",

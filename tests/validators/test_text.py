@@ -35,6 +35,12 @@ def test_complete_reads_how_the_response_ended(finish, cause):
     assert cause in feedback_of(v.complete(), completion("text", finish=finish))
 
 
+def test_a_parsed_value_is_searched_by_its_values():
+    value = {"refund": ["No.\nGuarantee"]}
+    assert "refund" in feedback_of(v.contains("refund"), value)
+    assert "guarantee" in feedback_of(v.excludes("guarantee", whole_words=True), value)
+
+
 def test_length_counts_a_lists_items():
     assert "at most 1 items; it had 2" in feedback_of(v.length(max=1), ["a", "b"])
 
