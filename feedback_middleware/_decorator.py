@@ -152,6 +152,8 @@ def call_wanting(wrapper: Any, wanted: Wanted, args: Args, kwargs: Kwargs) -> An
 
 
 class _HasFull:
+    __slots__ = ()
+
     def full(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, and return its `RunResult`."""
         return call_wanting(self, "result", args, kwargs)

@@ -55,6 +55,8 @@ class Decorated:
 class _CopiedAsIs:
     """As functions are."""
 
+    __slots__ = ()  # in wrapt 1, a mixin's __dict__ would hide the function's
+
     def __copy__(self) -> Any:
         return self
 

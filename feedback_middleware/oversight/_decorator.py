@@ -160,6 +160,8 @@ async def _awaiting(gate: Callable[[ActionRun], Any], run: ActionRun) -> Any:
 
 
 class _HasResume:
+    __slots__ = ()
+
     def resume(self, id: str) -> Any:
         """Run the stored arguments of an approved request, once."""
         calls, function, receiver, _ = parts_of(self, ())
