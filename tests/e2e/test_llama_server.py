@@ -7,7 +7,7 @@ import sys
 import anthropic
 import openai
 import pytest
-from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 
 from examples.local_model.to_gguf import gguf_file
 from feedback_middleware import Restart, RetryableFailure, with_feedback
@@ -28,7 +28,7 @@ CALLS = {
 def address():
     port = servers.free_port()
     command = [servers.CONDA / "llama-server", "-m", gguf_file(), "--host", "127.0.0.1"]
-    command += ["--port", port, "-t", 2, "-c", 2048, "--device", "none", "--no-op-offload"]
+    command += ["--port", port, "-t", 1, "-c", 2048, "--device", "none", "--no-op-offload"]
     with servers.running(
         [*command, "--no-webui"], servers.answers(f"http://127.0.0.1:{port}/health")
     ):
@@ -38,7 +38,9 @@ def address():
 def checked(address, api, is_async=False, **options):
     *clients, resource, arguments = CALLS[api]
     base_url = address if api == "anthropic" else f"{address}/v1"
-    create = resource(clients[is_async](base_url=base_url, api_key="none", max_retries=0)).create
+    # The server drops a connection after a stream, which would race with its reuse.
+    settings = {"api_key": "none", "max_retries": 0, "default_headers": {"Connection": "close"}}
+    create = resource(clients[is_async](base_url=base_url, **settings)).create
     return with_feedback(validators=[third_time], name="ask", **options)(create), arguments
 
 
