@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from feedback_middleware._base.binding import (
+    CONVERSATION_NAMES,
     WHOLE_CALL,
     Args,
     Binding,
@@ -98,11 +100,26 @@ class FeedbackCalls(Decorated):
                 "Declare the function with `async def`, or make the callback sync.",
             )
         self._refuse_misread_arguments(parameters, request_arg)
+        if self._given[0] is None and options["apply_feedback"] is auto:
+            self._refuse_a_record_as_request(parameters, request_arg)
+
+    def _refuse_a_record_as_request(self, parameters: Parameters, request_arg: str) -> None:
+        """`auto` would find out only at the first bad answer."""
+        plan, kind = self.plan, getattr(parameters.named.get(request_arg), "annotation", None)
+        is_record = hasattr(kind, "model_fields") or dataclasses.is_dataclass(kind)
+        may_retry = plan.max_attempts > 1 and (plan.stages or plan.extract or plan.feedback_on)
+        if may_retry and request_arg not in CONVERSATION_NAMES and (is_record or kind is int):
+            raise ConfigurationError(
+                f"Feedback cannot be added to `{request_arg}`, the only parameter of {plan.name}. "
+                f"Decorate the function that takes the prompt or the messages, or declare "
+                f"`feedback: str | None = None`, or pass your own apply_feedback."
+            )
 
     def _refuse_misread_arguments(self, parameters: Parameters, request_arg: str) -> None:
         plan = self.plan
         for check in checks_of(plan):
             check.callback.refuse_arguments_of(parameters.named)
+            check.needs_text = check.callback.shape.wants_text
         for callback in filter(None, (plan.extract, plan.apply_feedback)):
             callback.refuse_arguments_of(parameters.named.keys() - {request_arg})
         for number, change in plan.escalations:

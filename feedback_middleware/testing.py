@@ -13,8 +13,10 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from feedback_middleware._base.usage import Usage
 from feedback_middleware._loop import pacing
 from feedback_middleware._loop.revising import copied
+from feedback_middleware.adapters._metering import record_usage
 from feedback_middleware.telemetry import _backends, _tree
 
 __all__ = [
@@ -24,11 +26,17 @@ __all__ = [
     "capture_telemetry",
     "no_waits",
 ]
+_METRICS = (
+    *("feedback.calls", "feedback.call.attempts", "feedback.call.duration", "feedback.verdicts"),
+    *("feedback.tokens", "feedback.cost", "feedback.approvals", "feedback.approval.duration"),
+    "feedback.seeding",
+)
 
 
 class _Script:
-    def __init__(self, *answers: Any) -> None:
+    def __init__(self, *answers: Any, usage: Usage | None = None) -> None:
         self._answers = answers
+        self._usage = usage
         self._lock = threading.Lock()
         #: What each call was given: its request, and its keyword arguments.
         self.requests: list[Any] = []
@@ -48,11 +56,13 @@ class _Script:
         answer = self._answers[number - 1]
         if isinstance(answer, BaseException):
             raise answer
+        if self._usage is not None:
+            record_usage(self._usage)
         return answer
 
 
 class ScriptedModel(_Script):
-    """Gives these answers in order, and raises those that are exceptions."""
+    """Gives these answers in order, and raises those that are exceptions. Each uses `usage`."""
 
     def __call__(self, messages: Any, **options: Any) -> Any:
         return self._answer(messages, options)
@@ -96,6 +106,8 @@ class CapturedTelemetry:
 
     def points(self, name: str, attributes: Mapping[str, Any] | None = None) -> list[Any]:
         """The metric's data points that have these attributes."""
+        if name.startswith("feedback.") and name not in _METRICS:
+            raise AssertionError(f"There is no metric {name!r}. Ours are {', '.join(_METRICS)}.")
         data = self._reader.get_metrics_data()
         return [
             point

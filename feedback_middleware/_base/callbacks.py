@@ -29,6 +29,8 @@ EXTRACT = Role("extract", ("raw_output", "request", "history"), 1)
 APPLY_FEEDBACK = Role("apply_feedback", ("feedback", "previous_request", "error", "history"), 2)
 ON_FINISH = Role("on_finish", ("result",), 1)
 FALLBACK = Role("on_exhausted_retries", ("result",), 1)
+# Their functions make callbacks, and are none themselves.
+_FACTORY_PACKAGES = ("feedback_middleware.validators", "feedback_middleware.policies")
 
 
 class _Shape(NamedTuple):
@@ -36,6 +38,8 @@ class _Shape(NamedTuple):
     by_name: tuple[tuple[str, int], ...]
     wants_call: bool
     is_async: bool
+    #: Whether its first parameter is annotated `str`.
+    wants_text: bool = False
 
 
 # `run` and `arun` meet the same functions on every call.
@@ -83,6 +87,10 @@ class Callback:
 def _inspect(function: Any, role: Role) -> _Shape:
     if not callable(function):
         raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
+    if inspect.isfunction(function) and function.__module__.startswith(_FACTORY_PACKAGES):
+        raise ConfigurationError(f"Call {function.__name__} first: write {function.__name__}(...).")
+    if role is EXTRACT and isinstance(function, type) and hasattr(function, "model_fields"):
+        raise ConfigurationError(f"Write extract=validators.parse_as({function.__name__}).")
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # builtins such as `int` have no signature
@@ -114,6 +122,7 @@ def _inspect(function: Any, role: Role) -> _Shape:
         tuple((p.name, role.offers.index(p.name)) for p in named if p.name in on_offer),
         any(p.name == "call" and p.kind is p.KEYWORD_ONLY for p in named),
         is_async(function),
+        bool(slots) and slots[0].annotation in (str, "str"),
     )
 
 

@@ -63,22 +63,33 @@ def as_combination(validator: Validator) -> Combination:
 class Check:
     """One validator in one function."""
 
-    __slots__ = ("callback", "in_group", "is_async", "is_soft", "mandatory", "name")
+    __slots__ = ("callback", "in_group", "is_async", "is_soft", "mandatory", "name", "needs_text")
 
     def __init__(
         self, validator: Callable[..., Any], is_soft: bool, in_group: bool, taken: list[str]
     ) -> None:
         self.callback = Callback(validator, VALIDATOR)
         self.is_soft = is_soft
+        #: Set by the decorator: `"word" in response` is False, and would pass a bad answer.
+        self.needs_text = False
         self.in_group = in_group
         traits = validator if isinstance(validator, Traits) else None
         self.mandatory = bool(traits and traits.mandatory)
         self.is_async = self.callback.is_async
         name = traits.name if traits else getattr(validator, "__name__", "") or name_of(validator)
+        if name == "parse_as":
+            raise ConfigurationError("parse_as() goes in extract=. To check, use conforms_to().")
         while name in ("<lambda>", "extract", "invoke") or name in taken:
             name = f"{name.strip('<>')}_{len(taken) + 1}"
         self.name: str = name
         taken.append(name)
+
+    def not_text(self, value: Any) -> ConfigurationError:
+        return ConfigurationError(
+            f"The validator {self.name} takes a str, but was given a {type(value).__name__}. For "
+            f"a response, set extract=adapters.text_of. For messages too, validators.check() "
+            f"and policies read the text. Or correct the annotation."
+        )
 
     def verdict_from(self, returned: Any) -> Fixed[Any] | None:
         """Check what the validator returned. A `False` must never read as a pass."""

@@ -56,6 +56,8 @@ def _start_check(run: Run, check: Check, value: Any, parent: Step) -> Miss | _Un
     step = parent if parent.span is None else start_check(parent, check.name, run.phase)
     callback = check.callback
     try:
+        if check.needs_text and not isinstance(value, str):
+            raise check.not_text(value)
         if callback.is_minimal:
             returned = run.call(step, callback.function, (value,))
         else:

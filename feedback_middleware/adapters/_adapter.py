@@ -77,6 +77,10 @@ class Adapter:
         """The response that these chunks add up to, or None if they are not this provider's."""
         return None
 
+    def read_chunk(self, chunk: Any) -> Answer | None:
+        """The usage in one of this provider's chunks, where those are not shaped as responses."""
+        return None
+
     def streams_drafts(self, function: Any) -> bool:
         """Whether each chunk of this function's stream replaces the one before."""
         return False

@@ -9,7 +9,7 @@ from feedback_middleware._base.scope import Scope, current_scope
 from feedback_middleware._base.usage import Usage
 from feedback_middleware.adapters._adapter import Adapter
 from feedback_middleware.adapters._reading import answer_in
-from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._registry import all_adapters, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -17,8 +17,13 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
     """Count a provider's response, or a `Usage`, in every enclosing call and budget.
 
     Call it in a function that returns only text or a parsed object. A response counts once,
-    even if it is also returned. `model` is the name to price it by.
+    even if it is also returned. `model` is the name to price it by. In a generator of text, pass
+    the stream's last chunk.
     """
+    if chunk := next(filter(None, (a.read_chunk(response) for a in all_adapters())), None):
+        if chunk.usage is None:
+            return
+        response, model = chunk.usage, model or chunk.model
     adapter = owner_of(response)
     if adapter is None and not isinstance(response, Usage):
         raise ConfigurationError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import re
 import reprlib
@@ -41,6 +42,8 @@ def answer_of(response: Any) -> Answer:
         return Answer(response.decode("utf-8", "replace"))
     if response is None:
         return Answer("")
+    if inspect.iscoroutine(response):
+        raise ConfigurationError("The function returned a coroutine. Is an `await` missing in it?")
     try:
         return Answer(json.dumps(response, ensure_ascii=False, default=plain_data))
     except (TypeError, ValueError) as error:

@@ -94,6 +94,9 @@ class OpenAIChat(Adapter):
             del echo["content"]
         return [*messages, echo, *results]
 
+    def read_chunk(self, chunk: Any) -> Answer | None:
+        return self.read(chunk) if field(chunk, "object") == "chat.completion.chunk" else None
+
     def assemble(self, chunks: list[Any]) -> Any:
         if field(chunks[-1], "object") != "chat.completion.chunk":
             return None

@@ -115,10 +115,9 @@ class Approvals:
             is_made = _move(connection, id, is_open, changes, entry)
         approval = self.get(id)
         if not is_made:
-            who = (
-                f", {approval.decision.kind} by {approval.decision.by}" if approval.decision else ""
-            )
-            raise AlreadyDecided(f"Approval {id} is no longer pending: {approval.status}{who}.")
+            made = approval.decision
+            state = f"was {made.kind} by {made.by}" if made else f"is {approval.status}"
+            raise AlreadyDecided(f"Approval {id} is no longer pending: it {state}.")
         return approval
 
     def claim(self, started: Entry) -> bool:

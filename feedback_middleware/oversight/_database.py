@@ -58,7 +58,10 @@ class Database:
         path = Path(str(self.url.database))
         if not path.exists():
             if not create:
-                raise StoreError(f"There is no store at {path}. Check the path.")
+                raise StoreError(
+                    f"There is no store at {path}. Check the path, which the command takes from "
+                    f"--store or $FEEDBACK_MIDDLEWARE_STORE."
+                )
             try:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             except FileExistsError:

@@ -77,7 +77,8 @@ class _Rule(BuiltIn):
         self.name = name
         self._feedback = feedback
 
-    def failure(self, problem: str) -> RetryableFailure:
+    def failure(self, wanted: str, call: Call) -> RetryableFailure:
+        problem = f"The {'request' if call.phase == 'input' else 'answer'} must {wanted}"
         return RetryableFailure(problem, feedback=self._feedback or problem)
 
 
@@ -102,7 +103,7 @@ class _Presence(_Rule):
         ]
         if wrong:
             verb = "include" if is_wanted else "not contain"
-            raise self.failure(f"The answer must {verb} {listed(wrong)}.")
+            raise self.failure(f"{verb} {listed(wrong)}.", call)
 
 
 def _values(data: Any) -> Iterator[str]:
@@ -123,7 +124,7 @@ class _Matches(_Rule):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         if not self._pattern.search(read(output, call).text):
-            raise self.failure(f"The answer must match the pattern {self._pattern.pattern}")
+            raise self.failure(f"match the pattern {self._pattern.pattern}", call)
 
 
 class _OneOf(_Rule):
@@ -135,8 +136,9 @@ class _OneOf(_Rule):
         text = read(_plain(output), call).text.strip()
         if text not in (read(choice, Call({})).text for choice in self._choices):
             raise self.failure(
-                f"The answer must be exactly one of {listed(self._choices)}, with nothing else. "
-                f"It was {quoted(text)}."
+                f"be exactly one of {listed(self._choices)}, with nothing else. "
+                f"It was {quoted(text)}.",
+                call,
             )
 
 
@@ -173,11 +175,9 @@ class _Length(_Rule):
         pieces = text.split() if unit == "words" else text.splitlines() if unit == "lines" else text
         size = len(output if unit == "items" else pieces)
         if self._least is not None and size < self._least:
-            raise self.failure(
-                f"The answer must have at least {self._least} {unit}; it had {size}."
-            )
+            raise self.failure(f"have at least {self._least} {unit}; it had {size}.", call)
         if self._most is not None and size > self._most:
-            raise self.failure(f"The answer must have at most {self._most} {unit}; it had {size}.")
+            raise self.failure(f"have at most {self._most} {unit}; it had {size}.", call)
 
 
 class _Predicate(BuiltIn):
