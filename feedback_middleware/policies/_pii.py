@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import ipaddress
 import re
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,7 @@ def pii(
     return Policy("pii", _PiiRule(kinds, regions), private=True, **options)
 
 
+@functools.cache
 def _library(name: str) -> Any:
     return import_extra(name, "pii", "pii()")
 
@@ -114,11 +116,17 @@ def _cards(text: str) -> Spans:
 
 def _ibans(text: str) -> Spans:
     for match in _IBAN.finditer(text):
-        start, longest = match.span(1)
-        for end in range(start + 15, longest + 1):  # the next word may look like more of it
-            is_whole = text[end - 1].isalnum() and not text[end : end + 1].isalnum()
-            if is_whole and _library("stdnum.iban").is_valid(text[start:end], check_country=False):
-                yield start, end
+        # The next word may look like more of it, so the country says where it ends.
+        whole = _iban_shape(match[1][:2].upper()).match(text, match.start())
+        if whole and _library("stdnum.iban").is_valid(whole[0], check_country=False):
+            yield whole.span()
+
+
+@functools.cache
+def _iban_shape(country: str) -> re.Pattern[str]:
+    [(_, entry)] = _library("stdnum.numdb").get("iban").info(country)
+    length = sum(map(int, re.findall("[0-9]+", entry.get("bban", ""))))
+    return re.compile(rf".{{4}}(?:[ -]?[0-9A-Za-z]){{{length}}}(?![0-9A-Za-z])")
 
 
 def _ssns(text: str) -> Spans:
