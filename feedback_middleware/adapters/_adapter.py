@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -154,8 +155,10 @@ def field(value: Any, *path: str | int) -> Any:
     for key in path:
         if isinstance(key, int):
             value = value[key] if isinstance(value, (list, tuple)) and value else None
+        elif type(value) is dict or (value is not None and isinstance(value, Mapping)):
+            value = value.get(key)
         else:
-            value = value.get(key) if isinstance(value, Mapping) else getattr(value, key, None)
+            value = getattr(value, key, None)
     return value
 
 
@@ -181,7 +184,13 @@ def updated(value: Any, **changes: Any) -> Any:
 
 
 def is_from(value: Any, package: str) -> bool:
-    return any(kind.__module__.startswith(package) for kind in type(value).__mro__)
+    kind: type = type(value)
+    return kind is not dict and kind is not str and _descends_from(kind, package)
+
+
+@functools.lru_cache(maxsize=1024)
+def _descends_from(kind: type, package: str) -> bool:
+    return any(base.__module__.startswith(package) for base in kind.__mro__)
 
 
 def is_plain_message(message: Any) -> bool:
