@@ -82,6 +82,10 @@ class Binding:
     def parameters(self) -> Parameters:
         return Parameters(self.function, self._skip_first)
 
+    @functools.cached_property
+    def _position(self) -> int | None:
+        return self.parameters.positions.get(self.request_arg or "")
+
     def request_of(self, args: Args, kwargs: Kwargs) -> Any:
         name = self.request_arg
         if name is None:
@@ -90,7 +94,7 @@ class Binding:
             return Request(*args, **kwargs)
         if name in kwargs:
             return kwargs[name]
-        position = self.parameters.positions.get(name)
+        position = self._position
         if position is not None and position < len(args):
             return args[position]
         if name not in self.parameters.defaults:
@@ -103,7 +107,7 @@ class Binding:
             return request.args, request.kwargs
         if name is None or name == WHOLE_CALL:
             return (request,), {}
-        if len(args) == 1 and self.parameters.positions.get(name) == 0:  # the usual call
+        if self._position == 0 and len(args) == 1:  # the usual call
             return (request,), kwargs
         return self.parameters.replaced(args, kwargs, {name: request})
 

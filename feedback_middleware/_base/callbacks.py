@@ -67,6 +67,8 @@ class Callback:
 
     def __call__(self, offered: tuple[Any, ...], make_call: Callable[[], Any]) -> Any:
         shape = self.shape
+        if self.is_minimal:
+            return self.function(*offered[: self.role.minimum])
         named = {name: offered[index] for name, index in shape.by_name}
         if shape.wants_call:
             named["call"] = make_call()

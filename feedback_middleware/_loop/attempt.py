@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 from feedback_middleware._base.binding import Args, Kwargs, takes_receiver
@@ -15,7 +16,7 @@ from feedback_middleware._loop.run import Run, Trial
 from feedback_middleware._loop.streaming import NOT_A_STREAM, read_stream, stream_kind
 from feedback_middleware.exceptions import TerminalFailure
 from feedback_middleware.telemetry._calls import start_check
-from feedback_middleware.telemetry._steps import Step
+from feedback_middleware.telemetry._steps import NO_STEP, Step
 
 
 async def attempt(run: Run, request: Any) -> Trial:
@@ -23,7 +24,7 @@ async def attempt(run: Run, request: Any) -> Trial:
     plan = run.plan
     trial = Trial(len(run.trials) + 1, request)
     run.trials.append(trial)
-    step = run.trace.start_attempt(trial.number)
+    step = run.trace.start_attempt(trial.number) if run.trace.is_on else NO_STEP
     outcome: str | None = "passed"
     try:
         misses = await _invoke(run, trial, step)
@@ -65,10 +66,10 @@ async def _invoke(run: Run, trial: Trial, step: Step) -> list[Miss]:
     charges, misses = scope.charges, []
     try:
         raw = identity = run.call(step, function, args, kwargs)
-        if type(raw) is not str and inspect.isawaitable(raw):
+        if type(raw) is CoroutineType or (type(raw) is not str and inspect.isawaitable(raw)):
             if not run.is_async:
                 await run.go_async(function, raw)
-            raw = identity = await run.within(step, run.in_time(raw))
+            raw = identity = await run.within(step, run.in_time(raw) if scope.is_capped else raw)
         if type(raw) is not str and plan.stream and stream_kind(type(raw)) is not NOT_A_STREAM:
             raw = await read_stream(run, trial, step, raw)
             identity = trial.chunks[-1] if trial.chunks else raw

@@ -94,8 +94,9 @@ def end_failed_check(run: Run, step: Step, name: str, error: BaseException) -> R
     try:
         failure = as_rejection(run.plan, error)
     finally:
-        run.trace.capture(step, "message", failure or error, str)
-        run.trace.end_check(step, name, "retry" if failure else verdict_for(error), error)
+        if run.trace.is_on:
+            run.trace.capture(step, "message", failure or error, str)
+            run.trace.end_check(step, name, "retry" if failure else verdict_for(error), error)
     if failure is None:
         raise error
     return failure

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from feedback_middleware._base.records import Outcome, RunResult
 from feedback_middleware._loop.errors import outcome_for
@@ -19,7 +20,8 @@ from feedback_middleware.exceptions import (
 _RAISED_BY_FULL = ("cancelled", "paused", "error")
 
 
-class Ending(NamedTuple):
+@dataclass(slots=True)
+class Ending:
     outcome: Outcome
     trial: Trial | None
     failure: BaseException | None
@@ -53,7 +55,7 @@ def give_up(run: Run, spent_cap: str | None) -> Ending:
 
 async def deliver(run: Run, ending: Ending) -> Any:
     """Return or raise what the caller is owed, and end the call exactly once."""
-    outcome, trial, error = ending
+    outcome, trial, error = ending.outcome, ending.trial, ending.failure
     result = None
     if error is not None or run.wanted != "output" or run.plan.on_finish is not None:
         result = _result(run, ending)
@@ -107,7 +109,7 @@ async def _notify(run: Run, ending: Ending, result: RunResult[Any] | None) -> No
 
 
 def _result(run: Run, ending: Ending) -> RunResult[Any]:
-    outcome, trial, failure = ending
+    outcome, trial, failure = ending.outcome, ending.trial, ending.failure
     return RunResult(
         trial and trial.output,
         trial and trial.raw_output,

@@ -45,7 +45,7 @@ async def _attempt_until_done(run: Run) -> Ending:
         await screen_input(run)
     request, state = run.request, None
 
-    while not run.scope.spent_cap():
+    while not (run.scope.is_capped and run.scope.spent_cap()):
         trial = await attempt(run, request)
         if trial.failure is None:
             return Ending("passed", trial, None)

@@ -182,6 +182,8 @@ class Run:
 
     async def ask(self, step: Step, callback: Callback, *offered: Any, timed: bool = True) -> Any:
         value = self.call(step, callback, (offered, self.make_call))
+        if type(value) is list or type(value) is str:
+            return value
         return await self.settle(step, callback.function, value, timed=timed)
 
     async def sleep(self, seconds: float) -> None:

@@ -90,7 +90,8 @@ class CallTrace:
 
     def end_check(self, step: Step, name: str, verdict: str | None, error: object = None) -> None:
         if step.span is not None:
-            end_check(step, verdict, error)
+            # A check that was cancelled or paused has no verdict.
+            step.end(_VERDICT_ATTRIBUTES.get(verdict or ""), error if verdict == "error" else None)
         if verdict and self.instruments is not None:
             self.count_verdict(step, name, verdict)
 
@@ -155,8 +156,3 @@ def start_check(parent: Step, name: str, phase: str = "output") -> Step:
         return parent
     attributes = {"feedback.validator.name": name, "gen_ai.evaluation.name": name}
     return parent.child(f"{'verify' if phase == 'verify' else 'validate'} {name}", attributes)
-
-
-def end_check(step: Step, verdict: str | None, error: object = None) -> None:
-    """A check that was cancelled or paused has no verdict."""
-    step.end(_VERDICT_ATTRIBUTES.get(verdict or ""), error if verdict == "error" else None)
