@@ -38,7 +38,9 @@ class Decorated:
         self, function: Callable[..., Any], instance: Any, args: tuple[Any, ...]
     ) -> tuple[Callable[..., Any], Any, tuple[Any, ...]]:
         """The function with `self` or `cls` bound, that receiver, and the other arguments."""
-        if instance is not None and self.binds and not self.is_static:
+        # Python 3.13's partial has a __get__ that binds nothing.
+        is_bound = self.binds and not self.is_static and function is not self.function
+        if instance is not None and is_bound:
             return function, instance, args
         if self.has_receiver and args:  # called through the class, or by an outer decorator
             return functools.partial(function, args[0]), args[0], args[1:]
