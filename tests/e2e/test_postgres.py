@@ -7,6 +7,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -18,12 +19,23 @@ from tests.oversight.test_processes import *  # noqa: F403
 from tests.oversight.test_store import *  # noqa: F403
 
 
+@pytest.fixture(scope="module")
+def programs():
+    """Installed outside the checkout, which the server's own user may be unable to read."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        create = ["micromamba", "create", "--quiet", "--yes", "--prefix", f"{folder}/postgres"]
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run([*create, *channel, "postgresql"], check=True, umask=0o022)
+        yield Path(folder, "postgres/bin")
+
+
 @contextlib.contextmanager
-def postgres(largest_file=None):
+def postgres(programs, largest_file=None):
     port = servers.free_port()
     url = f"postgresql://tester:hunter2@127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as folder:
-        programs, options = servers.CONDA, {"cwd": folder}
+        options = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
@@ -40,8 +52,8 @@ def postgres(largest_file=None):
 
 
 @pytest.fixture(scope="module")
-def server():
-    with postgres() as url:
+def server(programs):
+    with postgres(programs) as url:
         yield url
 
 
@@ -53,9 +65,9 @@ def url(server):
     return f"{server}/{name}"
 
 
-def test_a_server_that_is_full_and_then_gone_runs_nothing():
+def test_a_server_that_is_full_and_then_gone_runs_nothing(programs):
     ran = []
-    with postgres(largest_file=2_000_000) as server:
+    with postgres(programs, largest_file=2_000_000) as server:
         store = Store(f"{server}/postgres")
         pay = with_oversight(risk=Risk.LOW, audit=store)(lambda to: ran.append(to))
         pay("jo")
