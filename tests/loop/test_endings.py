@@ -206,6 +206,18 @@ def test_stop_cannot_raise_max_attempts_and_sees_the_upcoming_wait(mode):
     assert len(mode.decorated("a", **paced, **options)[2]().history) == 1
 
 
+def test_a_strategy_reads_each_attempts_own_failure(mode):
+    seen = []
+
+    def stop(state):
+        seen.append((state.outcome.attempt_number, type(state.outcome.exception())))
+        return False
+
+    options = {"validators": [is_good], "retry_on": OSError, "stop": stop, "wait": lambda _: 0}
+    assert mode.decorated(OSError(), "bad", "good", **options)[1]() == "good"
+    assert seen == [(1, OSError), (2, RetryableFailure)]
+
+
 def test_on_finish_gets_every_outcome(mode):
     results = []
     script = ["good", "bad", TerminalFailure("x"), Paused(), ValueError(), KeyboardInterrupt()]

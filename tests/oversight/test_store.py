@@ -145,8 +145,10 @@ def test_named_arguments_stay_out_of_the_trail(store):
     assert len(store.events()) == 4 and "secret" not in repr([store.events(), store.get(id)])
 
 
-def test_record_fits_on_finish(store):
-    with_feedback(on_finish=store.record, name="ask")(ScriptedModel(completion("secret")))("hi")
+def test_record_fits_on_finish(mode, store):
+    mode.decorated(
+        completion("secret"), on_finish=store.arecord if mode.is_async else store.record
+    )[1]()
     [event] = store.events(kind="call", action="ask")
     assert event.details["usage"]["input_tokens"] == 100 and "secret" not in repr(event)
 
