@@ -12,7 +12,7 @@ from typing import Any
 import openai
 
 from feedback_middleware import configure_telemetry, with_feedback
-from feedback_middleware.adapters import text_of
+from feedback_middleware.adapters import auto, text_of
 from feedback_middleware.validators import contains
 
 TASK = "In one or two sentences, tell a customer that we are sorry their parcel is late."
@@ -31,7 +31,10 @@ def main(model_name: str | None = None) -> None:
     configure_telemetry()
     complete = model_function(model_name)
 
-    @with_feedback(validators=[RULE], max_attempts=5, capture_content=True)
+    # A small model copies a rejected answer that it is shown: see docs/strategies.md.
+    @with_feedback(
+        validators=[RULE], apply_feedback=auto.restate(), max_attempts=5, capture_content=True
+    )
     def apologise(messages: list[dict[str, str]]) -> Any:
         return complete(messages=messages)
 
