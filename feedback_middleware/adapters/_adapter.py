@@ -193,6 +193,11 @@ def _descends_from(kind: type, package: str) -> bool:
     return any(base.__module__.startswith(package) for base in kind.__mro__)
 
 
+def has_own_text(value: Any) -> bool:
+    """Whether `str` gives its value, as for dates, decimals, UUIDs and enums."""
+    return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
 def is_plain_message(message: Any) -> bool:
     if is_from(message, "llama_index") or field(message, "parts") is not None:
         return False

@@ -10,7 +10,7 @@ import reprlib
 from typing import Any
 
 from feedback_middleware._base.usage import Usage
-from feedback_middleware.adapters._adapter import Answer, ToolCall
+from feedback_middleware.adapters._adapter import Answer, ToolCall, has_own_text
 from feedback_middleware.adapters._registry import all_adapters, owner_of
 from feedback_middleware.adapters._texts import Chunks
 from feedback_middleware.exceptions import ConfigurationError
@@ -66,8 +66,8 @@ def plain_data(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, (set, frozenset)):
         return sorted(value, key=repr)
-    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
-        return str(value)  # dates, decimals, UUIDs, enums
+    if has_own_text(value):
+        return str(value)
     raise TypeError(type(value).__name__)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from feedback_middleware._base.binding import CONVERSATION_NAMES
 from feedback_middleware._base.limits import MAX_BYTES, MAX_DEPTH, too_deep, too_large
 from feedback_middleware._base.records import Request
-from feedback_middleware.adapters._adapter import field, is_from, parsed_arguments
+from feedback_middleware.adapters._adapter import field, has_own_text, is_from, parsed_arguments
 from feedback_middleware.adapters._registry import owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -255,8 +255,7 @@ def _parts(value: Any) -> dict[Any, Any] | None:
             f"A {type(value).__name__} is an HTTP response, whose body would go unread. Take the "
             f"answer out with extract=, such as extract=lambda response: response.json()."
         )
-    is_printable = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
-    if is_printable or callable(value) or not hasattr(value, "__dict__"):
+    if has_own_text(value) or callable(value) or not hasattr(value, "__dict__"):
         return None
     return {name: part for name, part in vars(value).items() if not name.startswith("_")}
 
