@@ -6,7 +6,7 @@ from feedback_middleware._context.budget import Budget
 from feedback_middleware._entry.batch import arun_batch, run_batch
 from feedback_middleware._entry.decorator import with_feedback
 from feedback_middleware._entry.runner import Runner, arun, arun_full, run, run_full
-from feedback_middleware._support.version import __version__
+from feedback_middleware._support.runtime import __version__
 from feedback_middleware._types.records import (
     Attempt,
     AttemptHistory,
@@ -15,10 +15,10 @@ from feedback_middleware._types.records import (
     Request,
     Restart,
     RunResult,
+    Usage,
 )
-from feedback_middleware._types.usage import Usage
 from feedback_middleware.adapters import transient
-from feedback_middleware.adapters._metering import record_usage
+from feedback_middleware.adapters._usage import record_usage
 from feedback_middleware.exceptions import (
     BatchHalted,
     BudgetExceeded,

@@ -15,11 +15,12 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from feedback_middleware._loop import pacing
-from feedback_middleware._support.copying import copied
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._metering import record_usage
-from feedback_middleware.telemetry import _backends, _tree
+from feedback_middleware._loop import retry
+from feedback_middleware._support.objects import copied
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._usage import record_usage
+from feedback_middleware.telemetry import _backends
+from feedback_middleware.telemetry._exporters import draw
 
 __all__ = [
     "AsyncScriptedModel",
@@ -162,7 +163,7 @@ class CapturedTelemetry:
         return found[0]
 
     def tree(self) -> str:
-        return _tree.draw(self.spans)
+        return draw(self.spans)
 
     def points(self, name: str, attributes: Mapping[str, Any] | None = None) -> list[Any]:
         """The metric's data points that have these attributes."""
@@ -199,8 +200,8 @@ def capture_telemetry() -> Iterator[CapturedTelemetry]:
 @contextlib.contextmanager
 def no_waits() -> Iterator[None]:
     """Skip every pause between attempts in the block."""
-    before, pacing.waits_enabled = pacing.waits_enabled, False
+    before, retry.waits_enabled = retry.waits_enabled, False
     try:
         yield
     finally:
-        pacing.waits_enabled = before
+        retry.waits_enabled = before

@@ -1,17 +1,55 @@
-"""Inspect a callback once, to know which arguments it wants."""
+"""What a validator's annotation says about the values that it can read."""
 
 from __future__ import annotations
 
+import enum
 import inspect
+import re
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from feedback_middleware._callables.annotations import Takes, what_it_takes
-from feedback_middleware._callables.binding import signature_of
+from feedback_middleware._callables.arguments import signature_of
 from feedback_middleware._callables.maybe_async import is_async, layers_of
 from feedback_middleware.exceptions import ConfigurationError
+
+_TEXT = {"str", "Text", "LiteralString", "AnyStr"}
+_BESIDE_TEXT = {"None", "NoneType", "Optional", "Union", "Annotated", "bytes"}
+_BESIDE_TEXT |= {"list", "List", "tuple", "Tuple", "Sequence", "Iterable"}
+
+# Their functions make callbacks, and are none themselves.
+_FACTORY_PACKAGES = ("feedback_middleware.validators", "feedback_middleware.policies")
+_CALLBACK_PACKAGES = (
+    *_FACTORY_PACKAGES,
+    "feedback_middleware._checks",
+    "feedback_middleware._strategies",
+)
+
+# `run` and `arun` meet the same functions on every call.
+_shapes: WeakKeyDictionary[Any, dict[Role, _Signature]] = WeakKeyDictionary()
+
+
+class Takes(enum.IntEnum):
+    ANYTHING = 0
+    #: Such as `str | None` or `str | list[str]`. It cannot read a provider's response.
+    TEXT_OR_THE_LIKE = 1
+    ONLY_TEXT = 2
+
+
+def what_it_takes(annotation: Any) -> Takes:
+    """By its spelling, as an annotation may be a string that cannot be evaluated."""
+    if annotation in (str, "str"):
+        return Takes.ONLY_TEXT
+    annotation = getattr(annotation, "__supertype__", annotation)  # a NewType
+    spelled = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    spelled = re.sub(r"(Annotated\[[^,]*),.*", r"\1", spelled)
+    names = {name.rpartition(".")[2] for name in re.findall(r"\w[\w.]*", spelled)}
+    return (
+        Takes.TEXT_OR_THE_LIKE
+        if names & _TEXT and names <= _TEXT | _BESIDE_TEXT
+        else Takes.ANYTHING
+    )
 
 
 class Role(NamedTuple):
@@ -31,26 +69,15 @@ EXTRACT = Role("extract", ("raw_output", "request", "history"), 1)
 APPLY_FEEDBACK = Role("apply_feedback", ("feedback", "previous_request", "error", "history"), 2)
 ON_FINISH = Role("on_finish", ("result",), 1)
 FALLBACK = Role("on_exhausted_retries", ("result",), 1)
-# Their functions make callbacks, and are none themselves.
-_FACTORY_PACKAGES = ("feedback_middleware.validators", "feedback_middleware.policies")
-_CALLBACK_PACKAGES = (
-    *_FACTORY_PACKAGES,
-    "feedback_middleware._checks",
-    "feedback_middleware._strategies",
-)
 
 
-class _Shape(NamedTuple):
+class _Signature(NamedTuple):
     positional: tuple[str, ...]
     by_name: tuple[tuple[str, int], ...]
     wants_call: bool
     is_async: bool
     #: By the annotation of its first parameter.
     takes: Takes = Takes.ANYTHING
-
-
-# `run` and `arun` meet the same functions on every call.
-_shapes: WeakKeyDictionary[Any, dict[Role, _Shape]] = WeakKeyDictionary()
 
 
 class Callback:
@@ -104,7 +131,7 @@ class Callback:
                 )
 
 
-def _inspect(function: Any, role: Role) -> _Shape:
+def _inspect(function: Any, role: Role) -> _Signature:
     if not callable(function):
         raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
     if inspect.isfunction(function) and str(function.__module__).startswith(_FACTORY_PACKAGES):
@@ -114,7 +141,7 @@ def _inspect(function: Any, role: Role) -> _Shape:
     try:
         parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):  # builtins such as `int` have no signature
-        return _Shape(role.offers[: role.minimum], (), False, False)
+        return _Signature(role.offers[: role.minimum], (), False, False)
 
     def refuse(reason: str) -> ConfigurationError:
         return ConfigurationError(
@@ -137,7 +164,7 @@ def _inspect(function: Any, role: Role) -> _Shape:
     for p in named:
         if p.default is p.empty and p.name != "call" and p.name not in on_offer:
             raise refuse(f"requires the keyword argument `{p.name}`")
-    return _Shape(
+    return _Signature(
         (*(p.name for p in slots[:count]), *role.offers[len(slots) : count]),
         tuple((p.name, role.offers.index(p.name)) for p in named if p.name in on_offer),
         any(p.name == "call" and p.kind is p.KEYWORD_ONLY for p in named),

@@ -10,7 +10,7 @@ from typing import Any
 
 import wrapt
 
-from feedback_middleware._callables.binding import takes_receiver
+from feedback_middleware._callables.arguments import takes_receiver
 
 
 class Decorated:

@@ -1,19 +1,69 @@
-"""The base of the built-in checks, and how any validator is described."""
+"""All that the package knows of a validator. It is worked out once, and never changes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 from feedback_middleware._callables.callbacks import VALIDATOR, Callback, name_of
 from feedback_middleware._callables.maybe_async import drive, layers_of
-from feedback_middleware._checks.description import Description
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.exceptions import ConfigurationError
+
+Severity = Literal["hard", "soft", "shadow"]
 
 Validator = Callable[..., Any]
 
 _NO_HISTORY = AttemptHistory(max_attempts=1)
+
+
+class Description(NamedTuple):
+    name: str
+    #: The validator, and whether it wants text. None for a group, which is only its children.
+    callback: Callback | None
+    #: What is wanted, in fixed words that hold nothing from any call.
+    rule: str | None = None
+    severity: Severity = "hard"
+    #: The share of values that a shadow check is run on.
+    sample: float = 1.0
+    #: No option may return an output that this check rejected.
+    mandatory: bool = False
+    #: It may return `Fixed`.
+    repairs: bool = False
+    is_async: bool = False
+    #: Its findings may stand in no error, and go to no explaining model.
+    is_private: bool = False
+    #: It keeps values from the model, in place of checking them.
+    masks: bool = False
+    children: tuple[Description, ...] = ()
+
+    @property
+    def members(self) -> tuple[Description, ...]:
+        """The checks that get a verdict each: a group's children, or else this one."""
+        return self.children if self.callback is None else (self,)
+
+    def family(self) -> Iterator[Description]:
+        """This check, and every check inside it."""
+        yield self
+        for child in self.children:
+            yield from child.family()
+
+    def around(self, children: tuple[Description, ...]) -> Description:
+        """This check as the wrapper of others, with the traits that follow from theirs."""
+        binding = [child for child in children if child.severity != "shadow"]
+        rules = dict.fromkeys(filter(None, (child.rule for child in binding)))
+        return self._replace(
+            children=children,
+            rule=self.rule or " ".join(rules) or None,
+            mandatory=self.mandatory or any(child.mandatory for child in binding),
+            repairs=self.repairs or any(child.repairs for child in binding),
+            is_async=self.is_async or any(child.is_async for child in children),
+            is_private=self.is_private or any(child.is_private for child in children),
+        )
+
+
+def members_of(checks: Iterable[Description]) -> list[Description]:
+    return [member for check in checks for member in check.members]
 
 
 class Watcher(Protocol):
@@ -116,3 +166,35 @@ async def concealed(checks: Sequence[Description], text: str) -> str:
         if check.is_private:
             text = await check.concealed(text)
     return text
+
+
+def watcher_of(check: Description, call: Call) -> Watcher | None:
+    """None for a check that needs the whole answer, or that rules no answer out."""
+    validator = check.callback.function if check.callback else None
+    return (
+        validator.watch(call) if isinstance(validator, Check) and check.severity == "hard" else None
+    )
+
+
+class Chain:
+    """Each watcher is fed what the one before has cleared, as each check sees earlier repairs."""
+
+    def __init__(self, checks: Sequence[Description], call: Call) -> None:
+        pairs = ((check, watcher_of(check, call)) for check in members_of(checks))
+        self._watchers = [(check, watcher) for check, watcher in pairs if watcher is not None]
+        #: The check that was fed last. If `feed` has raised, it is the one that did.
+        self.current: Description | None = None
+
+    async def feed(self, text: str, *, is_last: bool) -> str:
+        for check, watcher in self._watchers:
+            self.current = check
+            text = await watcher.feed(text, is_last=is_last)
+        return text
+
+
+def chained(children: Sequence[Description], call: Call) -> Watcher | None:
+    """The watcher of a check that wraps these, unless one of them must read the whole answer."""
+    can_watch = [(check, watcher_of(check, call) is not None) for check in members_of(children)]
+    if any(check.mandatory and not can for check, can in can_watch):
+        return None
+    return Chain(children, call) if any(can for _, can in can_watch) else None

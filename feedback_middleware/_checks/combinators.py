@@ -6,10 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from feedback_middleware._callables.callbacks import VALIDATOR, Callback
-from feedback_middleware._checks.check import Check, Validator, Watcher, describe, describe_child
-from feedback_middleware._checks.description import Description
-from feedback_middleware._checks.running import run_child
-from feedback_middleware._checks.watching import chained
+from feedback_middleware._checks.check import (
+    Check,
+    Description,
+    Validator,
+    Watcher,
+    chained,
+    describe,
+    describe_child,
+)
+from feedback_middleware._checks.runner import run_child
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.exceptions import ConfigurationError
 

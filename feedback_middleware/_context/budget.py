@@ -1,9 +1,21 @@
 from __future__ import annotations
 
-from feedback_middleware._context.ledger import Caps, Ledger, Price
-from feedback_middleware._context.surroundings import current, surroundings
-from feedback_middleware._types.usage import Usage
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from feedback_middleware._context.scope import current, surroundings
+from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._types.records import NO_USAGE, Usage
 from feedback_middleware.exceptions import ConfigurationError
+
+Price = Callable[[Usage, str | None], Any]
+
+_lock = ForkSafeLock()
+# A block can outlive millions of responses, so it remembers only the latest ones.
+_RESPONSES_REMEMBERED = 256
 
 
 class Budget:
@@ -63,3 +75,169 @@ class Spent:
     @property
     def usage(self) -> Usage:
         return self._ledger.usage
+
+
+class Caps(NamedTuple):
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_seconds: float | None = None
+    price: Price | None = None
+
+    @property
+    def limit_usage(self) -> bool:
+        return self.max_tokens is not None or self.max_cost is not None
+
+
+NO_CAPS = Caps()
+
+
+class Ledger:
+    """One call's, or one `with Budget(...)` block's. A charge goes to those around it too."""
+
+    #: How many responses have been charged.
+    charges = 0
+    postponed = 0.0
+    _is_open = True
+    _usage = _recent = _unreported = NO_USAGE
+    _lacks_a_cost = False
+    _deadline = math.inf
+    _seen: dict[int, Any] | None = None
+
+    def __init__(self, parent: Ledger | None, caps: Caps = NO_CAPS, is_call: bool = False) -> None:
+        self.parent = parent
+        self.caps = caps
+        self._is_call = is_call
+        #: Whether this ledger, or one around it, was given caps.
+        self.is_capped: bool = caps is not NO_CAPS or (parent is not None and parent.is_capped)
+        if caps.max_seconds is not None:
+            self._deadline = time.monotonic() + caps.max_seconds
+
+    def _outwards(self) -> Iterator[Ledger]:
+        """A task may outlive the call that started it. An ended call binds and counts nothing."""
+        ledger: Ledger | None = self
+        while ledger is not None:
+            if ledger._is_open:
+                yield ledger
+            ledger = ledger.parent
+
+    def close(self) -> None:
+        self._is_open, self._seen = False, None
+
+    # Counting
+
+    @property
+    def usage(self) -> Usage:
+        return dataclasses.replace(self._usage, cost=None) if self._lacks_a_cost else self._usage
+
+    @property
+    def price(self) -> Price | None:
+        """That of the innermost budget that has one."""
+        return next((ledger.caps.price for ledger in self._outwards() if ledger.caps.price), None)
+
+    def has_counted(self, response: Any) -> bool:
+        return id(response) in (self._seen or ())
+
+    def mark_counted(self, response: Any) -> None:
+        with _lock:
+            for ledger in self._outwards():
+                seen = ledger._seen = ledger._seen or {}
+                seen[id(response)] = response  # held, so that the id is not reused
+                if len(seen) > _RESPONSES_REMEMBERED:
+                    del seen[next(iter(seen))]
+
+    def forget_responses(self) -> None:
+        self._seen = None
+
+    def charge(self, usage: Usage, model: str | None, estimate: Price) -> None:
+        """Add one response's usage. `estimate` prices it if no budget and no response does."""
+        ledgers = list(self._outwards())
+        prices = [ledger.caps.price for ledger in ledgers]
+        priced = {price: _priced(usage, price(usage, model)) for price in set(prices) if price}
+        if priced:
+            usage = next(priced[price] for price in prices if price)
+        elif usage.cost is None:
+            usage = _priced(usage, estimate(usage, model))
+        innermost_call = next((ledger for ledger in ledgers if ledger._is_call), None)
+        with _lock:
+            for ledger, price in zip(ledgers, prices, strict=True):
+                ledger._usage += priced[price] if price else usage
+                ledger._recent += priced[price] if price else usage
+                ledger.charges += 1
+            if innermost_call is not None:
+                innermost_call._unreported += usage
+
+    def charge_unknown(self) -> None:
+        """A stream was closed before it said what it had used."""
+        for ledger in self._outwards():
+            ledger._lacks_a_cost = True
+
+    def take_recent(self) -> Usage:
+        """All that was charged since this was last asked."""
+        usage, self._recent = self._recent, NO_USAGE
+        return usage
+
+    def take_unreported(self) -> Usage:
+        """Likewise, less what calls further in report to the metrics themselves."""
+        with _lock:
+            usage, self._unreported = self._unreported, NO_USAGE
+        return usage
+
+    # Capping
+
+    @property
+    def deadline(self) -> float:
+        deadline, postponed = math.inf, 0.0
+        for ledger in self._outwards():
+            postponed += ledger.postponed
+            deadline = min(deadline, ledger._deadline + postponed)
+        return deadline
+
+    def postpone(self, seconds: float) -> None:
+        """For what runs under this ledger, these seconds count against no `max_seconds`."""
+        self.postponed += seconds
+
+    def _capping_usage(self) -> list[Ledger]:
+        return [ledger for ledger in self._outwards() if ledger.caps.limit_usage]
+
+    @property
+    def caps_usage(self) -> bool:
+        return bool(self._capping_usage())
+
+    def require_measured(self, who: str, charges_before: int) -> None:
+        """Refuse an answer that a cap cannot count, or that cap would never trip."""
+        for ledger in self._capping_usage():
+            if self.charges == charges_before:
+                raise ConfigurationError(
+                    f"{who} answered without usage, so its Budget cannot count it. Call "
+                    f"record_usage(response) inside it, or return the provider's response. An "
+                    f"OpenAI stream needs stream_options={{'include_usage': True}}."
+                )
+            if ledger._cannot_keep_max_cost():
+                raise ConfigurationError(
+                    f"The cost of {who}'s answer is unknown, so max_cost cannot count it. Give "
+                    f"Budget(price=...), or record_usage(Usage(..., cost=...)), or for a public "
+                    f"model: pip install 'feedback-middleware[prices]'."
+                )
+
+    def spent_cap(self, after_seconds: float = 0.0) -> str | None:
+        """The cap that forbids another attempt, in words."""
+        for ledger in self._capping_usage():
+            caps, usage = ledger.caps, ledger.usage
+            if caps.max_tokens is not None and usage.total_tokens >= caps.max_tokens:
+                return f"max_tokens={caps.max_tokens} is reached ({usage.total_tokens} used)"
+            if caps.max_cost is not None and (usage.cost or 0) >= caps.max_cost:
+                return f"max_cost={caps.max_cost} is reached (${usage.cost or 0:.6g} spent)"
+            if ledger._cannot_keep_max_cost():
+                return f"max_cost={caps.max_cost} cannot be kept: an answer's cost was unknown"
+        if time.monotonic() + after_seconds >= self.deadline:
+            return "max_seconds leaves no time for an attempt"
+        return None
+
+    def _cannot_keep_max_cost(self) -> bool:
+        return self.caps.max_cost is not None and self.usage.cost is None and self.usage != NO_USAGE
+
+
+def _priced(usage: Usage, cost: Any) -> Usage:
+    if cost is not None and not 0 <= float(cost) < math.inf:
+        raise ConfigurationError(f"A price must be a cost of 0 or more, or None; got {cost!r}.")
+    return dataclasses.replace(usage, cost=None if cost is None else float(cost))

@@ -15,8 +15,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from feedback_middleware._context.surroundings import current
-from feedback_middleware._support.json_strings import JsonStrings
+from feedback_middleware._context.scope import current
 
 Place = tuple[str, int, int]
 #: A text, after the name of the key or field that it stands under, if any.
@@ -25,6 +24,8 @@ Locator = Callable[[str, str], Awaitable[Sequence[Place]]]
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,60}_[0-9]{1,9}>")
 _BEGUN_PLACEHOLDER = re.compile(r"<[A-Z0-9_]{0,71}\Z")
+
+_TOKEN = re.compile(r'[\\"{}\[\],:]|[^\\"{}\[\],:]+')
 
 
 class _Value(NamedTuple):
@@ -216,3 +217,25 @@ async def hidden(text: str) -> str:
 def restored(text: str) -> str:
     mask = current().mask
     return text if mask is None else mask.restore(text)
+
+
+class JsonStrings:
+    """Reads a text piece by piece. How it is cut makes no difference."""
+
+    def __init__(self) -> None:
+        self.is_inside = False
+        self._depth = 0
+        self._is_escaped = False
+        self._may_open = False
+
+    def read(self, text: str) -> None:
+        for token in _TOKEN.findall(text):
+            if self._is_escaped:
+                self._is_escaped = False
+            elif self.is_inside:
+                self._is_escaped = token == "\\"
+                self.is_inside = token != '"'
+            elif not token.isspace():
+                self.is_inside = token == '"' and self._may_open
+                self._depth = max(self._depth + (token in ("{", "[")) - (token in ("}", "]")), 0)
+                self._may_open = self._depth > 0 and token in ("{", "[", ",", ":")

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
 from contextvars import Context, copy_context
 from typing import Any
 
 from feedback_middleware._callables.maybe_async import discard, is_async
-from feedback_middleware._context.surroundings import current
-from feedback_middleware._entry.checked import CheckedFunction, CheckedMethod, call_wanting
-from feedback_middleware._entry.progress import Progress
+from feedback_middleware._context.scope import current
+from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod, call_wanting
 from feedback_middleware._entry.runner import Runner, prepare
-from feedback_middleware._loop.drivers import call_async, call_sync
+from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._types.records import AttemptHistory, Request, RunResult
 from feedback_middleware.exceptions import BatchHalted, BatchOverBudget, ConfigurationError
 
 Item = tuple[int, RunResult[Any]]
 Confirm = Callable[[RunResult[Any]], Any]
+
+_WIDTH = 24
 
 
 def run_batch(
@@ -224,3 +226,36 @@ async def _in_tasks(batch: _Batch) -> AsyncIterator[Item]:
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+
+
+class Progress:
+    """Drawn on stderr: always, never, or (`shown=None`) if that is a terminal."""
+
+    def __init__(self, total: int | None, shown: bool | None) -> None:
+        self._is_shown = bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
+        self._total = total
+        self._done = self._failed = 0
+        self._is_line_open = False
+
+    def advance(self, is_failure: bool) -> None:
+        self._done += 1
+        self._failed += is_failure
+        if not self._is_shown:
+            return
+        line = f"{self._done}"
+        if self._total:
+            bar = "#" * (_WIDTH * self._done // self._total)
+            line = f"[{bar:-<{_WIDTH}}] {self._done}/{self._total}"
+        print(f"\r{line} done, {self._failed} failed", end="", file=sys.stderr, flush=True)
+        self._is_line_open = True
+
+    def end_line(self) -> None:
+        if self._is_line_open:
+            self._is_line_open = False
+            print(file=sys.stderr)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.end_line()

@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from feedback_middleware._entry.checked import decorate
-from feedback_middleware._entry.options import Options, with_lists_kept
+from feedback_middleware._callables.arguments import (
+    CONVERSATION_NAMES,
+    WHOLE_CALL,
+    Args,
+    Binding,
+    Invocation,
+    Kwargs,
+    Parameters,
+    infer_request_arg,
+    takes_receiver,
+)
+from feedback_middleware._callables.maybe_async import is_async, layers_of, may_be_async
+from feedback_middleware._callables.wrapping import BoundWrapper, Decorated, Wrapper, unwrapped
+from feedback_middleware._checks.check import members_of
+from feedback_middleware._entry.options import (
+    Options,
+    make_plan,
+    refuse_async_parts,
+    with_lists_kept,
+)
+from feedback_middleware._loop.executor import Mode
+from feedback_middleware._loop.loop import call_async, call_sync
+from feedback_middleware._loop.plan import Plan
+from feedback_middleware._loop.state import Wanted
 from feedback_middleware._strategies.auto import auto
+from feedback_middleware._strategies.learning import Experience
 from feedback_middleware.exceptions import ConfigurationError
 
 if TYPE_CHECKING:
@@ -77,3 +103,162 @@ def with_feedback(*misplaced: Any, **options: Any) -> Any:
             "or with_feedback(validators=[...])(function)."
         )
     return functools.partial(decorate, with_lists_kept({"apply_feedback": auto, **options}))
+
+
+def decorate(options: Mapping[str, Any], target: Any) -> Any:
+    return CheckedFunction(target, FeedbackCalls(target, options))
+
+
+class FeedbackCalls(Decorated):
+    #: Of a copy: the function that `with_options` was called on, and the options that it got.
+    origin: tuple[Any, dict[str, Any]] | None = None
+
+    def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(target)
+        self._experience = Experience()
+        self._parameters = Parameters(self.function, self.has_receiver)
+        self._mode = _mode_of(self.function)
+        self._may_be_async = may_be_async(self.function)
+        self._is_async = self._mode is Mode.ASYNC
+        self._binding = self._method_binding = Binding(self.function, None)
+        self._compile(options)
+
+    def _compile(self, options: Mapping[str, Any]) -> None:
+        self._options, given = options, options.get("request_arg")
+        of_the_loop = {name: value for name, value in options.items() if name != "request_arg"}
+        self._plan = plan = make_plan(self.function, of_the_loop, self._experience)
+        request_arg = infer_request_arg(plan.name, self.function, self._parameters, given)
+        if request_arg != self._binding.request_arg:
+            self._binding = Binding(self.function, request_arg, self.has_receiver)
+            self._method_binding = Binding(self.function, request_arg, skip_first=True)
+        if self._mode is Mode.UNDECIDED:
+            refuse_async_parts_of_sync(plan, self._may_be_async)
+        refuse_misread_arguments(plan, self._parameters, request_arg)
+        if given is None and options["apply_feedback"] is auto:
+            refuse_a_record_as_request(plan, self._parameters, request_arg)
+
+    def changed(self, wrapper: Any, changes: Mapping[str, Any]) -> FeedbackCalls:
+        """A copy that shares what has been learned."""
+        twin = copy.copy(self)
+        twin.origin = wrapper, with_lists_kept(changes)
+        twin._compile({**self._options, **twin.origin[1]})
+        return twin
+
+    def decorate_again(self) -> Callable[[Any], Any]:
+        return functools.partial(decorate, self._options)
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        receiver: Any,
+        args: Args,
+        kwargs: Kwargs,
+        wanted: Wanted = "output",
+    ) -> Any:
+        binding = self._binding if receiver is None else self._method_binding
+        if "messages" in kwargs and self._is_passed_on(binding, args, kwargs):
+            binding = Binding(self.function, WHOLE_CALL, self.has_receiver or receiver is not None)
+        invocation = Invocation(binding, function, args, kwargs, receiver)
+        if self._is_async or (self._mode is Mode.ASYNC_GENERATOR and wanted != "output"):
+            return call_async(self._plan, invocation, wanted)
+        return call_sync(self._plan, invocation, wanted, self._mode)
+
+    def _is_passed_on(self, binding: Binding, args: Args, kwargs: Kwargs) -> bool:
+        """In `parse(response_format, **kwargs)`, the only named parameter is not the request."""
+        is_guessed = not (
+            self._options.get("request_arg") or binding.request_arg in CONVERSATION_NAMES
+        )
+        return is_guessed and isinstance(binding.request_of(args, kwargs), type)
+
+
+def _mode_of(function: Any) -> Mode:
+    if is_async(function):
+        return Mode.ASYNC
+    is_generator = any(map(inspect.isasyncgenfunction, layers_of(function)))
+    return Mode.ASYNC_GENERATOR if is_generator else Mode.UNDECIDED
+
+
+def call_wanting(wrapper: Any, wanted: Wanted, args: Args, kwargs: Kwargs) -> Any:
+    calls, function, receiver, args = unwrapped(wrapper, args)
+    return calls.call(function, receiver, args, kwargs, wanted)
+
+
+class _Methods:
+    __slots__ = ()
+
+    def full(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Make the call, and return its `RunResult`."""
+        return call_wanting(self, "result", args, kwargs)
+
+    def with_options(self, /, **options: Any) -> Any:
+        """A copy of this function with some of `with_feedback`'s options changed."""
+        wrapper: Any = self
+        unbound = getattr(wrapper, "_self_parent", None) or wrapper
+        twin = CheckedFunction(unbound.__wrapped__, unbound._self_wrapper.changed(self, options))
+        if unbound is wrapper:
+            return twin
+        receiver = getattr(wrapper.__wrapped__, "__self__", None)
+        owner = receiver if isinstance(receiver, type) else type(wrapper._self_instance)
+        return twin.__get__(wrapper._self_instance, owner)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy has the original's name, under which pickle would find the original."""
+        wrapper: Any = self
+        origin = wrapper._self_wrapper.origin
+        return super().__reduce_ex__(protocol) if origin is None else (_copy_of, origin)
+
+
+def _copy_of(original: Any, options: Mapping[str, Any]) -> Any:
+    return original.with_options(**options)
+
+
+class CheckedMethod(_Methods, BoundWrapper):
+    pass
+
+
+class CheckedFunction(_Methods, Wrapper):
+    __bound_function_wrapper__ = CheckedMethod
+
+
+def refuse_async_parts_of_sync(plan: Plan, may_be_async: bool) -> None:
+    if may_be_async:  # a lambda's first answer tells, but the input is checked before that
+        plan = plan._replace(checks=(), extract=None, apply_feedback=None, escalations=())
+        plan = plan._replace(on_finish=None, on_exhausted="raise", stop=None, wait=None)
+    refuse_async_parts(plan, "Declare the function with `async def`, or make the callback sync.")
+
+
+def refuse_a_record_as_request(plan: Plan, parameters: Parameters, request_arg: str) -> None:
+    """`auto` would find out only at the first bad answer."""
+    kind = getattr(parameters.named.get(request_arg), "annotation", None)
+    is_record = hasattr(kind, "model_fields") or dataclasses.is_dataclass(kind)
+    may_reject = any(check.severity != "shadow" for check in members_of(plan.checks))
+    may_retry = plan.max_attempts > 1 and (may_reject or plan.extract or plan.errors.feedback_on)
+    if may_retry and request_arg not in CONVERSATION_NAMES and (is_record or kind is int):
+        raise ConfigurationError(
+            f"Feedback cannot be added to `{request_arg}`, the only parameter of {plan.name}. "
+            f"Decorate the function that takes the prompt or the messages, or declare "
+            f"`feedback: str | None = None`, or pass your own apply_feedback."
+        )
+
+
+def refuse_misread_arguments(plan: Plan, parameters: Parameters, request_arg: str) -> None:
+    for check in (relative for member in plan.members for relative in member.family()):
+        if check.callback is not None:
+            check.callback.refuse_arguments_of(parameters.named)
+    for callback in filter(None, (plan.extract, plan.apply_feedback)):
+        callback.refuse_arguments_of(parameters.named.keys() - {request_arg})
+    for number, change in plan.escalations:
+        if isinstance(change, Mapping):
+            unknown = [n for n in change if not parameters.accepts(n) or n == request_arg]
+            problem = "cannot be overridden: it is the request, or no parameter"
+        else:
+            other = Parameters(change, takes_receiver(change))
+            fits = request_arg == WHOLE_CALL or other.accepts(request_arg)
+            fits = fits or (request_arg in parameters.positions and bool(other.positions))
+            unknown = [] if fits or other.is_variadic else [request_arg]
+            problem = "is not a parameter of that function, which gets the same arguments"
+        if unknown:
+            raise ConfigurationError(
+                f"In escalate[{number}] of {plan.name}({', '.join(parameters.named)}), "
+                f"`{unknown[0]}` {problem}."
+            )

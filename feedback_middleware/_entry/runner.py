@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from feedback_middleware._callables.binding import WHOLE_CALL, Binding
-from feedback_middleware._callables.invocation import Invocation
-from feedback_middleware._entry.options import Options, with_lists_kept
-from feedback_middleware._entry.planning import make_plan, refuse_async_parts
-from feedback_middleware._loop.drivers import call_async, call_sync
+from feedback_middleware._callables.arguments import WHOLE_CALL, Binding, Invocation
+from feedback_middleware._entry.options import (
+    Options,
+    make_plan,
+    refuse_async_parts,
+    with_lists_kept,
+)
+from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.run import Wanted
-from feedback_middleware._strategies.experience import Experience
+from feedback_middleware._loop.state import Wanted
+from feedback_middleware._strategies.learning import Experience
 from feedback_middleware._types.records import Request, RunResult
 
 if TYPE_CHECKING:

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from feedback_middleware._checks.description import Description
-from feedback_middleware._checks.running import Miss, failure_of, miss_for, run_checks
-from feedback_middleware._loop.asking import ask_model
-from feedback_middleware._loop.checking import Examiner
-from feedback_middleware._loop.run import Run
-from feedback_middleware._types.outcomes import verdict_for
-from feedback_middleware.adapters._reading import as_text
-from feedback_middleware.telemetry._steps import NO_STEP
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, Binding, Invocation
+from feedback_middleware._callables.maybe_async import is_awaitable
+from feedback_middleware._checks.check import Description
+from feedback_middleware._checks.runner import Miss, failure_of, miss_for, run_checks
+from feedback_middleware._loop.executor import Examiner, Mode
+from feedback_middleware._loop.privacy import masked, unmasked
+from feedback_middleware._loop.state import Run
+from feedback_middleware._loop.stream_in import Violation, is_stream, read_stream
+from feedback_middleware._types.failures import verdict_for
+from feedback_middleware._types.records import Request
+from feedback_middleware.adapters._base import is_plain_message
+from feedback_middleware.adapters._errors import with_fresh_idempotency_key
+from feedback_middleware.adapters._read import answer_in, as_text, retry_arguments, whole_answer
+from feedback_middleware.adapters._streams import held_stream
+from feedback_middleware.adapters._usage import meter, meter_unfinished
+from feedback_middleware.telemetry._spans import NO_STEP, Step
 
 _EXTRACT = Description("extract", None)
+
+_INVOKE, _PLACEHOLDERS = Description("invoke", None), Description("placeholders", None)
 
 
 async def attempt(run: Run) -> None:
@@ -66,3 +77,123 @@ async def _extract(run: Run, examiner: Examiner) -> tuple[Any, list[Miss]]:
         raise
     examiner.end(step, _EXTRACT, "pass")
     return output, []
+
+
+async def ask_model(run: Run, step: Step, examiner: Examiner) -> list[Miss]:
+    """Note the answer in the state. The result is what rejects it before any validator runs."""
+    executor, ledger, sent = run.executor, run.ledger, invocation_to_send(run)
+    charges, misses, violation = ledger.charges, [], None
+    if executor.mask is not None:
+        sent = await masked(run, step, executor.mask, sent)
+        executor.show_mask(False)
+    try:
+        answer = executor.call(step, sent.function, sent.args, sent.kwargs)
+        if is_awaitable(answer):
+            answer = await executor.awaited(step, sent.function, answer, may_decide=True)
+        if not isinstance(answer, str):  # text is whole, and tells nothing of tokens
+            answer, violation = await _read_whole(run, step, sent, answer)
+        if not executor.is_async:
+            executor.decide(Mode.SYNC)
+    except Exception as error:
+        meter(ledger, error, error, sent.arguments)  # some carry the answer that caused them
+        if answer_in(error) is None and (chunks := run.outlet.chunks_of(run.state.number)):
+            meter_unfinished(ledger, chunks)
+        if not (misses := _misses_in(run, step, examiner, error)):
+            raise
+        answer = answer_in(error)
+    finally:
+        if executor.mask is not None:
+            executor.show_mask(True)
+    if ledger.is_capped:
+        ledger.require_measured(run.plan.name, charges)
+    if executor.mask is not None:
+        answer, strays = unmasked(executor.mask, answer)
+        if strays and not (misses or violation):
+            examiner.end(step.without_span(), _PLACEHOLDERS, "retry", strays)
+            misses = [Miss(_PLACEHOLDERS.name, strays)]
+    run.state.note_answer(answer)
+    return misses if violation is None else [_miss_at(violation, examiner)]
+
+
+async def _read_whole(
+    run: Run, step: Step, sent: Invocation, answer: Any
+) -> tuple[Any, Violation | None]:
+    identity, violation = answer, None
+    if run.plan.stream is not None:
+        if held := held_stream(answer):
+            answer, holder = held
+            run.outlet.note_holder(holder)
+        if is_stream(answer):
+            answer, identity, violation = await read_stream(run, step, answer)
+    meter(run.ledger, answer, identity, sent.arguments)
+    return whole_answer(answer, run.state.request, run.state.rejected_answer), violation
+
+
+def _miss_at(violation: Violation, examiner: Examiner) -> Miss:
+    if miss := miss_for(*violation, examiner, examiner.start(violation.check)):
+        return miss
+    raise violation.error
+
+
+def _misses_in(run: Run, step: Step, examiner: Examiner, error: Exception) -> list[Miss]:
+    """Empty if the function's error is no rejection, and must rise."""
+    failure = run.plan.errors.rejection_in(error, is_of_model=True)
+    verdict = "retry" if failure else verdict_for(error)
+    if verdict in ("retry", "terminal"):
+        if run.trace:
+            run.trace.capture(step, "message", failure or error, str)
+        examiner.end(step.without_span(), _INVOKE, verdict, failure or error)
+    return [] if failure is None else [Miss(_INVOKE.name, failure)]
+
+
+def invocation_to_send(run: Run) -> Invocation:
+    state = run.state
+    sent = state.invocation.with_request(_with_own_lists(state.request, state.invocation.binding))
+    return sent if state.number == 1 else _as_retry(run, sent)
+
+
+def _as_retry(run: Run, sent: Invocation) -> Invocation:
+    state = run.state
+    run.ledger.forget_responses()  # a cache may hand out one object twice
+    revision = state.rejections  # only after a transient error may the same answer come again
+    for start, change in run.plan.escalations:
+        if start <= state.number:
+            sent = sent.with_function(change) if callable(change) else sent.with_arguments(change)
+            revision += 1
+    if type(state.request) is dict and revision:  # the function may spread it into the SDK's call
+        renewed = with_fresh_idempotency_key(state.request, revision)
+        sent = sent.with_request(sent.request | renewed) if renewed else sent
+    parameters = sent.binding.parameters
+    if not (sent.kwargs or parameters.defaults or parameters.is_variadic):
+        return sent  # it takes no settings
+    arguments = parameters.defaults | sent.kwargs
+    needed = with_fresh_idempotency_key(arguments, revision) if revision else {}
+    needed |= retry_arguments(state.rejected_answer, arguments)
+    accepted = {name: needed[name] for name in filter(parameters.accepts, needed)}
+    return sent.with_arguments(accepted) if accepted else sent
+
+
+def _with_own_lists(request: Any, binding: Binding) -> Any:
+    """The function may append its answer to the conversation, and that answer may be rejected."""
+    if type(request) is list:
+        return request.copy()
+    if type(request) is dict:
+        return request | lists if (lists := _copied_conversations(request)) else request
+    if not isinstance(request, Request):
+        return request
+    names = [*binding.parameters.positions, *[""] * len(request.args)]
+    args = [
+        _copied_conversations({name: arg}).get(name, arg)
+        for name, arg in zip(names, request.args, strict=False)
+    ]
+    return Request(*args, **request.kwargs | _copied_conversations(request.kwargs))
+
+
+def _copied_conversations(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Any other list may be where the caller collects something."""
+    return {
+        name: value.copy()
+        for name, value in arguments.items()
+        if type(value) is list
+        and (name in CONVERSATION_NAMES or (value and is_plain_message(value[0])))
+    }

@@ -8,23 +8,34 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, Protocol
 
 from opentelemetry.context import attach, detach
 
-from feedback_middleware._callables.binding import Args, Kwargs
+from feedback_middleware._callables.arguments import Args, Kwargs
 from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, discard, drive, is_awaitable
-from feedback_middleware._context.guard import Guard
-from feedback_middleware._context.ledger import Caps, Ledger
+from feedback_middleware._checks.check import Description
+from feedback_middleware._context.budget import Caps, Ledger
 from feedback_middleware._context.masking import Mask
-from feedback_middleware._context.surroundings import Surroundings, surroundings
-from feedback_middleware._loop.deadline import in_time
-from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.telemetry._steps import Step
+from feedback_middleware._context.scope import Guard, Surroundings, surroundings
+from feedback_middleware._loop.plan import ErrorRules, Plan
+from feedback_middleware._support.objects import isolated
+from feedback_middleware._types.failures import Rejection, bad_fields_of
+from feedback_middleware._types.records import AttemptHistory, Call, Phase
+from feedback_middleware.exceptions import BudgetExceeded, ConfigurationError, RetryableFailure
+from feedback_middleware.telemetry._backends import logger
+from feedback_middleware.telemetry._spans import CheckTrace, Log, Step
+
+_RECHECK_SECONDS = 0.05
+
+_SUBJECTS = {"input": "the input", "verify": "the result"}
 
 
 class Mode(enum.Enum):
@@ -186,3 +197,144 @@ class Executor:
             await asyncio.sleep(seconds)
         else:
             time.sleep(seconds)
+
+
+async def in_time(awaitable: Awaitable[Any], deadline: float, guard: Guard | None) -> Any:
+    """Await in this task, and cancel at the deadline, but not in the midst of an action."""
+    import asyncio
+
+    task = asyncio.current_task()
+    assert task is not None
+    expired = False
+    timer: asyncio.TimerHandle
+
+    def expire() -> None:
+        nonlocal expired, timer
+        if guard is not None and guard.is_acting:
+            timer = task.get_loop().call_later(_RECHECK_SECONDS, expire)
+        else:
+            expired = True
+            task.cancel()
+
+    timer = task.get_loop().call_later(deadline - time.monotonic(), expire)
+    cancellations = getattr(task, "cancelling", int)
+    earlier = cancellations()
+    try:
+        return await awaitable
+    except asyncio.CancelledError:
+        if expired and cancellations() <= earlier + 1:
+            raise OutOfTime from None
+        raise
+    finally:
+        timer.cancel()
+        if expired and hasattr(task, "uncancel"):
+            task.uncancel()
+
+
+class OutOfTime(BudgetExceeded):
+    """Never leaves the loop, which ends the call with a plain BudgetExceeded."""
+
+    def __init__(self) -> None:
+        super().__init__("max_seconds ran out during an attempt")
+
+
+class Subject(Protocol):
+    """What a validator may ask about the call that it checks."""
+
+    plan: Plan
+
+    def history(self) -> AttemptHistory: ...
+
+    def call(self, phase: Phase) -> Call: ...
+
+
+class _Copy:
+    """The call as a shadow check sees it: whatever it edits is its own."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.plan, self._subject = subject.plan, subject
+
+    def history(self) -> AttemptHistory:
+        return self._subject.history()
+
+    def call(self, phase: Phase) -> Call:
+        call = self._subject.call(phase)
+        arguments = MappingProxyType(isolated(dict(call.arguments)))
+        return replace(call, arguments=arguments, raw_output=isolated(call.raw_output))
+
+
+class Examiner:
+    """The `Examination` of one value. It keeps the verdicts."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        trace: CheckTrace | None,
+        parent: Step,
+        phase: Phase,
+        subject: Subject,
+        errors: ErrorRules,
+    ) -> None:
+        self._executor, self._trace, self._parent = executor, trace, parent
+        self._phase, self._subject, self._errors = phase, subject, errors
+        self.run = executor.call
+        self.verdicts: dict[str, str] = {}
+        self.bad_fields: dict[str, tuple[str, ...]] = {}
+
+    def runs_as_tasks(self, group: Sequence[Description]) -> bool:
+        return self._executor.is_async and len(group) > 1
+
+    def call(self) -> Call:
+        return self._subject.call(self._phase)
+
+    def start(self, check: Description) -> Step:
+        if self._trace is None:
+            return self._parent
+        return self._trace.start_check(self._parent, self._phase, check.severity, check.name)
+
+    @property
+    def history(self) -> AttemptHistory:
+        return self._subject.history()
+
+    def settle(self, step: Step, validator: Callback, returned: Any) -> Awaitable[Any]:
+        return self._executor.settle(step, validator.function, returned)
+
+    def wait_for(self, tasks: Awaitable[Any]) -> Awaitable[Any]:
+        return tasks
+
+    def rejection_in(self, error: BaseException) -> RetryableFailure | None:
+        return self._errors.rejection_in(error)
+
+    def end(
+        self,
+        step: Step,
+        check: Description,
+        verdict: str | None,
+        error: BaseException | None = None,
+    ) -> None:
+        if self._trace is not None:
+            self._trace.end_check(step, check.name, verdict, error)
+        if verdict in ("pass", "shadow_pass"):
+            # The input may be several values, and one that passes undoes no other's verdict.
+            self.verdicts.setdefault(check.name, verdict)
+        elif verdict is not None:
+            self._note(check.name, verdict, error)
+
+    def _note(self, name: str, verdict: str, error: BaseException | None) -> None:
+        self.verdicts[name] = verdict
+        if isinstance(error, Rejection) and (fields := bad_fields_of(error)):
+            self.bad_fields[name] = fields
+        if logger.isEnabledFor(logging.INFO):
+            subject = _SUBJECTS.get(self._phase) or f"attempt {len(self.history) + 1}"
+            log = Log(self._subject.plan.telemetry, self._parent, self._executor.mask)
+            log.verdict(name, verdict, subject, error)
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[Examiner]:
+        with self._executor.apart() as (executor, ledger):
+            parts = (self._trace, self._parent, self._phase, _Copy(self._subject), self._errors)
+            examiner = Examiner(executor, *parts)
+            examiner.verdicts, examiner.bad_fields = self.verdicts, self.bad_fields
+            yield examiner
+            if self._trace is not None:
+                self._trace.count_shadow_usage(ledger)

@@ -6,14 +6,20 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.callbacks import Callback
-from feedback_middleware._checks.description import Description, members_of
-from feedback_middleware._context.ledger import Caps
-from feedback_middleware._loop.errors import ErrorRules
-from feedback_middleware._strategies.experience import Experience
+from feedback_middleware._checks.check import Description, members_of
+from feedback_middleware._context.budget import Caps
+from feedback_middleware._strategies.learning import Experience
+from feedback_middleware._support.text import FEEDBACK_LIMIT, with_middle_cut
+from feedback_middleware._types.failures import errors_in, merge_failures
 from feedback_middleware._types.records import AttemptHistory, Call, Labels
-from feedback_middleware.telemetry._functions import FunctionTelemetry
+from feedback_middleware.adapters._errors import parse_failure_in
+from feedback_middleware.exceptions import RetryableFailure, _OwnError
+from feedback_middleware.telemetry._backends import FunctionTelemetry
 
 StreamMode = Literal["buffered", "live", "guarded"]
+
+# When both options match, the closer match wins: a predicate, then the nearest base class.
+_NO_MATCH = 1000
 
 
 class Plan(NamedTuple):
@@ -51,3 +57,72 @@ class Plan(NamedTuple):
     def members(self) -> list[Description]:
         """Every check that gets a verdict, on the input and on the output."""
         return members_of((*self.input_checks, *self.checks))
+
+
+class ErrorRules(NamedTuple):
+    """The members of an exception group count as they would alone."""
+
+    feedback_on: tuple[type[Exception], ...] = ()
+    retry_on: tuple[Any, ...] = ()
+
+    def rejection_in(
+        self, error: BaseException, *, is_of_model: bool = False
+    ) -> RetryableFailure | None:
+        """The failure to tell the model about, if this error is one.
+
+        From the function that calls the model, so is an SDK's failure to parse the answer.
+        """
+        if isinstance(error, RetryableFailure):
+            return error
+        failures = []
+        for member in errors_in(error):
+            unparsed = parse_failure_in(member) if is_of_model else None
+            if isinstance(member, RetryableFailure):
+                failures.append(member)
+            elif self._becomes_feedback(member, error):
+                failures.append(unparsed or _as_failure(member))
+            elif not self._is_retried(member, error):
+                if unparsed is None:
+                    return None
+                failures.append(unparsed)
+        return merge_failures(failures) if failures else None
+
+    def is_transient(self, error: BaseException) -> bool:
+        return all(self._is_retried(member, error) for member in errors_in(error))
+
+    def _becomes_feedback(self, member: BaseException, group: BaseException) -> bool:
+        for error in _alone_then_grouped(member, group) if _is_foreign(member) else ():
+            if isinstance(error, self.feedback_on):
+                return _type_rank(self.feedback_on, error) <= self._retry_rank(error)
+        return False
+
+    def _is_retried(self, member: BaseException, group: BaseException) -> bool:
+        return _is_foreign(member) and any(
+            self._retry_rank(error) < _NO_MATCH for error in _alone_then_grouped(member, group)
+        )
+
+    def _retry_rank(self, error: BaseException) -> int:
+        if any(rule(error) for rule in self.retry_on if not isinstance(rule, type)):
+            return -1
+        return _type_rank(tuple(rule for rule in self.retry_on if isinstance(rule, type)), error)
+
+
+def _alone_then_grouped(member: BaseException, group: BaseException) -> list[BaseException]:
+    """An option may also name the group itself."""
+    return [member] if member is group else [member, group]
+
+
+def _is_foreign(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, _OwnError)
+
+
+def _type_rank(kinds: tuple[type, ...], error: BaseException) -> int:
+    ranks = (rank for rank, base in enumerate(type(error).__mro__) if base in kinds)
+    return next(ranks, _NO_MATCH - 1 if isinstance(error, kinds) else _NO_MATCH)
+
+
+def _as_failure(error: BaseException) -> RetryableFailure:
+    said = ": ".join(filter(None, (type(error).__name__, str(error))))
+    failure = RetryableFailure(with_middle_cut(said, FEEDBACK_LIMIT))
+    failure.__cause__ = error
+    return failure

@@ -1,21 +1,76 @@
-"""What one call knows: its request and its attempts. Only these methods change them."""
+"""The parts of one call. Each owns its own state, and none is ever replaced."""
 
 from __future__ import annotations
 
 import sys
+import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
-from feedback_middleware._callables.invocation import Invocation
-from feedback_middleware._checks.running import Miss, are_all_soft
-from feedback_middleware._loop.checking import Examiner
+from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._callables.maybe_async import Signal
+from feedback_middleware._checks.runner import Miss, are_all_soft
+from feedback_middleware._context.budget import Ledger
+from feedback_middleware._context.scope import Guard, Surroundings, current
+from feedback_middleware._loop.executor import Examiner, Executor, Mode
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._types.outcomes import chain_of
-from feedback_middleware._types.records import Attempt, AttemptHistory, Call, Phase, StrategyName
-from feedback_middleware._types.usage import Usage
+from feedback_middleware._types.failures import chain_of
+from feedback_middleware._types.records import (
+    Attempt,
+    AttemptHistory,
+    Call,
+    Labels,
+    Phase,
+    Restart,
+    StrategyName,
+    Usage,
+)
 from feedback_middleware.exceptions import RetryableFailure
+from feedback_middleware.telemetry._backends import checked_labels
+from feedback_middleware.telemetry._spans import NO_STEP, CallTrace, Step, start_call
+
+#: "output" is a plain call, "result" is `.full`, and "always" is `.full` that returns errors too.
+Wanted = Literal["output", "result", "always"]
+
+#: The caller should now be handed a stream. Each later signal carries one chunk.
+STREAM_OPENED = Signal()
+
+
+@dataclass(slots=True)
+class Run:
+    plan: Plan
+    wanted: Wanted
+    state: CallState
+    executor: Executor
+    ledger: Ledger
+    outlet: Outlet
+    #: None while OpenTelemetry has no provider.
+    trace: CallTrace | None
+    labels: Labels
+    started: float
+
+    @property
+    def root(self) -> Step:
+        return NO_STEP if self.trace is None else self.trace.root
+
+    def examiner(self, parent: Step, phase: Phase = "output") -> Examiner:
+        return Examiner(self.executor, self.trace, parent, phase, self.state, self.plan.errors)
+
+
+def begin(plan: Plan, invocation: Invocation, mode: Mode, wanted: Wanted) -> Run:
+    state, labels = CallState(invocation, plan), plan.labels
+    if callable(labels):
+        labels = checked_labels(labels(state.call("input")))
+    around = current()
+    ledger = Ledger(around.ledger, plan.caps, True)
+    executor = Executor(
+        plan.name, mode, Surroundings(ledger, Guard(around.guard), None, mode is Mode.ASYNC)
+    )
+    trace = start_call(plan.telemetry, plan.max_attempts, labels)
+    return Run(plan, wanted, state, executor, ledger, Outlet(), trace, labels, time.monotonic())
 
 
 class CallState:
@@ -147,3 +202,55 @@ def _note_origin(failure: RetryableFailure) -> None:
     if cause is not None and cause.__traceback__ is not None and hasattr(cause, "add_note"):
         frames = traceback.format_tb(cause.__traceback__, limit=-3)
         cause.add_note(f"It was raised here:\n{''.join(frames).rstrip()}")
+
+
+class Outlet:
+    """Its attributes are for reading."""
+
+    #: Whether the caller holds a stream, and whether there is one on either side.
+    is_open = False
+    is_used = False
+    #: The chunks that the consumer has, and the number of the attempt that they are from.
+    shown: list[Any] | tuple[()] = ()
+    shown_attempt = 0
+    _chunks: Mapping[int, list[Any]] = MappingProxyType({})
+    _holder: Callable[[Any], Any] | None = None
+
+    def wrap(self, stream: Any) -> Any:
+        """The stream as the caller expects it: bare, or inside what the SDK had put it in."""
+        return stream if self._holder is None else self._holder(stream)
+
+    def note_holder(self, holder: Callable[[Any], Any]) -> None:
+        self._holder = holder
+
+    async def open(self) -> None:
+        self.note_opened()
+        await STREAM_OPENED
+
+    def note_opened(self) -> None:
+        self.is_open = self.is_used = True
+
+    def start_keeping(self, attempt_number: int) -> list[Any]:
+        """The list for this attempt's chunks, as the model sends them."""
+        self.is_used = True
+        self._chunks = {**self._chunks, attempt_number: []}
+        return self._chunks[attempt_number]
+
+    def chunks_of(self, attempt_number: int) -> list[Any] | None:
+        return self._chunks.get(attempt_number)
+
+    @property
+    def carries_only_text(self) -> bool:
+        kept = (chunk for chunks in self._chunks.values() for chunk in chunks)
+        return all(isinstance(chunk, str) or chunk is None for chunk in kept)  # `delta.content`
+
+    async def show(self, attempt_number: int, chunk: Any) -> None:
+        self.shown = self.shown or []
+        self.shown.append(chunk)
+        self.shown_attempt = attempt_number
+        await Signal(chunk)
+
+    async def take_back(self) -> None:
+        """Have the consumer discard what it was shown."""
+        self.shown, self.shown_attempt = (), 0
+        await Signal(Restart())

@@ -6,22 +6,29 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from feedback_middleware._callables.binding import FEEDBACK
-from feedback_middleware._strategies.choice import Way, must_be_told
-from feedback_middleware._strategies.experience import Experience
-from feedback_middleware._strategies.rejected import answer_given, rejected_among
-from feedback_middleware._strategies.repeats import has_repeats
-from feedback_middleware._strategies.slot import Slot
-from feedback_middleware._strategies.ways import appended, continued, restated
-from feedback_middleware._strategies.wording import (
+from feedback_middleware._callables.arguments import FEEDBACK
+from feedback_middleware._strategies.learning import Experience, Way, must_be_told
+from feedback_middleware._strategies.rejections import (
+    answer_given,
     as_words,
     each_once,
     feedback_of,
+    has_repeats,
     note_on,
+    rejected_among,
     wanted_after,
 )
+from feedback_middleware._support.objects import field
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
-from feedback_middleware.exceptions import RetryableFailure
+from feedback_middleware.adapters._conversation import (
+    Slot,
+    appended,
+    continued,
+    escaped,
+    format_of,
+    restated,
+)
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 
 class Revision(NamedTuple):
@@ -116,3 +123,35 @@ class Auto(Strategy):
 
 
 auto = Auto("append")
+
+
+def reminded(request: Any, rules: Mapping[str, str], experience: Experience, call: Call) -> Any:
+    """The request with reminders at its end, or the same object if none is due.
+
+    `rules` maps the names of checks to their rules.
+    """
+    if not rules:
+        return request
+    text = each_once(rules[check] for check in experience.choose_reminders(rules))
+    try:  # also with no text, so that a request with no place for it fails on the first call
+        slot = Slot(request, call)
+        revised = slot.put(_ending_with(text, slot))
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"remind=True cannot tell where rules go in a request of type "
+            f"{type(request).__name__}. It knows strings and message lists. Name the right "
+            f"parameter with request_arg=, or declare `feedback: str | None = None`."
+        ) from error
+    return revised if text else request
+
+
+def _ending_with(text: str, slot: Slot) -> Any:
+    if slot.is_feedback_parameter:
+        return each_once([slot.value, text])
+    text = escaped(text, None, slot.call)
+    if isinstance(slot.value, str):
+        return f"{slot.value}\n\n{text}"
+    adapter, messages = format_of(slot.value, slot.call)
+    # Only the last turn may change, or the provider's cache of the turns before it is lost.
+    last = -2 if field(messages, -1, "role") == "assistant" else -1  # a prefill stays last
+    return [*messages[:last], *adapter.restate(messages[last:], text)]

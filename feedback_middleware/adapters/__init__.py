@@ -4,8 +4,8 @@ Each public module here is one provider, listed in `_registry`. None imports an 
 """
 
 from feedback_middleware._strategies.auto import auto
+from feedback_middleware.adapters._base import ToolCall
 from feedback_middleware.adapters._errors import transient
-from feedback_middleware.adapters._reading import text_of, tool_calls_of, usage_of
-from feedback_middleware.adapters._records import ToolCall
+from feedback_middleware.adapters._read import text_of, tool_calls_of, usage_of
 
 __all__ = ["ToolCall", "auto", "text_of", "tool_calls_of", "transient", "usage_of"]

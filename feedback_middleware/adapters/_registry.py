@@ -7,7 +7,7 @@ import importlib
 import operator
 from typing import Any
 
-from feedback_middleware.adapters._adapter import Adapter
+from feedback_middleware.adapters._base import Adapter
 from feedback_middleware.adapters._layout import Layout
 
 PLAIN = Adapter()

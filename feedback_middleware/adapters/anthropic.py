@@ -5,26 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedback_middleware._types.records import Call, Request
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters import _anthropic_streams as streams
-from feedback_middleware.adapters._adapter import (
+from feedback_middleware._support.objects import count, field, fields_of, is_from, items, updated
+from feedback_middleware._types.records import Call, Request, Usage
+from feedback_middleware.adapters._base import (
+    NO_ANSWER,
     Adapter,
-    is_plain_message,
-    response_failed,
-)
-from feedback_middleware.adapters._fields import (
-    as_wire,
-    count,
-    field,
-    is_from,
-    items,
-    text_in,
-    updated,
-)
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._parsing import unparsed_response
-from feedback_middleware.adapters._records import (
     Answer,
     Author,
     Bill,
@@ -34,8 +19,16 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    as_wire,
+    is_plain_message,
+    parsed_arguments,
+    response_failed,
+    stream_ended_early,
+    text_in,
 )
-from feedback_middleware.adapters._wording import NO_ANSWER
+from feedback_middleware.adapters._errors import unparsed_response
+from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._streams import Joiner
 
 _ENDINGS: dict[Any, Finish] = {
     **dict.fromkeys([None, "end_turn", "stop_sequence", "tool_use"], "complete"),
@@ -43,6 +36,17 @@ _ENDINGS: dict[Any, Finish] = {
     "model_context_window_exceeded": "cut_off",
     "refusal": "refused",
     "schema_enforcement_failed": "malformed",
+}
+
+_NOT_HELD = names("text partial_json type thinking signature encrypted_content")
+_EVENTS = names(
+    "message_start message_delta message_stop content_block_start content_block_delta "
+    "content_block_stop"
+)
+# The events that `.stream()` adds.
+_HELPER_PIECES = {
+    "text": [Piece("text", ("text",), "text"), Piece("snapshot", ("snapshot",), "text")],
+    "input_json": [Piece("json", ("partial_json",), "json"), Piece("copy", ("snapshot",), "json")],
 }
 
 
@@ -200,7 +204,7 @@ class Anthropic(Adapter):
         return {"role": "user", "content": results or note.as_turn}
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
-        return streams.pieces_in(chunk)
+        return _pieces_in(chunk)
 
     def read_chunk(self, chunk: Any) -> Answer | None:
         is_event = field(chunk, "type") in ("message_start", "message_stop")
@@ -210,7 +214,7 @@ class Anthropic(Adapter):
         return field(chunk, "type") in ("content_block_stop", "message_stop")
 
     def assemble(self, chunks: list[Any]) -> Any:
-        return streams.joined(chunks)
+        return _joined(chunks)
 
     def error_codes(self, error: BaseException) -> Iterator[Any]:
         for place in (field(error, "body", "error"), field(error, "body", "error", "details")):
@@ -254,3 +258,70 @@ def _usage(usage: Any) -> Usage:
 
 
 ADAPTER = Anthropic()
+
+
+def _pieces_in(chunk: Any) -> list[Piece] | None:
+    kind, index = field(chunk, "type"), field(chunk, "index")
+    if is_from(chunk, "anthropic.lib.streaming") and kind not in _EVENTS:
+        return _HELPER_PIECES.get(kind, [])
+    if kind == "content_block_start":
+        starts = (Piece("start", (), channel, index) for channel in ("text", "json"))
+        return [Piece("text", ("content_block", "text"), 0, index), *starts]
+    if kind == "content_block_delta":
+        delta = field(chunk, "delta")
+        others = fields_of(delta).keys() - _NOT_HELD
+        return [
+            Piece("text", ("delta", "text"), 0, index),
+            Piece("json", ("delta", "partial_json"), ("input", index)),
+            *(Piece("held", ("delta", key), (key, index)) for key in others),
+        ]
+    is_event = isinstance(kind, str) and kind in _EVENTS
+    return [] if is_event or (isinstance(chunk, Mapping) and chunk == {"type": "ping"}) else None
+
+
+def _joined(chunks: list[Any]) -> Any:
+    starts = [field(c, "message") for c in chunks if field(c, "type") == "message_start"]
+    if not starts:
+        return None
+    message = as_wire(starts[0])
+    blocks: list[tuple[dict[str, Any], Joiner]] = []
+    latest: dict[int, Joiner] = {}
+    for event in chunks:
+        kind, index = field(event, "type"), field(event, "index")
+        # A block that takes an earlier one's index does not take back what that one said.
+        if kind == "content_block_start" or (kind == "content_block_delta" and index not in latest):
+            latest[index] = Joiner()
+            blocks.append(
+                (_as_dict(field(event, "content_block") or {"type": "text"}), latest[index])
+            )
+        if kind == "content_block_delta":
+            delta = _as_dict(field(event, "delta"))
+            citation = {"citations": [delta.pop("citation")]} if "citation" in delta else {}
+            latest[index].add({**delta, **citation, "type": None})
+        elif kind == "message_delta":
+            message.update(as_wire(field(event, "delta")))
+            message["usage"] = {
+                **message.get("usage", {}),
+                **(as_wire(field(event, "usage")) or {}),
+            }
+    if not message.get("stop_reason"):
+        raise stream_ended_early()
+    content = [_whole_block(start, deltas.result()) for start, deltas in blocks]
+    message["content"] = [*map(_as_dict, items(starts[0], "content")), *content]
+    return message if isinstance(starts[0], Mapping) else type(starts[0]).construct(**message)
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return dict(value.model_dump(exclude_none=True, warnings=False))
+
+
+def _whole_block(start: dict[str, Any], deltas: dict[str, Any]) -> dict[str, Any]:
+    block = dict(start)
+    for key, value in deltas.items():
+        if key == "partial_json":
+            block["input"] = parsed_arguments(value) if value else block.get("input", {})
+        elif key != "type":
+            block[key] = block[key] + value if type(block.get(key)) is type(value) else value
+    return block

@@ -6,14 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._types.records import Call
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters import _bedrock_streams as streams
-from feedback_middleware.adapters._adapter import Adapter, response_failed
-from feedback_middleware.adapters._errors import class_names
-from feedback_middleware.adapters._fields import count, field, is_from, items, text_in
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._records import (
+from feedback_middleware._support.objects import count, field, is_from, items
+from feedback_middleware._types.records import Call, Usage
+from feedback_middleware.adapters._base import (
+    NO_ANSWER,
+    Adapter,
     Answer,
     Author,
     Bill,
@@ -23,8 +20,14 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    parsed_arguments,
+    response_failed,
+    stream_ended_early,
+    text_in,
 )
-from feedback_middleware.adapters._wording import NO_ANSWER
+from feedback_middleware.adapters._errors import class_names
+from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._streams import Joiner
 
 _ENDINGS: dict[Any, Finish] = {
     **dict.fromkeys([None, "end_turn", "stop_sequence", "tool_use"], "complete"),
@@ -39,6 +42,8 @@ _BLOCKS = names(
 )
 # Throttling may come with status 400.
 _PASSING_ERRORS = names("ThrottlingException ConnectionClosedError ResponseStreamingError")
+
+_EVENTS = names("messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop")
 
 
 class _Continued(dict[str, Any]):
@@ -120,19 +125,19 @@ class Bedrock(Adapter):
             yield ToolResult(result["toolUseId"], "".join(said), result.get("status") == "error")
 
     def stream_in(self, result: Any) -> Any:
-        return streams.events_in(result)
+        return events_in(result)
 
     def with_stream(self, result: Any, stream: Any) -> Any:
         return {**result, "stream": stream} if isinstance(result, Mapping) else stream
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
-        return streams.pieces_in(chunk)
+        return _pieces_in(chunk)
 
     def read_chunk(self, chunk: Any) -> Answer | None:
         return None if self.pieces_in(chunk) is None else self.read(chunk.get("metadata", {}))
 
     def assemble(self, chunks: list[Any]) -> Any:
-        return streams.joined(chunks)
+        return _joined(chunks)
 
     def is_transient(self, error: BaseException) -> bool | None:
         if not is_from(error, "botocore."):
@@ -269,3 +274,74 @@ def _result(note: Note, position: int, call: ToolCall) -> str:
 
 
 ADAPTER = Bedrock()
+
+
+class _Events:
+    """boto3's stream can be looped over, but it is no iterator."""
+
+    def __init__(self, stream: Any) -> None:
+        self._events, self.close = iter(stream), stream.close
+
+    def __iter__(self) -> _Events:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._events)
+
+
+def events_in(result: Any) -> _Events | None:
+    """A function may return the dict that `converse_stream` gave, or the stream in it."""
+    stream = result.get("stream") if isinstance(result, Mapping) else result
+    return _Events(stream) if is_from(stream, "botocore.eventstream") else None
+
+
+def _pieces_in(chunk: Any) -> list[Piece] | None:
+    if not isinstance(chunk, Mapping) or len(chunk) != 1:
+        return None
+    if "contentBlockDelta" in chunk:
+        index = field(chunk, "contentBlockDelta", "contentBlockIndex")
+        return [
+            Piece("text", ("contentBlockDelta", "delta", "text"), 0, index),
+            Piece("json", ("contentBlockDelta", "delta", "toolUse", "input"), ("input", index)),
+        ]
+    has_usage = field(chunk, "metadata", "usage", "inputTokens") is not None
+    return [] if has_usage or chunk.keys() <= _EVENTS else None
+
+
+def _joined(chunks: list[Any]) -> dict[str, Any]:
+    """The response that `converse` would have given."""
+    whole: dict[str, Any] = {}
+    blocks: list[Joiner] = []
+    latest: dict[tuple[int, str], Joiner] = {}
+    for chunk in chunks:
+        whole.update(chunk.get("messageStop") or chunk.get("metadata") or {})
+        event = chunk.get("contentBlockStart") or chunk.get("contentBlockDelta") or {}
+        for kind, part in (event.get("start") or event.get("delta") or {}).items():
+            # Only some kinds of block have an event that starts them.
+            place = event.get("contentBlockIndex", 0), "text" if kind == "citation" else kind
+            if "start" in event or place not in latest:
+                latest[place] = Joiner()
+                blocks.append(latest[place])
+            latest[place].add(_as_delta(kind, part))
+    if "stopReason" not in whole:
+        raise stream_ended_early()
+    content = [_whole_block(block.result()) for block in blocks]
+    return {"output": {"message": {"role": "assistant", "content": content}}, **whole}
+
+
+def _as_delta(kind: str, part: Any) -> dict[str, Any]:
+    if kind == "citation":
+        return {"citations": [part]}
+    return {kind: {"content": part} if isinstance(part, list) else part}  # a tool's result
+
+
+def _whole_block(block: dict[str, Any]) -> dict[str, Any]:
+    if "citations" in block:
+        said = [{"text": block.pop("text", "")}]
+        return {"citationsContent": {"content": said, **block}}
+    if call := block.get("toolUse"):
+        return {"toolUse": {**call, "input": parsed_arguments(call.get("input"))}}
+    thought = block.get("reasoningContent")
+    if thought is not None and "redactedContent" not in thought:
+        return {"reasoningContent": {"reasoningText": {"text": "", **thought}}}
+    return block

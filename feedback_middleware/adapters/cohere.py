@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._adapter import Adapter, response_failed, stream_ended_early
-from feedback_middleware.adapters._fields import as_wire, field, is_from, items, text_in, updated_at
-from feedback_middleware.adapters._joining import Joiner
+from feedback_middleware._support.objects import field, is_from, items, updated_at
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._base import (
+    Adapter,
+    Answer,
+    Bill,
+    Finish,
+    Messages,
+    Note,
+    Piece,
+    as_wire,
+    response_failed,
+    stream_ended_early,
+    text_in,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._records import Answer, Bill, Finish, Messages, Note, Piece
+from feedback_middleware.adapters._streams import Joiner
 from feedback_middleware.adapters.openai_chat import echoed_call, tool_calls_in, tool_result
 
 _ENDINGS: dict[Any, Finish] = {

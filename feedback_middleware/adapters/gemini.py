@@ -6,18 +6,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._types.records import Call
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._adapter import (
+from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._types.records import Call, Usage
+from feedback_middleware.adapters._base import (
     Adapter,
-    author_by_role,
-    response_failed,
-    stream_ended_early,
-)
-from feedback_middleware.adapters._errors import seconds
-from feedback_middleware.adapters._fields import count, field, is_from, items, updated
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._records import (
     Answer,
     Author,
     Bill,
@@ -27,7 +19,12 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    author_by_role,
+    response_failed,
+    stream_ended_early,
 )
+from feedback_middleware.adapters._errors import seconds
+from feedback_middleware.adapters._layout import COMMON, Layout, names
 
 _ENDINGS: dict[Any, Finish] = {
     None: "complete",

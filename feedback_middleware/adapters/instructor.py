@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedback_middleware._callables.callbacks import name_of
+from feedback_middleware._support.objects import field, is_from
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._adapter import Adapter
-from feedback_middleware.adapters._fields import field, is_from
+from feedback_middleware.adapters._base import Adapter, Answer, Bill, Messages
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._reading import answer_of, plain_data
-from feedback_middleware.adapters._records import Answer, Bill, Messages
+from feedback_middleware.adapters._read import answer_of, plain_data
 from feedback_middleware.adapters._registry import owner_of
 
 _TEMPLATE_OPENER = re.compile(r"\{(?=[{%#])")

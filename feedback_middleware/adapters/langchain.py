@@ -6,20 +6,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._types.records import Call
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._adapter import Adapter, author_by_role, response_failed
-from feedback_middleware.adapters._fields import (
-    broken_arguments,
-    count,
-    field,
-    is_from,
-    items,
-    updated,
-)
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._openai_chat_format import GOOD_ENDINGS
-from feedback_middleware.adapters._records import (
+from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._types.records import Call, Usage
+from feedback_middleware.adapters._base import (
+    Adapter,
     Answer,
     Author,
     Finish,
@@ -28,8 +18,13 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    author_by_role,
+    broken_arguments,
+    response_failed,
 )
+from feedback_middleware.adapters._layout import COMMON, Layout, names
 from feedback_middleware.adapters._registry import all_adapters, any_layout
+from feedback_middleware.adapters.openai_chat import GOOD_ENDINGS
 from feedback_middleware.exceptions import ConfigurationError
 
 _REASON_KEYS = (

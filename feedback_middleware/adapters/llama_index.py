@@ -5,23 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from feedback_middleware._types.records import Call
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._adapter import Adapter, author_by_role
-from feedback_middleware.adapters._chunks import assemble
-from feedback_middleware.adapters._fields import (
-    broken_arguments,
+from feedback_middleware._support.objects import (
     count,
     field,
     is_from,
     is_model,
     items,
-    parsed_arguments,
     updated,
     updated_at,
 )
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._records import (
+from feedback_middleware._types.records import Call, Usage
+from feedback_middleware.adapters._base import (
+    Adapter,
     Answer,
     Author,
     Bill,
@@ -30,8 +25,13 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    author_by_role,
+    broken_arguments,
+    parsed_arguments,
 )
+from feedback_middleware.adapters._layout import COMMON, Layout, names
 from feedback_middleware.adapters._registry import all_adapters, any_layout, owner_of
+from feedback_middleware.adapters._streams import assemble
 
 
 class LlamaIndex(Adapter):

@@ -7,13 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from feedback_middleware._support.objects import field, is_from, items
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._adapter import stream_ended_early
-from feedback_middleware.adapters._errors import class_names
-from feedback_middleware.adapters._fields import as_wire, field, is_from, items, text_in
-from feedback_middleware.adapters._layout import Layout, names
-from feedback_middleware.adapters._openai_chat_streams import chunk_pieces, joined
-from feedback_middleware.adapters._records import (
+from feedback_middleware.adapters._base import (
     Answer,
     Bill,
     Messages,
@@ -21,8 +17,13 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    as_wire,
+    stream_ended_early,
+    text_in,
 )
-from feedback_middleware.adapters.openai_chat import OpenAIChat
+from feedback_middleware.adapters._errors import class_names
+from feedback_middleware.adapters._layout import Layout, names
+from feedback_middleware.adapters.openai_chat import OpenAIChat, chunk_pieces, joined_chunks
 
 
 class Mistral(OpenAIChat):
@@ -67,7 +68,7 @@ class Mistral(OpenAIChat):
         return None if (inner := _chunk_in(chunk)) is None else super().read(inner)
 
     def assemble(self, chunks: list[Any]) -> Any:
-        whole = joined(list(map(_chunk_in, chunks)))
+        whole = joined_chunks(list(map(_chunk_in, chunks)))
         self.refuse_unusable(whole)
         if not whole["choices"] or not all(c["finish_reason"] for c in whole["choices"]):
             raise stream_ended_early()

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters._adapter import Adapter, stream_ended_early
-from feedback_middleware.adapters._fields import count, field, is_from, items, updated
+from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._base import (
+    Adapter,
+    Answer,
+    Finish,
+    Messages,
+    Note,
+    Piece,
+    ToolCall,
+    stream_ended_early,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._records import Answer, Finish, Messages, Note, Piece, ToolCall
 
 _ENDINGS: dict[Any, Finish] = {
     None: "complete",

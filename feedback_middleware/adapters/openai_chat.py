@@ -1,52 +1,74 @@
-"""OpenAI Chat Completions, the servers compatible with it, and LiteLLM."""
+"""What the responses and the chunks of Chat Completions share: fields, errors and usage."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from feedback_middleware.adapters import _openai_chat_streams as streams
-from feedback_middleware.adapters._adapter import (
-    Adapter,
-    is_plain_message,
-    response_failed,
-    stream_ended_early,
-)
-from feedback_middleware.adapters._errors import class_names, headers_of, seconds
-from feedback_middleware.adapters._fields import (
-    as_wire,
-    broken_arguments,
+from feedback_middleware._support.objects import (
+    count,
     field,
+    fields_of,
     is_from,
+    is_model,
     items,
-    parsed_arguments,
-    text_in,
     updated,
 )
-from feedback_middleware.adapters._layout import Layout, names
-from feedback_middleware.adapters._openai_chat_format import (
-    GOOD_ENDINGS,
-    LAYOUT,
-    counts_in,
-    is_error_body,
-    usage_from,
-)
-from feedback_middleware.adapters._openai_chat_streams import chunk_pieces as chunk_pieces
-from feedback_middleware.adapters._openai_chat_streams import joined as joined
-from feedback_middleware.adapters._parsing import unparsed_response
-from feedback_middleware.adapters._records import (
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._base import (
+    NO_ANSWER,
+    Adapter,
     Answer,
     Bill,
     Finish,
     Messages,
     Note,
+    Path,
     Piece,
     ToolCall,
     ToolResult,
+    as_wire,
+    broken_arguments,
+    is_plain_message,
+    parsed_arguments,
+    response_failed,
+    stream_ended_early,
+    text_in,
 )
-from feedback_middleware.adapters._wording import NO_ANSWER
+from feedback_middleware.adapters._errors import class_names, headers_of, seconds, unparsed_response
+from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._streams import Joiner
 from feedback_middleware.exceptions import ConfigurationError
+
+#: The words for a finished answer, on any server that speaks this format.
+GOOD_ENDINGS = names(
+    "stop eos eos_token end end_turn stop_sequence tool_calls tool_call tool_use function_call "
+    "complete completed finish_reason_unspecified"
+)
+
+LAYOUT = COMMON | Layout(
+    labels=names(
+        "system_fingerprint service_tier obfuscation provider native_finish_reason stop_reason "
+        "format detail"
+    ),
+    unsaid=names(
+        "image_url file_data prompt_filter_results content_filter_results moderation x_groq "
+        "extra_content thought_signature thought_signatures cache_control _hidden_params "
+        "_response_headers"
+    ),
+    echoed=names("metadata prompt_text"),
+    thinking=names("reasoning reasoning_content reasoning_details thinking_blocks"),
+    data=names("parsed parsed_arguments input"),
+    settings=names(
+        "base_url client tool_choice stop response_format "
+        "extra_query api_base api_version stream_options functions function_call "
+        "reasoning_effort service_tier verbosity modalities audio logit_bias prompt_cache_key "
+        "custom_llm_provider"
+    ),
+    instructions=names("prediction"),
+    groups=names("extra_body"),
+)
 
 _ENDINGS: dict[str, Finish] = {
     **dict.fromkeys(["", *GOOD_ENDINGS], "complete"),
@@ -60,6 +82,70 @@ _SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_e
 _EXTRAS = ("reasoning_content", "reasoning_details", "thinking_blocks", "provider_specific_fields")
 _NO_KEY = ("Missing credentials", "api_key client option must be set")
 _MESSAGE_KEYS = names("role content refusal tool_calls function_call audio annotations")
+
+# What the events of `.stream()` add to the chunks, by the start of their type.
+_HELPER_PIECES = {
+    "content.delta": [
+        Piece("text", ("delta",), "content"),
+        Piece("snapshot", ("snapshot",), "content"),
+        Piece("copy", ("parsed",), "parsed"),
+    ],
+    "refusal.delta": [
+        Piece("held", ("delta",), "refusal"),
+        Piece("snapshot", ("snapshot",), "refusal"),
+    ],
+    "logprobs.": [Piece("copy", (name,)) for name in ("content", "refusal", "snapshot")],
+    "content.done": [],
+    "refusal.done": [],
+    "tool_calls.function.arguments.done": [],
+}
+
+
+def is_error_body(response: Any) -> bool:
+    """What a gateway sends with status 200 when the model behind it has failed."""
+    if not (isinstance(response, Mapping) and response.keys() <= {"error", "user_id", "id"}):
+        return False
+    code = field(response, "error", "code")
+    is_status = str(code)[0] in "45" and len(str(code)) == 3 and str(code).isdigit()
+    return is_status or names("message type code") <= fields_of(response.get("error")).keys()
+
+
+def counts_in(response: Any) -> Any:
+    return field(response, "usage") or field(response, "x_groq", "usage")
+
+
+def usage_from(usage: Any) -> Usage | None:
+    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    reasoning, total = (
+        count(usage, "completion_tokens_details", "reasoning_tokens"),
+        count(usage, "total_tokens"),
+    )
+    if not (prompt or completion or total):
+        return None
+    # xAI and Gemini leave reasoning out of completion_tokens, which only the total shows.
+    completion += reasoning if reasoning > completion and not total else 0
+    return Usage(
+        prompt,
+        max(completion, total - prompt),
+        stated_cost(usage),
+        cache_read_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens"),
+        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens")
+        or count(usage, "cache_creation_input_tokens"),
+        reasoning_tokens=reasoning,
+    )
+
+
+def stated_cost(usage: Any) -> float | None:
+    """In dollars, as OpenRouter, Perplexity and xAI give it."""
+    cost = field(usage, "cost", "total_cost") or field(usage, "cost")
+    if ticks := count(usage, "cost_in_usd_ticks"):
+        cost = ticks / 1e10
+    if type(cost) not in (int, float) or not 0 <= cost < float("inf"):
+        return None
+    # With one's own key at OpenRouter, `cost` is only its fee.
+    upstream = field(usage, "is_byok") and field(usage, "cost_details", "upstream_inference_cost")
+    return float(cost + (upstream or 0))
 
 
 class OpenAIChat(Adapter):
@@ -171,7 +257,7 @@ class OpenAIChat(Adapter):
         return bool(field(message, "thinking_blocks"))
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
-        return streams.pieces_in(chunk)
+        return _pieces_in(chunk)
 
     def has_ending(self, chunk: Any) -> bool:
         return any(map(_reason, items(field(chunk, "chunk") or chunk, "choices")))
@@ -182,13 +268,13 @@ class OpenAIChat(Adapter):
     def read_chunk(self, chunk: Any) -> Answer | None:
         if is_from(chunk, "openai.lib.streaming.chat"):
             return self.read(field(chunk, "chunk"))
-        return self.read(chunk) if streams.is_chunk(chunk) else None
+        return self.read(chunk) if is_chunk(chunk) else None
 
     def assemble(self, chunks: list[Any]) -> Any:
-        chunks = [c for chunk in chunks if streams.is_chunk(c := field(chunk, "chunk") or chunk)]
+        chunks = [c for chunk in chunks if is_chunk(c := field(chunk, "chunk") or chunk)]
         if not chunks:
             return None
-        whole = joined(chunks)
+        whole = joined_chunks(chunks)
         if error := field(whole, "x_groq", "error"):
             raise response_failed({"code": "error", "message": error})
         self.refuse_unusable(whole)
@@ -286,3 +372,82 @@ def tool_result(call: Any, note: Note, position: int) -> dict[str, Any]:
 
 
 ADAPTER = OpenAIChat()
+
+
+def is_chunk(chunk: Any) -> bool:
+    """Azure's filter notes have an empty `object`, and no delta."""
+    kind, choices = field(chunk, "object"), field(chunk, "choices")
+    if kind == "chat.completion.chunk" or field(choices, 0, "delta") is not None:
+        return True
+    is_sdks = is_model(chunk) and type(chunk).__name__ == "ChatCompletionChunk"
+    is_note = not kind and isinstance(choices, list) and (kind == "" or field(chunk, "usage"))
+    return bool(is_sdks or (is_note and not field(choices, 0, "message")) or is_error_body(chunk))
+
+
+def _pieces_in(chunk: Any) -> list[Piece] | None:
+    if is_chunk(chunk):
+        return list(chunk_pieces(chunk))
+    if not is_from(chunk, "openai.lib.streaming.chat"):
+        return None
+    if chunk.type == "chunk":
+        return [*chunk_pieces(chunk.chunk, "chunk"), Piece("copy", ("snapshot",), "snapshot")]
+    if chunk.type == "tool_calls.function.arguments.delta":
+        return [
+            Piece("json", ("arguments_delta",), ("arguments", chunk.index)),
+            Piece("snapshot", ("arguments",), ("arguments", chunk.index)),
+            Piece("copy", ("parsed_arguments",), ("parsed", chunk.index)),
+        ]
+    return next((p for kind, p in _HELPER_PIECES.items() if chunk.type.startswith(kind)), None)
+
+
+def chunk_pieces(chunk: Any, *path: str) -> Iterator[Piece]:
+    """`path` leads to the chunk, if it is wrapped in an event."""
+    for position, choice in enumerate(items(chunk, "choices")):
+        index = field(choice, "index") or 0
+        at: Path = (*path, "choices", position, "delta")
+        for key, part in fields_of(field(choice, "delta")).items():
+            if not part:
+                continue
+            if key == "content" and isinstance(part, list):
+                texts = (i for i, block in enumerate(part) if field(block, "type") == "text")
+                yield from (Piece("text", (*at, key, i, "text"), index) for i in texts)
+            elif key == "content":
+                yield Piece("text", (*at, key), index)
+            elif key == "tool_calls":
+                for i, call in enumerate(part):
+                    channel, block = (index, key, field(call, "index")), field(call, "id") or None
+                    yield Piece("json", (*at, key, i, "function", "arguments"), channel, block)
+                    yield Piece(
+                        "held", (*at, key, i, "custom", "input"), (channel, "custom"), block
+                    )
+            else:
+                yield from _other_pieces(key, part, (*at, key), (index, key))
+
+
+def _other_pieces(key: str, part: Any, path: Path, channel: Hashable) -> Iterator[Piece]:
+    """A refusal, a transcript, or a field that is not known yet."""
+    treatment = LAYOUT.treatment(key, part, {})
+    if treatment not in ("envelope", "json") or key == "name":
+        return
+    if isinstance(part, str):
+        yield Piece("json" if treatment == "json" else "held", path, channel)
+    for name, inner in fields_of(part).items():
+        yield from _other_pieces(name, inner, (*path, name), (channel, name))
+
+
+def joined_chunks(chunks: list[Any]) -> dict[str, Any]:
+    """The response that these chunks add up to, as plain data."""
+    messages: dict[int, Joiner] = {}
+    choices: dict[int, dict[str, Any]] = {}
+    whole: dict[str, Any] = {}
+    for chunk in map(as_wire, chunks):
+        for part in chunk.pop("choices", ()):
+            index, delta = part.get("index", 0), part.pop("delta", {})
+            choice = choices.setdefault(index, {"index": index, "finish_reason": None})
+            choice.update((k, part[k]) for k in ("finish_reason", "error") if part.get(k))
+            messages.setdefault(index, Joiner()).add(delta)
+        whole.update((key, value) for key, value in chunk.items() if value)
+    for index, choice in choices.items():
+        choice["message"] = {**messages[index].result(), "role": "assistant"}
+    in_order = [choice for _, choice in sorted(choices.items())]
+    return {**whole, "object": "chat.completion", "choices": in_order}

@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from feedback_middleware._support.objects import field, fields_of, is_from, items
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._adapter import stream_ended_early
-from feedback_middleware.adapters._fields import as_wire, field, fields_of, is_from, items
+from feedback_middleware.adapters._base import (
+    Answer,
+    Messages,
+    Piece,
+    ToolCall,
+    ToolResult,
+    as_wire,
+    stream_ended_early,
+)
 from feedback_middleware.adapters._layout import Layout, names
-from feedback_middleware.adapters._openai_chat_streams import joined
-from feedback_middleware.adapters._records import Answer, Messages, Piece, ToolCall, ToolResult
-from feedback_middleware.adapters.openai_chat import OpenAIChat
+from feedback_middleware.adapters.openai_chat import OpenAIChat, joined_chunks
 
 
 class OpenAICompletions(OpenAIChat):
@@ -47,7 +53,7 @@ class OpenAICompletions(OpenAIChat):
         return None
 
     def assemble(self, chunks: list[Any]) -> Any:
-        whole = joined([_as_chat(as_wire(chunk), "delta") for chunk in chunks])
+        whole = joined_chunks([_as_chat(as_wire(chunk), "delta") for chunk in chunks])
         whole["object"] = "text_completion"
         self.refuse_unusable(whole)
         if not whole["choices"] or not all(c["finish_reason"] for c in whole["choices"]):

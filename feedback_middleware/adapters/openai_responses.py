@@ -5,29 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._types.records import Call
-from feedback_middleware._types.usage import Usage
-from feedback_middleware.adapters import _responses_streams as streams
-from feedback_middleware.adapters._adapter import (
+from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._types.records import Call, Usage
+from feedback_middleware.adapters._base import (
+    NO_ANSWER,
     Adapter,
-    is_plain_message,
-    response_failed,
-)
-from feedback_middleware.adapters._fields import (
-    as_wire,
-    broken_arguments,
-    count,
-    field,
-    is_from,
-    items,
-    parsed_arguments,
-    text_in,
-    updated,
-)
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._openai_chat_format import stated_cost
-from feedback_middleware.adapters._parsing import being_parsed, unparsed_response
-from feedback_middleware.adapters._records import (
     Answer,
     Author,
     Bill,
@@ -37,11 +19,22 @@ from feedback_middleware.adapters._records import (
     Piece,
     ToolCall,
     ToolResult,
+    as_wire,
+    broken_arguments,
+    is_plain_message,
+    parsed_arguments,
+    response_failed,
+    stream_ended_early,
+    text_in,
 )
-from feedback_middleware.adapters._wording import NO_ANSWER
+from feedback_middleware.adapters._errors import being_parsed, unparsed_response
+from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters.openai_chat import stated_cost
 from feedback_middleware.exceptions import ConfigurationError
 
 _REQUESTS = ("mcp_approval_request",)
+
+FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class OpenAIResponses(Adapter):
@@ -136,22 +129,20 @@ class OpenAIResponses(Adapter):
         return "tool" if kind.endswith("_output") else "inside" if kind.endswith("_call") else None
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
-        return streams.pieces_in(chunk)
+        return _pieces_in(chunk)
 
     def is_repeat(self, chunk: Any) -> bool:
-        return field(chunk, "type") in streams.FINAL_EVENTS or field(chunk, "type").endswith(
-            ".done"
-        )
+        return field(chunk, "type") in FINAL_EVENTS or field(chunk, "type").endswith(".done")
 
     def read_chunk(self, chunk: Any) -> Answer | None:
         return None if self.pieces_in(chunk) is None else self.read(field(chunk, "response"))
 
     def assemble(self, chunks: list[Any]) -> Any:
-        return streams.joined(chunks)
+        return _joined(chunks)
 
     def answer_in(self, error: BaseException) -> Any:
         # `.stream()` parses a text as soon as it is done, which is before there is a response.
-        texts = map(streams.response_of_text, being_parsed(error, self))
+        texts = map(response_of_text, being_parsed(error, self))
         return unparsed_response(error, self) or next(filter(None, texts), None)
 
     def is_parse_failure(self, error: BaseException) -> bool:
@@ -307,3 +298,54 @@ def _with_valid_arguments(item: Any) -> Any:
 
 
 ADAPTER = OpenAIResponses()
+
+
+def _pieces_in(chunk: Any) -> list[Piece] | None:
+    kind = field(chunk, "type")
+    if not isinstance(kind, str) or not kind.startswith("response."):
+        is_error = (
+            is_from(chunk, "openai.types.responses") or field(chunk, "sequence_number") is not None
+        )
+        return [] if kind in ("error", "keepalive") and is_error else None
+    if kind.startswith("response.reasoning"):
+        return []
+    block = field(chunk, "output_index"), field(chunk, "content_index")
+    if kind == "response.output_text.delta":
+        return [Piece("text", ("delta",), 0, block), Piece("snapshot", ("snapshot",), 0)]
+    if kind == "response.content_part.added" and field(chunk, "part", "type") == "output_text":
+        return [Piece("text", ("part", "text"), 0, block)]
+    if not kind.endswith(".delta"):
+        return []
+    running = Piece("json" if "arguments" in kind else "held", ("delta",), (kind, block))
+    return [running, Piece("snapshot", ("snapshot",), (kind, block))]
+
+
+def _joined(chunks: list[Any]) -> Any:
+    for chunk in reversed(chunks):
+        if field(chunk, "type") == "error":
+            raise response_failed(field(chunk, "error") or chunk)
+        if field(chunk, "type") in FINAL_EVENTS:
+            return _with_streamed_items(field(chunk, "response"), chunks)
+    raise stream_ended_early()
+
+
+def response_of_text(event: Any) -> dict[str, Any] | None:
+    if field(event, "type") != "response.output_text.done":
+        return None
+    content = [{"type": "output_text", "text": field(event, "text"), "annotations": []}]
+    message = {"type": "message", "role": "assistant", "content": content}
+    return {"object": "response", "output": [message]}
+
+
+def _with_streamed_items(response: Any, events: list[Any]) -> Any:
+    """Some servers leave the last event's output empty. The consumer has had every item."""
+
+    def name(item: Any) -> Any:
+        return field(item, "call_id") or field(item, "id")
+
+    output = items(response, "output")
+    known = set(map(name, output))
+    done = (field(e, "item") for e in events if field(e, "type") == "response.output_item.done")
+    # A proxy may give a message another id each time, so only calls are added to an output.
+    lost = [i for i in done if name(i) not in known and (not output or field(i, "call_id"))]
+    return updated(response, output=[*output, *lost]) if lost else response

@@ -5,16 +5,16 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from feedback_middleware._support.display import printable, shortened
+from feedback_middleware._support.text import printable, shortened
 from feedback_middleware.cli._output import print_json, print_table, when
 from feedback_middleware.exceptions import AlreadyDecided, ConfigurationError
 from feedback_middleware.oversight import Approval, ConsoleApprover, Decision, Store
-from feedback_middleware.oversight._console import has_terminal
+from feedback_middleware.oversight._approvers import has_terminal
+from feedback_middleware.oversight._records import as_json_data, describe, shown
 from feedback_middleware.oversight._typed.edits import typed_edit
-from feedback_middleware.oversight._values import as_data, describe, shown
 
 
-def add_to(commands: Any, common: argparse.ArgumentParser) -> None:
+def add_approvals_command(commands: Any, common: argparse.ArgumentParser) -> None:
     summary = "see and decide approval requests"
     group = commands.add_parser("approvals", help=summary, description=summary, parents=[common])
     verbs = group.add_subparsers(required=True, metavar="VERB")
@@ -64,10 +64,10 @@ def _record(approval: Approval) -> dict[str, Any]:
     return {
         "id": approval.id,
         "action": action.name,
-        "arguments": as_data(action.arguments),
+        "arguments": as_json_data(action.arguments),
         "risk": str(action.risk),
         "note": action.note,
-        "about": as_data(approval.about),
+        "about": as_json_data(approval.about),
         "status": approval.status,
         "opened_at": approval.opened_at,
         "expires_at": approval.expires_at,
@@ -75,7 +75,7 @@ def _record(approval: Approval) -> dict[str, Any]:
         "decided_by": decision and decision.by,
         "decided_at": approval.decided_at,
         "reason": decision and decision.reason,
-        "edits": decision and as_data(decision.arguments),
+        "edits": decision and as_json_data(decision.arguments),
         "trace_id": approval.trace_id,
     }
 

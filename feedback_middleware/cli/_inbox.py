@@ -8,8 +8,8 @@ import secrets
 import socket
 from typing import Any
 
-from feedback_middleware._support.display import printable
-from feedback_middleware._support.extras import import_extra
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.inbox import create_app
 from feedback_middleware.oversight import Store
@@ -18,7 +18,7 @@ from feedback_middleware.oversight._records import local_user
 _HOST, _PORT = "127.0.0.1", 8765
 
 
-def add_to(commands: Any, common: argparse.ArgumentParser) -> None:
+def add_inbox_command(commands: Any, common: argparse.ArgumentParser) -> None:
     summary = "decide approval requests in a browser on this machine"
     parser = commands.add_parser("inbox", help=summary, description=summary, parents=[common])
     parser.set_defaults(run=_serve)
@@ -32,7 +32,7 @@ def _serve(store: Store, options: argparse.Namespace) -> None:
     uvicorn = import_extra("uvicorn", "inbox", "The inbox")
     name = (options.by or "").strip() or local_user()
     app = create_app(store, reviewer=lambda request: name, trace_url=options.trace_url)
-    from feedback_middleware.inbox._standalone import TokenGate
+    from feedback_middleware.inbox._security import TokenGate
 
     with _listen(options.port) as listener:
         token, port = secrets.token_urlsafe(32), listener.getsockname()[1]

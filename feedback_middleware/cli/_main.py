@@ -8,8 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from feedback_middleware import __version__
-from feedback_middleware._support.display import printable
-from feedback_middleware.cli import _approvals, _audit, _inbox, _report
+from feedback_middleware._support.text import printable
+from feedback_middleware.cli._approvals import add_approvals_command
+from feedback_middleware.cli._history import add_audit_command, add_report_command
+from feedback_middleware.cli._inbox import add_inbox_command
 from feedback_middleware.exceptions import (
     AlreadyDecided,
     ConfigurationError,
@@ -61,8 +63,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    _approvals.add_to(commands, common)
-    _audit.add_to(commands, common)
-    _report.add_to(commands, common)
-    _inbox.add_to(commands, common)
+    add_approvals_command(commands, common)
+    add_audit_command(commands, common)
+    add_report_command(commands, common)
+    add_inbox_command(commands, common)
     return parser

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import chain, islice
 from typing import Any
 
-from feedback_middleware._support.display import printable
+from feedback_middleware._support.text import printable
 
 _ROWS_MEASURED = 1000
 

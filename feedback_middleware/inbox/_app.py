@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from feedback_middleware._support.extras import import_extra
+from feedback_middleware._support.runtime import import_extra
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.inbox._settings import TRACE_ID, Settings
 from feedback_middleware.oversight import Approval, Store
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
+
+TRACE_ID = "{trace_id}"
 
 
 def create_app(
@@ -49,10 +50,22 @@ def create_app(
         )
     for module in ("starlette", "jinja2"):
         import_extra(module, "inbox", "The inbox")
-    from feedback_middleware.inbox._routes import application
+    from feedback_middleware.inbox._views import application
 
     return application(Settings(store, reviewer, may_decide, trace_url))
 
 
 def _is_trace_url(url: object) -> bool:
     return isinstance(url, str) and url.startswith(("http://", "https://", "/")) and TRACE_ID in url
+
+
+class Settings(NamedTuple):
+    """The arguments of `create_app`."""
+
+    store: Store
+    reviewer: Callable[[Any], Any]
+    may_decide: Callable[[str, Approval], Any] | None
+    trace_url: str | None
+
+    def link_to_trace(self, trace_id: str | None) -> str | None:
+        return self.trace_url.replace(TRACE_ID, trace_id) if self.trace_url and trace_id else None

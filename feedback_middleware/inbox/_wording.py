@@ -8,11 +8,27 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from feedback_middleware.oversight._records import OUTCOME_UNKNOWN, Event
-from feedback_middleware.oversight._values import as_data
+from feedback_middleware.oversight._records import OUTCOME_UNKNOWN, Event, as_json_data
 
 _SUMMARY_VALUES, _SUMMARY_LENGTH = 4, 90
 _SOON_SECONDS = 600
+
+DECISIONS = {
+    "approved": "approved",
+    "edited": "edited and approved",
+    "rejected": "rejected",
+    "abstained": "abstained",
+}
+_EVENTS = {
+    "requested": "Approval requested",
+    "notify_failed": "The notification failed",
+    "edited": "Edited and approved",
+    "started": "Action started",
+    "succeeded": "Action succeeded",
+    "failed": "Action failed",
+    "rolled_back": "Action undone",
+    "verification_failed": "Action failed its check",
+}
 
 
 class Status(NamedTuple):
@@ -40,22 +56,6 @@ STATUSES = {
         "Failed its check", "bad", "The action ran, failed its check and was not undone."
     ),
 }
-DECISIONS = {
-    "approved": "approved",
-    "edited": "edited and approved",
-    "rejected": "rejected",
-    "abstained": "abstained",
-}
-_EVENTS = {
-    "requested": "Approval requested",
-    "notify_failed": "The notification failed",
-    "edited": "Edited and approved",
-    "started": "Action started",
-    "succeeded": "Action succeeded",
-    "failed": "Action failed",
-    "rolled_back": "Action undone",
-    "verification_failed": "Action failed its check",
-}
 
 
 def event(kind: str) -> str:
@@ -78,7 +78,7 @@ def label(name: object) -> str:
 def summary(values: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     """The first few values, each cut to fit a line of a list."""
     first = list((values or {}).items())[:_SUMMARY_VALUES]
-    texts = [(label(name), _in_a_line(as_data(value))) for name, value in first]
+    texts = [(label(name), _in_a_line(as_json_data(value))) for name, value in first]
     return [
         (name, text if len(text) <= _SUMMARY_LENGTH else f"{text[:_SUMMARY_LENGTH].rstrip()}…")
         for name, text in texts

@@ -10,12 +10,9 @@ from feedback_middleware.exceptions import (
     UnknownApproval,
     VerificationFailed,
 )
-from feedback_middleware.oversight._console import ConsoleApprover
-from feedback_middleware.oversight._decorator import with_oversight
-from feedback_middleware.oversight._notifying import notify_by
-from feedback_middleware.oversight._queue import QueueApprover
+from feedback_middleware.oversight._approvers import ConsoleApprover, QueueApprover, notify_by
+from feedback_middleware.oversight._decorator import human_review, with_oversight
 from feedback_middleware.oversight._records import Action, Approval, Decision, Event, Risk
-from feedback_middleware.oversight._review import human_review
 from feedback_middleware.oversight._risk import keyword_risk, llm_risk
 from feedback_middleware.oversight._store.store import Store
 

@@ -13,27 +13,68 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from feedback_middleware._context.guard import StartedAction
-from feedback_middleware._support.display import printable
-from feedback_middleware.exceptions import ConfigurationError, StoreError
-from feedback_middleware.oversight import _arguments, _asking, _keys, _queueing
-from feedback_middleware.oversight._acting import act
-from feedback_middleware.oversight._cancellation import raise_if_cancelled
-from feedback_middleware.oversight._records import Action, Approval, Decision, Risk
-from feedback_middleware.oversight._refusals import blocked
+from feedback_middleware._callables.callbacks import Callback, name_of
+from feedback_middleware._checks.runner import failure_of
+from feedback_middleware._context.scope import StartedAction
+from feedback_middleware._support.text import printable, shortened
+from feedback_middleware.adapters._read import as_text
+from feedback_middleware.exceptions import (
+    ActionBlocked,
+    ActionRejected,
+    ActionRolledBack,
+    ApprovalPending,
+    ConfigurationError,
+    RetryableFailure,
+    StoreError,
+    VerificationFailed,
+)
+from feedback_middleware.oversight._approvers import ConsoleApprover
+from feedback_middleware.oversight._arguments import (
+    about_of,
+    edited_arguments,
+    ending_of,
+    has_started,
+    is_out_of_date,
+    look_up,
+    put_in_call,
+    replay,
+    reviewed_arguments,
+    snapshot,
+    take_unreviewed,
+    unpacked_from,
+)
+from feedback_middleware.oversight._records import (
+    OUTCOME_UNKNOWN,
+    Action,
+    Approval,
+    Decision,
+    Risk,
+    shown,
+)
 from feedback_middleware.oversight._state import ActionRun
-from feedback_middleware.telemetry._logger import logger
+from feedback_middleware.oversight._threads import Alarm, raise_if_cancelled
+from feedback_middleware.oversight._typed.edits import packed_action
+from feedback_middleware.oversight._typed.shapes import shape_of
+from feedback_middleware.telemetry._backends import logger
+from feedback_middleware.telemetry._spans import Step, count_approval
 
 #: Another call with the same key was first, or has withdrawn the request that both shared.
 _OVERTAKEN: Any = object()
 
+# Expiry goes by the wall clock, which may jump, or run on while the machine sleeps.
+_LONGEST_SLEEP_SECONDS = 300
+
+#: How long the verifiers of a cancelled call may go on. After that they count as crashed.
+_GRACE_SECONDS = 5.0
+
 
 async def oversee(run: ActionRun) -> Any:
     with run.step():
-        named = _arguments.reviewed(run)
+        named = reviewed_arguments(run)
         run.raise_if_abandoned()
         while (result := await _or_withdraw(run, _pass_through(run, named))) is _OVERTAKEN:
             await run.in_store(run.books.withdraw, run.entry("withdrawn"))
@@ -46,7 +87,7 @@ async def resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
     with run.step():
         if run.rules.queue is None:
             raise ConfigurationError(f"{name}.resume() needs approver=QueueApprover(store).")
-        _arguments.take_unreviewed(run, unreviewed)
+        take_unreviewed(run, unreviewed)
         run.books.adopt(str(id))
         with run.step("approval"):
             approval = await run.in_store(run.books.get)
@@ -54,29 +95,29 @@ async def resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
                 raise ConfigurationError(
                     f"Approval {id} is for {approval.action.name}, not {name}."
                 )
-            await _queueing.hear(run, approval, approval.action.arguments)
-        shown = _arguments.unpacked_from(run, approval)
+            await hear(run, approval, approval.action.arguments)
+        shown = unpacked_from(run, approval)
         return await _or_withdraw(run, _use(run, approval, shown))
 
 
 async def _pass_through(run: ActionRun, named: dict[str, Any]) -> Any:
     shown = None
     if run.rules.key is not None:
-        shown = _arguments.snapshot(named)
-        if known := await _keys.look_up(run, run.rules.key, shown):
-            if _keys.has_started(known):
-                return await _keys.replay(run, known)
+        shown = snapshot(named)
+        if known := await look_up(run, run.rules.key, shown):
+            if has_started(known):
+                return await replay(run, known)
             return await _through_queue(run, Action(run.plan.name, shown), known)
 
     action = await _assess(run, named)
     if action.risk < run.rules.approve_from:
         return await _outside_queue(run, action, named, None)
-    shown = _arguments.snapshot(named) if shown is None else shown
-    action = dataclasses.replace(action, arguments=shown, about=await _arguments.about(run))
+    shown = snapshot(named) if shown is None else shown
+    action = dataclasses.replace(action, arguments=shown, about=await about_of(run))
     if run.rules.queue is not None:
         return await _through_queue(run, action, None)
-    decision, named = await _asking.approved(run, action)
-    _arguments.put_in_call(run, named)
+    decision, named = await ask_approver(run, action)
+    put_in_call(run, named)
     return await _outside_queue(run, action, named, decision)
 
 
@@ -102,23 +143,23 @@ async def _assess(run: ActionRun, named: dict[str, Any]) -> Action:
 
 async def _through_queue(run: ActionRun, action: Action, approval: Approval | None) -> Any:
     with run.step("approval") as step:
-        approval = approval or await _queueing.open_request(run, step, action)
+        approval = approval or await open_request(run, step, action)
         if approval is not None:
-            approval = await _queueing.wait_for_decision(run, approval)
-        if approval is None or (run.key and _keys.is_out_of_date(approval)):
+            approval = await wait_for_decision(run, approval)
+        if approval is None or (run.key and is_out_of_date(approval)):
             return _OVERTAKEN
-        await _queueing.hear(run, approval, action.arguments)
+        await hear(run, approval, action.arguments)
     return await _use(run, approval, action.arguments)
 
 
 async def _use(run: ActionRun, approval: Approval, shown: Mapping[str, Any]) -> Any:
     assert approval.decision is not None
     try:
-        named = _arguments.edited(run, shown, approval.decision, approval.action)
+        named = edited_arguments(run, shown, approval.decision, approval.action)
     except ConfigurationError:  # only the class could tell, and no call can ever use this approval
         await run.in_store(run.books.void, run.entry("withdrawn", error="edit refused"))
         raise
-    _arguments.put_in_call(run, named)
+    put_in_call(run, named)
     result = await _start(run, named, run.books.claim)
     if result is _OVERTAKEN and run.key is None:
         raise blocked(await run.in_store(run.books.get))
@@ -165,3 +206,226 @@ async def _or_withdraw(run: ActionRun, steps: Awaitable[Any]) -> Any:
             except StoreError as failure:
                 logger.warning("%s could not withdraw its request. %s", run.plan.name, failure)
         raise
+
+
+async def ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[str, Any]]:
+    """The approval, and the arguments that it lets run. A refusal is raised."""
+    run.label("approval.id", run.books.id)
+    with run.step("approval") as step:
+        await run.in_store(run.books.announce, run.requested(action))
+        started = time.monotonic()
+        decision = await _decision(run, step, action)
+        named = edited_arguments(run, action.arguments, decision, action)
+        run.label("decision", decision.kind)
+        waited = time.monotonic() - started
+        count_approval(run.trace.instruments, action.name, str(action.risk), decision.kind, waited)
+
+        edits = {name: named[name] for name in decision.arguments or ()} or None
+        entry = run.entry(decision.kind, decision.by, reason=decision.reason, arguments=edits)
+        if decision.kind not in ("approved", "edited"):
+            await run.in_store(run.books.refuse, action, decision, entry, run.key)
+            raise refused(run, action.arguments, decision)
+        await run.in_store(run.books.note, entry)
+        return decision, named
+
+
+async def _decision(run: ActionRun, step: Step, action: Action) -> Decision:
+    approver = run.rules.approver
+    assert isinstance(approver, Callback)
+    forms = {n: {"shape": shape_of(run.annotations.of_argument(n))} for n in action.arguments}
+    copy = dataclasses.replace(action, arguments=snapshot(action.arguments), _forms=forms)
+    if run.executor.is_async and isinstance(approver.function, ConsoleApprover):
+        decision = await approver.function._ask_without_blocking(copy)
+    else:
+        decision = await run.ask_aside(step, approver, copy)
+    if not isinstance(decision, Decision):
+        raise ConfigurationError(
+            f"The approver {name_of(approver.function)} returned a {type(decision).__name__}. "
+            f"It must return a Decision, such as Decision.approve()."
+        )
+    return dataclasses.replace(decision, arguments=snapshot(decision.arguments or {}) or None)
+
+
+async def open_request(run: ActionRun, step: Step, action: Action) -> Approval | None:
+    """None if another call has taken the key."""
+    queue, stored = run.rules.queue, packed_action(action, run.annotations)
+    assert queue is not None
+    requested = run.requested(action)
+    approval = await run.in_store(run.books.open, stored, queue.timeout, requested, run.key)
+    if approval is not None and queue._notify is not None:
+        await _notify(run, step, queue._notify, approval)
+    return approval
+
+
+async def _notify(run: ActionRun, step: Step, notify: Callback, approval: Approval) -> None:
+    run.label("approval.id", approval.id)
+    try:
+        await run.ask_aside(step, notify, approval)
+    except Exception as error:
+        kind = type(error).__name__  # its text could hold a webhook's secret address
+        logger.warning("notify failed with %s for request %s, which stands", kind, approval.id)
+        with contextlib.suppress(StoreError):
+            await run.in_store(run.books.tell, run.entry("notify_failed", error=kind))
+
+
+async def wait_for_decision(run: ActionRun, approval: Approval) -> Approval:
+    """A call that does not wait gets its request back as it is."""
+    from feedback_middleware.oversight._store.queries import watching
+
+    run.label("approval.id", approval.id)
+    queue = run.rules.queue
+    while queue is not None and queue.wait:
+        run.wait_on(approval)
+        if approval.status != "pending":
+            break
+        alarm = Alarm(run.executor.is_async)
+        abandonment = run.guard.on_abandoned(alarm.ring) if run.guard else contextlib.nullcontext()
+        with watching(queue.store._database, approval.id, alarm.ring), abandonment:
+            await alarm.sleep(min(run.waits_until - time.time(), _LONGEST_SLEEP_SECONDS))
+        run.raise_if_abandoned()
+        try:
+            approval = await run.despite_outages(run.books.get)
+        except StoreError:
+            run.books.let_stand()  # it has expired, or was decided and can be resumed
+            raise
+    return approval
+
+
+async def hear(run: ActionRun, approval: Approval, arguments: Mapping[str, Any]) -> None:
+    """Raise what the request's state calls for, unless it is approved."""
+    run.label("approval.id", approval.id)
+    run.label("risk", approval.action.risk)
+    if run.trace.instruments is not None:
+        await run.in_store(run.books.report, run.trace.instruments, run.plan.name)
+    decision, status = approval.decision, approval.status
+    if status == "pending":
+        if run.books.is_open:
+            run.raise_if_abandoned()
+        run.books.let_stand()
+        raise ApprovalPending(approval.id)
+    run.label("decision", decision.kind if decision and status != "expired" else status)
+    if status == "approved" and decision is not None:
+        return
+    await run.in_store(run.books.take_up)
+    if decision is not None and status in ("rejected", "abstained"):
+        raise refused(run, arguments, decision)
+    raise blocked(approval)
+
+
+async def act(run: ActionRun, named: dict[str, Any], started: StartedAction) -> Any:
+    try:
+        with run.step("execute") as step:
+            result = await run.execute(step)
+    except Exception as error:  # after any other, nobody knows whether it took effect
+        details = {"error": type(error).__name__, "message": _text_of(error)}
+        with contextlib.suppress(StoreError):  # then it shows as "outcome unknown"
+            await _record_end(run, "failed", details, details)
+        raise
+    concluding = _conclude(run, named, started, result)
+    return await (run.to_the_end(concluding, _GRACE_SECONDS) if run.plan.members else concluding)
+
+
+async def _conclude(
+    run: ActionRun, named: dict[str, Any], started: StartedAction, result: Any
+) -> Any:
+    try:
+        repair, misses = await run.verify(result)
+        if misses:
+            raise failure_of(misses)
+    except GeneratorExit:
+        raise
+    except BaseException as failure:
+        error = await run.to_the_end(_roll_back(run, named, started, result, failure))
+        if error is None or not isinstance(failure, Exception):
+            raise
+        raise error from error.__cause__
+    value = result if repair is None else repair.value
+    await _record_end(run, "succeeded", {"result": result}, {"result": value})
+    return value
+
+
+async def _roll_back(
+    run: ActionRun,
+    named: dict[str, Any],
+    started: StartedAction,
+    result: Any,
+    failure: BaseException,
+) -> Exception | None:
+    """What to raise in place of the failure, if anything."""
+    problem, cause = "there is no rollback", failure
+    if run.rules.rollback is not None:
+        try:
+            with run.step("rollback") as step:
+                await run.ask(step, run.rules.rollback, result, "verify")
+            started.undone = True
+        except Exception as crash:
+            problem, cause = f"its rollback failed with {type(crash).__name__}", crash
+
+    name, said, ending = run.plan.name, _text_of(failure), {}
+    error: Exception | None = None  # a verifier that crashed, or said to stop, is heard itself
+    if not started.undone:
+        ending["result"] = result
+        message = f"{name} ran and failed verification, and {problem}: {said}"
+        error = VerificationFailed(message, result=result)
+    elif isinstance(failure, RetryableFailure):
+        undone = f"{call_in_words(run, named)} failed verification and was undone."
+        ending["feedback"] = f"{undone} {as_text(failure.feedback)}"
+        message = f"{name} failed verification and was rolled back: {said}"
+        error = ActionRolledBack(message, feedback=ending["feedback"])
+    if error is not None:
+        error.__cause__ = cause
+    kind = "rolled_back" if started.undone else "verification_failed"
+    details = {"result": result, "error": type(cause).__name__, "message": said}
+    await _record_end(run, kind, details, ending)
+    return error
+
+
+async def _record_end(
+    run: ActionRun, kind: str, details: dict[str, Any], ending: dict[str, Any]
+) -> None:
+    try:
+        await run.in_store(run.books.end, run.entry(kind, **details), ending_of(run, ending))
+    except StoreError as error:
+        unrecorded = StoreError(
+            f"{run.plan.name} has run ({kind}), but its end could not be recorded, so it shows as "
+            f'"outcome unknown". Do not run it again. {error}'
+        )
+        unrecorded.result = details.get("result")
+        raise unrecorded from error
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<{type(error).__name__} that cannot be shown>"
+
+
+def refused(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) -> Exception:
+    who = decision.by or "the reviewer"
+    if decision.kind == "rejected" and decision.reason:
+        return ActionRejected(
+            f"{run.plan.name} was rejected by {who}: {decision.reason}",
+            feedback=f"A reviewer rejected {call_in_words(run, arguments)}, so it did not run. "
+            f"The reason: {decision.reason}",
+            metadata={"reason": decision.reason, "by": decision.by},
+        )
+    message = f"{run.plan.name} did not run: {who} {decision.kind}."
+    return ActionBlocked(message, outcome=decision.kind)
+
+
+def blocked(approval: Approval) -> ActionBlocked:
+    advice = {
+        "expired": "has expired. To ask again, make a new call, with a new key if it has one",
+        "withdrawn": "was withdrawn by its caller",
+        OUTCOME_UNKNOWN: "is used up, outcome unknown: the action is running, or its process died. "
+        "Check by hand whether it took effect",
+    }.get(approval.status, f"is used up: the action has run, with the outcome {approval.status}")
+    message = f"{approval.action.name} did not run. Approval {approval.id} {advice}."
+    return ActionBlocked(message, outcome=approval.status)
+
+
+def call_in_words(run: ActionRun, arguments: Mapping[str, Any]) -> str:
+    """For feedback: the model does not see what its last answer was turned into."""
+    pairs = (f"{k}={shown(v)}" for k, v in arguments.items() if k not in run.rules.omitted)
+    return f"{run.plan.name}({shortened(', '.join(pairs), 1000)})" if arguments else run.plan.name

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+import base64
+import dataclasses
+import datetime
 import enum
+import functools
 import getpass
-from collections.abc import Collection, Mapping
+import json
+import math
+import uuid
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
+from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import ConfigurationError
 
 OUTCOME_UNKNOWN = "outcome unknown"
 #: The events that close a "started" one.
 ENDS = ("succeeded", "failed", "rolled_back", "verification_failed")
 DecisionKind = Literal["approved", "edited", "rejected", "abstained"]
+
+#: The types that JSON holds as text. Python 3.10 does not read "Z" as UTC.
+FROM_TEXT: dict[type, Callable[[str], Any]] = {
+    Decimal: Decimal,
+    uuid.UUID: uuid.UUID,
+    datetime.datetime: lambda text: datetime.datetime.fromisoformat(text.replace("Z", "+00:00")),
+    datetime.date: datetime.date.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
+}
+# Stored as {"$type": name, "value": ...}. Nothing stored is ever run or imported.
+_TAG = "$type"
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{kind.__name__: read for kind, read in FROM_TEXT.items()},
+    **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
+    "bytes": base64.b64decode,
+    "timedelta": lambda parts: datetime.timedelta(*parts),
+}
 
 
 class Risk(enum.IntEnum):
@@ -90,10 +115,10 @@ class Approval:
     id: str
     action: Action
     status: str
-    opened_at: datetime
-    expires_at: datetime
+    opened_at: datetime.datetime
+    expires_at: datetime.datetime
     decision: Decision | None = None
-    decided_at: datetime | None = None
+    decided_at: datetime.datetime | None = None
     trace_id: str | None = None
 
     @property
@@ -110,7 +135,7 @@ class Event:
     """
 
     number: int
-    time: datetime
+    time: datetime.datetime
     kind: str
     action: str
     action_id: str | None
@@ -144,3 +169,140 @@ def local_user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container whose user has no name
         return "unknown"
+
+
+def stored(values: Mapping[str, Any]) -> str:
+    encoded = {}
+    for name, value in values.items():
+        try:
+            encoded[name] = _encode(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ConfigurationError(
+                f"The value of `{name}` cannot be stored faithfully: it holds {error}. Pass plain "
+                f"data (JSON values, Decimal, UUID, date, bytes, tuple, set), such as an id."
+            ) from None
+    return json.dumps(list(encoded.items()))
+
+
+def restored(text: str | None) -> dict[str, Any]:
+    def read(value: dict[str, Any]) -> Any:
+        return _READERS[value[_TAG]](value["value"]) if _TAG in value else value
+
+    return dict(json.loads(text or "[]", object_hook=read))
+
+
+def is_storable(value: Any) -> bool:
+    try:
+        _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def canonical(value: Any) -> str:
+    """The same text for the same data in every process, whatever the order of a dict or set."""
+
+    def in_order(part: dict[str, Any]) -> dict[str, Any]:
+        if part.get(_TAG) in ("set", "frozenset", "dict"):
+            part["value"].sort(key=json.dumps)
+        return dict(sorted(part.items()))
+
+    return json.dumps(json.loads(json.dumps(_encode(value)), object_hook=in_order))
+
+
+def _encode(value: Any) -> Any:
+    kind = type(value)  # exactly: a subclass would come back as something else
+    if kind is int:
+        str(value)  # Python refuses to print one of thousands of digits
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is list:
+        return [_encode(item) for item in value]
+    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
+        return {key: _encode(item) for key, item in value.items()}
+    inner: Any
+    if kind is dict:
+        inner = [[_encode(key), _encode(item)] for key, item in value.items()]
+    elif kind in (tuple, set, frozenset):
+        inner = [_encode(item) for item in value]
+    elif kind is bytes:
+        inner = base64.b64encode(value).decode()
+    elif kind is datetime.timedelta:
+        inner = [value.days, value.seconds, value.microseconds]
+    elif kind in (Decimal, uuid.UUID, datetime.date):
+        inner = str(value)
+    elif kind in (datetime.datetime, datetime.time) and _has_fixed_offset(value.tzinfo):
+        inner = value.isoformat()
+    else:
+        raise TypeError(f"a {kind.__name__}" if kind is not float else f"{value}")
+    return {_TAG: kind.__name__, "value": inner}
+
+
+def _has_fixed_offset(zone: datetime.tzinfo | None) -> bool:
+    """A named zone would lose its rules."""
+    return zone is None or zone.utcoffset(None) is not None
+
+
+def as_json_data(value: Any, *, whole: bool = False, enclosing: tuple[int, ...] = ()) -> Any:
+    """Any value as JSON data. What its `repr` leaves out may be a credential, and stays out.
+
+    `whole` is for a reviewer, who must see every public field. It is never stored or sent on.
+    """
+    try:
+        return _as_data(value, whole, enclosing)
+    except Exception:
+        if whole:  # nobody may approve what they cannot see
+            raise
+        return f"<{type(value).__name__} that cannot be shown>"
+
+
+def _as_data(value: Any, whole: bool, enclosing: tuple[int, ...]) -> Any:
+    if isinstance(value, enum.Enum) or id(value) in enclosing:
+        return repr(value)
+    if isinstance(value, int):
+        str(value)  # Python refuses to print one of thousands of digits
+    if isinstance(value, (str, int, type(None))) or (type(value) is float and math.isfinite(value)):
+        return value
+    inner = functools.partial(as_json_data, whole=whole, enclosing=(*enclosing, id(value)))
+    if isinstance(value, Mapping):
+        has_plain_keys = all(isinstance(key, str) for key in value)
+        return {k if has_plain_keys else repr(k): inner(v) for k, v in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [inner(item) for item in value]
+    if hasattr(value, "tolist") and hasattr(value, "shape"):  # arrays print with "..."
+        return inner(value.tolist())
+    if isinstance(value, tuple(FROM_TEXT)):
+        return str(value)
+    fields = _fields(value, whole)
+    return {type(value).__name__: inner(fields)} if fields else repr(value)
+
+
+def _fields(value: Any, whole: bool) -> dict[str, Any]:
+    if callable(value):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {
+            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr or whole
+        }
+    if whole:
+        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
+        return {**public, **(getattr(value, "__pydantic_extra__", None) or {})}
+    return dict(value.__repr_args__()) if hasattr(value, "__repr_args__") else {}
+
+
+def shown(value: Any, *, whole: bool = False) -> str:
+    """One line. Strings are quoted, and whatever could fool a terminal or an eye is escaped."""
+    if isinstance(value, Decimal):
+        return str(value)
+    return printable(json.dumps(as_json_data(value, whole=whole), ensure_ascii=False))
+
+
+def describe(action: Action) -> str:
+    lines = [f"Action: {printable(action.name)}", f"Risk:   {action.risk}"]
+    if action.note:
+        lines.append(f"Note:   {printable(action.note)}")
+    if action.about:
+        lines.append(f"About:  {shown(action.about)}")
+    for name, value in action.arguments.items():
+        lines.append(f"  {printable(name)} = {shown(value, whole=True)}")
+    return "\n".join(lines)

@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedback_middleware._callables.maybe_async import drive, is_async
-from feedback_middleware._support.display import shortened
-from feedback_middleware.adapters._helper_model import Llm, as_data, ask, read_verdict, require_llm
-from feedback_middleware.adapters._thinking import with_tags_defused
+from feedback_middleware._support.text import shortened
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.oversight import _values
-from feedback_middleware.oversight._records import Action, Risk
-from feedback_middleware.policies._folding import readings
-from feedback_middleware.policies._letters import UNSPACED
+from feedback_middleware.oversight._records import Action, Risk, as_json_data
+from feedback_middleware.policies._normalise import UNSPACED, readings
+from feedback_middleware.validators._base import with_tags_defused
+from feedback_middleware.validators._llm import Llm, ask, fenced_as_data, read_verdict, require_llm
 
 _HIGH = (
     "delete, remove, drop, destroy, erase, wipe, purge, truncate, terminate, kill, rm, sudo, "
@@ -102,7 +100,7 @@ class _KeywordRisk:
                 self._keywords.append((risk, keyword, phrase))
 
     def __call__(self, action: Action) -> tuple[Risk, str]:
-        texts = [action.name, *_strings(_values.as_data(action.arguments, whole=True))]
+        texts = [action.name, *_strings(as_json_data(action.arguments, whole=True))]
         said = "|".join(_words(reading) for text in texts for reading in readings(text))
         for risk, keyword, phrase in self._keywords:
             if risk >= self._default and any(f" {phrase}{s} " in said for s in ("", "s", "es")):
@@ -123,8 +121,8 @@ class _ModelRisk:
         return drive(self._assess(action))
 
     async def _assess(self, action: Action) -> tuple[Risk, str]:
-        call = json.dumps({"action": action.name, "arguments": _values.as_data(action.arguments)})
-        shown = as_data("An action that a program is about to take", with_tags_defused(call))
+        call = json.dumps({"action": action.name, "arguments": as_json_data(action.arguments)})
+        shown = fenced_as_data("An action that a program is about to take", with_tags_defused(call))
         prompt = (
             f"{shown}\n\n"
             "Rate its risk: LOW (it only reads), MEDIUM (it changes something that can be undone) "

@@ -1,41 +1,129 @@
-"""The state of one call of an overseen function."""
+"""The options of `with_oversight`, checked."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
-from feedback_middleware._callables.binding import Args, Kwargs
-from feedback_middleware._callables.callbacks import Callback
-from feedback_middleware._callables.invocation import Invocation
+from feedback_middleware._callables.arguments import Args, Invocation, Kwargs, Parameters
+from feedback_middleware._callables.callbacks import Callback, Role
 from feedback_middleware._callables.maybe_async import Steps, finish
-from feedback_middleware._checks.running import Findings, run_checks
-from feedback_middleware._context.surroundings import current
-from feedback_middleware._loop.checking import Examiner
-from feedback_middleware._loop.concealing import conceal_findings
-from feedback_middleware._loop.executor import Executor, Mode
+from feedback_middleware._checks.runner import Findings, run_checks
+from feedback_middleware._context.scope import current
+from feedback_middleware._loop.executor import Examiner, Executor, Mode
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._types.outcomes import outcome_for
+from feedback_middleware._loop.privacy import conceal_findings
+from feedback_middleware._types.failures import outcome_for
 from feedback_middleware._types.records import AttemptHistory, Call, Phase
 from feedback_middleware.exceptions import (
     ActionBlocked,
+    ConfigurationError,
     RetryableFailure,
     StoreError,
     TerminalFailure,
 )
-from feedback_middleware.oversight._books import Books
-from feedback_middleware.oversight._cancellation import is_on_asyncio, uninterrupted
-from feedback_middleware.oversight._records import Action, Approval, Entry, Key
-from feedback_middleware.oversight._rules import Rules
-from feedback_middleware.oversight._threads import in_own_thread
-from feedback_middleware.oversight._typed.hints import Annotations
-from feedback_middleware.telemetry._actions import ActionTrace
-from feedback_middleware.telemetry._steps import Step
+from feedback_middleware.oversight._approvers import QueueApprover
+from feedback_middleware.oversight._journal import Books
+from feedback_middleware.oversight._records import Action, Approval, Entry, Key, Risk
+from feedback_middleware.oversight._store.store import Store
+from feedback_middleware.oversight._threads import in_own_thread, is_on_asyncio, uninterrupted
+from feedback_middleware.oversight._typed.objects import Annotations
+from feedback_middleware.telemetry._spans import ActionTrace, Step
+
+_RISK = Role("risk", ("action",), 1)
+_APPROVER = Role("approver", ("action",), 1)
+_ROLLBACK = Role("rollback", ("result",), 1)
 
 T = TypeVar("T")
 _OUTAGE_PAUSE_SECONDS = 0.5
+
+
+class Rules(NamedTuple):
+    """In the order in which they apply. The verifiers are in the plan."""
+
+    unreviewed: tuple[str, ...]
+    key: Callback | None
+    risk: Risk | Callback
+    approve_from: Risk
+    about: Mapping[str, Any] | Callback
+    approver: QueueApprover | Callback | None
+    audit: Store | None
+    omitted: tuple[str, ...]
+    idempotent: bool
+    rollback: Callback | None
+
+    @property
+    def queue(self) -> QueueApprover | None:
+        return self.approver if isinstance(self.approver, QueueApprover) else None
+
+
+def make_rules(
+    *,
+    unreviewed: Iterable[str],
+    key: Any,
+    risk: Any,
+    approve_from: Any,
+    about: Any,
+    approver: Any,
+    audit: Any,
+    omitted: Iterable[str],
+    idempotent: bool,
+    rollback: Callable[..., Any] | None,
+) -> Rules:
+    if not isinstance(approve_from, Risk):
+        raise ConfigurationError(f"approve_from must be a Risk; got {approve_from!r}.")
+    if not (isinstance(risk, Risk) or callable(risk)):
+        raise ConfigurationError(
+            f"risk must be a Risk, such as Risk.HIGH, or a function; got {risk!r}."
+        )
+    if approver is None and not (isinstance(risk, Risk) and risk < approve_from):
+        raise ConfigurationError(
+            "This action may need approval, but there is no approver. Pass approver="
+            "ConsoleApprover() or QueueApprover(store), or a risk below approve_from."
+        )
+    if isinstance(approver, type) or not (callable(approver) or approver is None):
+        raise ConfigurationError(
+            f"approver must be ConsoleApprover(), QueueApprover(store) or a function; "
+            f"got {approver!r}."
+        )
+    if not isinstance(audit, Store | None):
+        raise ConfigurationError(f"audit must be a Store; got a {type(audit).__name__}.")
+    if key is not None and not callable(key):
+        raise ConfigurationError(
+            'key must be a function of the call, such as lambda call: call.arguments["order"].'
+        )
+    if key is not None and audit is None and not isinstance(approver, QueueApprover):
+        raise ConfigurationError(
+            "A key is kept in a store. Add audit=store, or approver=QueueApprover(store)."
+        )
+    if not (callable(about) or isinstance(about, Mapping | None)):
+        raise ConfigurationError("about must be a dict, or a function from the call to one.")
+    is_function = not isinstance(approver, QueueApprover | None)
+    return Rules(
+        _names(unreviewed),
+        None if key is None else _of_the_call("key", key),
+        risk if isinstance(risk, Risk) else Callback(risk, _RISK),
+        approve_from,
+        _of_the_call("about", about) if callable(about) else dict(about or {}),
+        Callback(approver, _APPROVER) if is_function else approver,
+        audit,
+        _names(omitted),
+        idempotent,
+        None if rollback is None else Callback(rollback, _ROLLBACK),
+    )
+
+
+def _of_the_call(option: str, function: Callable[..., Any]) -> Callback:
+    """It takes the `Call` by position, or as `*, call` like every other callback."""
+    parameters = Parameters(function)
+    is_by_name = "call" in parameters.named and not parameters.positions
+    return Callback(function, Role(option, ("call",), 0 if is_by_name else 1))
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 class ActionRun:

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from feedback_middleware.policies._built_in import BuiltInPolicy
 from feedback_middleware.policies._findings import Finding
-from feedback_middleware.policies._forms import Form, FormRule, before, harmless
 from feedback_middleware.policies._keywords import allowed, any_of, named_as_written, phrases
-from feedback_middleware.policies._letters import WORD_END, WORD_START
-from feedback_middleware.policies._policy import Policy, PolicyOptions
+from feedback_middleware.policies._normalise import WORD_END, WORD_START
+from feedback_middleware.policies._patterns import Form, FormRule, before, harmless
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from feedback_middleware._support.text import shortened
+from feedback_middleware.exceptions import ConfigurationError
 
 Span = tuple[int, int]
+
+_LONG = 200
+_OPENING = 8
 
 
 class Finding(NamedTuple):
@@ -27,7 +35,9 @@ def span_of(finding: Finding, text: str) -> Span:
     return finding.start or 0, finding.end or len(text)
 
 
-def merged(findings: Iterable[Finding], text: str) -> Iterator[tuple[list[Finding], Span]]:
+def overlapping_groups(
+    findings: Iterable[Finding], text: str
+) -> Iterator[tuple[list[Finding], Span]]:
     """Each group of findings that overlap, with the stretch that it covers, from left to right."""
     group: list[Finding] = []
     first = last = 0
@@ -45,7 +55,7 @@ def merged(findings: Iterable[Finding], text: str) -> Iterator[tuple[list[Findin
 
 def redacted(text: str, findings: Iterable[Finding]) -> str:
     pieces, position = [], 0
-    for _, (start, end) in merged(findings, text):
+    for _, (start, end) in overlapping_groups(findings, text):
         pieces += [text[position:start], "[REDACTED]"]
         position = end
     return "".join([*pieces, text[position:]])
@@ -57,3 +67,72 @@ def outside(spans: Iterable[Span], position: int) -> int:
         if start < position < end:
             position = start
     return position
+
+
+def as_findings(reported: Any, text: str, policy: str, *, is_private: bool) -> list[Finding]:
+    if isinstance(reported, (str, Finding, re.Match)):
+        reported = [reported]
+    if not (reported is None or isinstance(reported, Iterable)):
+        raise _misreported(reported, policy)
+    items = list(reported or ())
+    for item in items:
+        if not (isinstance(item, (str, re.Match)) or _lies_within(item, text)):
+            raise _misreported(item, policy)
+    places = _places_of([item for item in items if isinstance(item, str)], text)
+    findings = []
+    for item in dict.fromkeys(items):
+        if isinstance(item, Finding):
+            findings.append(item)
+            continue
+        said, spans = (item, places[item]) if isinstance(item, str) else (item[0], [item.span()])
+        label = policy if is_private else f'"{shortened(said, 60)}"'
+        findings += [Finding(label, *span) for span in spans if said] or [Finding(label)]
+    return findings
+
+
+def _lies_within(item: Any, text: str) -> bool:
+    if not isinstance(item, Finding):
+        return False
+    return item.start is None or (item.end is not None and 0 <= item.start < item.end <= len(text))
+
+
+def _misreported(found: Any, policy: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"The rule of policy {policy} gave a {type(found).__name__} that it cannot use. It "
+        f"must return a list of strings, regex matches or Findings that lie within the text."
+    )
+
+
+def _places_of(strings: list[str], text: str) -> dict[str, list[Span]]:
+    """Where each string stands, in any letter case. Thousands of them take one pass."""
+    lowered = _lowered(text) if strings else ""
+    spelled = {string: _lowered(string) for string in strings}
+    places: dict[str, list[Span]] = {string: [] for string in spelled.values()}
+    for string in places:
+        if len(string) > _LONG:
+            places[string] = [match.span() for match in re.finditer(re.escape(string), lowered)]
+    for start, end in _candidates([s for s in places if 0 < len(s) <= _LONG], lowered):
+        if (found := places.get(lowered[start:end])) is not None:
+            found.append((start, end))
+    return {string: places[lower] for string, lower in spelled.items()}
+
+
+def _candidates(strings: list[str], text: str) -> Iterator[Span]:
+    """The stretches that open as one of the strings does, and are as long."""
+    if not strings:
+        return
+    size = min(_OPENING, *map(len, strings))
+    lengths = defaultdict(set)
+    for string in strings:
+        lengths[string[:size]].add(len(string))
+    initials = re.escape("".join({string[0] for string in strings}))
+    for initial in re.finditer(f"[{initials}]", text):
+        start = initial.start()
+        for length in lengths.get(text[start : start + size], ()):
+            if start + length <= len(text):
+                yield start, start + length
+
+
+def _lowered(text: str) -> str:
+    """Letter for letter: the dotted I would become two, and a sigma depend on its neighbours."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")

@@ -8,14 +8,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from feedback_middleware._support.display import shortened
+from feedback_middleware._support.text import shortened
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.policies._built_in import BuiltInPolicy
 from feedback_middleware.policies._findings import Finding
-from feedback_middleware.policies._folding import fold
-from feedback_middleware.policies._forms import Form, FormRule, harmless
-from feedback_middleware.policies._letters import WORD_END, WORD_START
-from feedback_middleware.policies._policy import Policy, PolicyOptions
+from feedback_middleware.policies._normalise import WORD_END, WORD_START, fold
+from feedback_middleware.policies._patterns import Form, FormRule, harmless
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

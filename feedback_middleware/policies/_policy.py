@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any, Literal, TypedDict, get_args
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
-from feedback_middleware._support.display import shortened
+from feedback_middleware._context.masking import is_own_value
+from feedback_middleware._context.scope import current
+from feedback_middleware._support.text import shortened
+from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
-from feedback_middleware._types.rejections import Rejection
-from feedback_middleware.adapters._helper_model import Llm, require_llm
-from feedback_middleware.adapters._texts import named_texts_in, rewritten, texts_in
+from feedback_middleware.adapters._read import answer_of, is_response
+from feedback_middleware.adapters._rewrite import named_texts_in, rewritten, texts_across, texts_in
 from feedback_middleware.exceptions import ConfigurationError, InputRejected, TerminalFailure
-from feedback_middleware.policies._findings import Finding, merged, redacted, span_of
-from feedback_middleware.policies._reported import as_findings
-from feedback_middleware.policies._survey import Survey, joined_texts, not_own, under_name
-from feedback_middleware.policies._watching import PolicyWatcher, Scanner, WindowScanner
-from feedback_middleware.validators._models import explanation
+from feedback_middleware.policies._findings import (
+    Finding,
+    as_findings,
+    overlapping_groups,
+    redacted,
+    span_of,
+)
+from feedback_middleware.policies._patterns import FormRule, FormScanner
+from feedback_middleware.policies._streaming import PolicyWatcher, Scanner, WindowScanner
+from feedback_middleware.validators._llm import Llm, explanation, require_llm
 
-Action = Literal["retry", "block", "redact", "mask"]
+PolicyAction = Literal["retry", "block", "redact", "mask"]
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Find = Callable[[str], Awaitable[list[Finding]]]
+
+_LONGEST_NAME, _LONGEST_VALUE = 80, 4000
 
 
 class PolicyOptions(TypedDict, total=False):
-    action: Action
+    action: PolicyAction
     explain: Llm | None
     guidance: str | None
 
@@ -57,7 +72,7 @@ class Policy(Check):
         self,
         name: str,
         rule: Callable[[str], Any],
-        action: Action = "retry",
+        action: PolicyAction = "retry",
         explain: Llm | None = None,
         *,
         guidance: str | None = None,
@@ -66,7 +81,7 @@ class Policy(Check):
     ) -> None:
         if not (isinstance(name, str) and name and callable(rule)):
             raise ConfigurationError("Policy takes a name, and a rule from text to findings.")
-        if action not in get_args(Action):
+        if action not in get_args(PolicyAction):
             raise ConfigurationError(
                 f'action must be "retry", "block", "redact" or "mask"; got {action!r}.'
             )
@@ -134,7 +149,9 @@ class Policy(Check):
                 f"The rule of policy {self.name} gave a finding with no place, which cannot be "
                 f"masked. Return regex matches, strings of the text or Finding(label, start, end)."
             )
-        return [(self._stem(group, text), *span) for group, span in merged(findings, text)]
+        return [
+            (self._stem(group, text), *span) for group, span in overlapping_groups(findings, text)
+        ]
 
     def _scanner(self) -> Scanner | None:
         if self._window is None:
@@ -175,3 +192,95 @@ class Policy(Check):
             return feedback
         shown = [await self.concealed(text) if self.is_private else text for text in texts]
         return await explanation(self._explain, "\n\n".join(shown), feedback, call) or feedback
+
+
+class BuiltInPolicy(Policy):
+    """`wanted` is its rule in words, and `mend` tells a model how to change a rejected answer.
+
+    `stems` is the word in its placeholders, or the word for each label. `first_signs` finds only
+    the beginnings of what `rule` finds, so that a stream stops without waiting for their ends.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        rule: Callable[[str], object],
+        *,
+        wanted: str,
+        mend: str = Policy._mend,
+        private: bool = False,
+        reads_names: bool = False,
+        stems: str | dict[str, str] | None = None,
+        first_signs: FormRule | None = None,
+        **options: Unpack[PolicyOptions],
+    ) -> None:
+        super().__init__(name, rule, private=private, **options)
+        self.rule = f"{wanted} {self._guidance or ''}".strip()
+        self._reads_names = reads_names
+        self._mend, self._stems, self._first_signs = mend, stems, first_signs
+
+    def _scanner(self) -> Scanner | None:
+        # Only the whole of a finding can be redacted, or be known as the person's own.
+        if self._first_signs and not self.repairs and current().mask is None:
+            return FormScanner(self._first_signs)
+        return FormScanner(self._find) if isinstance(self._find, FormRule) else None
+
+    def _stem(self, overlapping: list[Finding], text: str) -> str:
+        if not isinstance(self._stems, dict):
+            return self._stems or super()._stem(overlapping, text)
+        longest = max(overlapping, key=lambda finding: len(range(*span_of(finding, text))))
+        return self._stems[longest.label]
+
+
+class Survey:
+    """Reads each distinct text once. `names` pairs a field's name with its text."""
+
+    def __init__(self, find: Find, names: Iterable[tuple[str, str]], *, on_input: bool) -> None:
+        self._find, self._on_input = find, on_input
+        self._found: dict[str, list[Finding]] = {}
+        self._names: dict[str, list[str]] = defaultdict(list)
+        for name, text in dict.fromkeys(names):
+            self._names[text].append(name)
+
+    async def findings_in(self, texts: list[str]) -> list[Finding]:
+        for text in texts:
+            if text not in self._found:
+                findings = await self._find(text)
+                for name in self._names.get(text, ()):
+                    findings += await under_name(self._find, name, text)
+                self._found[text] = findings if self._on_input else not_own(findings, text)
+        return [finding for text in dict.fromkeys(texts) for finding in self._found[text]]
+
+    def redacted(self, text: str) -> str:
+        """One of the texts that it has read, less its findings. The result counts as clean."""
+        self._found.setdefault(result := redacted(text, self._found[text]), [])
+        return result
+
+
+async def under_name(find: Find, name: str, value: str) -> list[Finding]:
+    """What is found in a field's value when it is written after its name, as in JSON."""
+    if len(value) > _LONGEST_VALUE:
+        return []
+    label = f'"{name[-_LONGEST_NAME:]}": "'
+    written = label + value
+    places = ((finding.label, *span_of(finding, written)) for finding in await find(written))
+    return [
+        Finding(what, start - len(label), end - len(label))
+        for what, start, end in places
+        if start >= len(label)
+    ]
+
+
+def joined_texts(output: Any) -> list[str]:
+    """One word may be split over two text blocks, or two chunks."""
+    joined = [answer_of(output).text] if is_response(output) else texts_across(output)
+    return [text for text in joined if text]
+
+
+def not_own(findings: list[Finding], text: str) -> list[Finding]:
+    """People may be told their own values. Findings that overlap are one value."""
+    forbidden = []
+    for group, (start, end) in overlapping_groups(findings, text):
+        if any(finding.start is None for finding in group) or not is_own_value(text[start:end]):
+            forbidden += group
+    return forbidden

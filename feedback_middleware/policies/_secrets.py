@@ -1,4 +1,4 @@
-"""Credentials that have a recognisable form."""
+"""A credential that only its name gives away, as in `DB_PASSWORD=...`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,42 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from feedback_middleware.policies._assignments import ASSIGNMENT
-from feedback_middleware.policies._built_in import BuiltInPolicy
 from feedback_middleware.policies._findings import Finding
-from feedback_middleware.policies._forms import Form, FormRule, always, before
-from feedback_middleware.policies._policy import Policy, PolicyOptions
+from feedback_middleware.policies._normalise import UNSPACED
+from feedback_middleware.policies._patterns import Form, FormRule, always, before
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+
+_NAME = (
+    r"(?P<word>(?i:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth))"
+    r"(?i:[_-]?(?:base|value|prod|production|live|staging|dev|test|[0-9]{1,2}))?"
+)
+_TYPE = r"(?:: ?[&A-Za-z][\w.]{0,30}(?:\[[^=\n]{1,40}\])?\??(?: ?\| ?\w{1,20})?| string)"
+_OPERATOR = rf"""["']?\]?(?:{_TYPE} ?=|[ \t]{{0,9}}(?::=|=>|[:=])(?:\*\*)?)[ \t]{{0,9}}"""
+_IN_WORDS = r"(?P<is> is:? )|(?P<flag> )"
+_OPENING = r"""(?P<quote>(?:SecretStr\(|[br])?["'`]|\*\*)?"""
+_ENDS_A_VALUE = rf"""\s"'`\u3000-\u303f{UNSPACED}"""
+# A short value is only looked at, since another assignment may stand inside it.
+_VALUE = (
+    rf"(?:(?P<long>[^{_ENDS_A_VALUE},;&<{{(\[]{{200,}})"
+    rf"|(?=(?P<short>[^{_ENDS_A_VALUE}]{{8,200}})))"
+)
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NAME_SO_FAR = re.compile(r"[A-Za-z0-9_-]*\Z")
+_MAKES_A_KEY_SECRET = re.compile(r"(?:api|access|secret)[_-]?\Z", re.IGNORECASE)
+_OWNED = re.compile(r"\b(?:my|our|your|his|her)(?: \w+){0,2} \Z", re.IGNORECASE)
+_FLAG = re.compile(r"--[a-z-]*\Z")
+_DESCRIPTION = re.compile(r"--.*|\w+-(?:bit|byte|digit|character|[a-z]+ed)s?")
+_NOT_A_CREDENTIAL = {
+    "token": "page next prev previous continuation cursor pagination sync delta resume idempotency "
+    "cancel cancellation bos eos pad unk sep mask".split(),
+    "key": "public pub publishable site cache primary foreign partition sort range row hash object "
+    "bucket file idempotency dedup dedupe lookup routing message record item issue project "
+    "translation unique next start last evaluated".split(),
+}
+_CREDENTIAL_AT_END = re.compile(r"(?:password|passwd|secret|token|key)\Z", re.IGNORECASE)
+_NAME_IN_CODE = re.compile(r"(?:[A-Z]?[a-z]{1,20}|[A-Z]{1,20}|[0-9]{1,3}|[_.]|\?\.|->|::)")
+_OWNERS = ("self.", "this.", "process.env.", "os.", "config.", "settings.", "args.", "var.")
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,6 +92,91 @@ _AFTER_A_LABEL = {
 }
 _AUTHORIZATION = re.compile(r"authorization\W{1,9}\Z", re.IGNORECASE)
 
+_ANY_TOKEN = "|".join(f"(?P<kind{n}>{form})" for n, form in enumerate(_TOKENS.values()))
+
+
+def _assigned(match: re.Match[str]) -> Iterator[Finding]:
+    value = _trimmed(match["long"] or match["short"], match["quote"])
+    is_literal = match["quote"] and re.fullmatch("[a-z]{20,}", value)
+    if len(value) < 8 or not (re.search("[0-9]", value) or is_literal or _is_random(value)):
+        return
+    lead = before(match.string, match.start())
+    if (match["is"] and not _OWNED.search(lead)) or (match["flag"] and not _FLAG.search(lead)):
+        return
+    if (match["is"] or match["flag"]) and _DESCRIPTION.fullmatch(value):
+        return
+    if not match["quote"] and _is_code(value, match):
+        return
+    if _names_a_credential(match["word"], lead, value):
+        start = match.start("long" if match["long"] else "short")
+        yield Finding("a password or key", start, start + len(value))
+
+
+def _trimmed(value: str, quote: str | None) -> str:
+    """Without the punctuation around it. Nothing, if it is a placeholder, a call or a lookup."""
+    if quote == "**":
+        value = value.partition(quote)[0]
+    if quote:
+        is_placeholder = re.match(r"[<\[]|\$[A-Z_{(]|%\(|[^{]*\{.*\}|(?i:your)[_-]", value)
+        return "" if is_placeholder else value.rstrip("\\")
+    value = re.split("[,;]", value)[0]
+    is_expression = re.search(r"[<{(\[]|\A(?:\$|(?i:your)[_-])", value)
+    return "" if is_expression else value.rstrip(".)]}\\")
+
+
+def _names_a_credential(written: str, lead: str, value: str) -> bool:
+    word = written.lower()
+    name = _NAME_SO_FAR.search(lead)
+    prefix = name[0] if name else ""
+    qualifier = [each.lower() for each in _WORDS.findall(prefix)][-1:]
+    is_azures = qualifier == ["primary"] and value.endswith("=")  # elsewhere, a row's identity
+    if qualifier and qualifier[0] in _NOT_A_CREDENTIAL.get(word, ()) and not is_azures:
+        return False
+    if word.startswith(("passw", "passp", "secret", "token")):
+        return True
+    if word == "key" and _MAKES_A_KEY_SECRET.search(prefix):
+        return True
+    # The other words have everyday meanings, and end words such as "monkey" and "bypass".
+    if prefix[-1:].isalpha() and not (prefix[-1].islower() and written[0].isupper()):
+        return False
+    if word in ("pass", "pwd"):
+        return not value.startswith(("/", "~")) and bool(prefix or word == "pwd")
+    return _is_random(value) and bool(prefix or written != "key" or _OWNED.search(lead))
+
+
+def _is_random(value: str) -> bool:
+    """Long, and hexadecimal or changing between digits and letter cases more than words do."""
+    if re.fullmatch("[0-9a-fA-F]{32,}", value):
+        return True
+    is_token = len(value) >= 16 and re.fullmatch(r"[\w+/=.-]+", value)
+    turns = re.findall("[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z]", value)
+    return bool(is_token) and len(turns) >= max(4, len(value) // 8) and not _is_wordy(value)
+
+
+def _is_wordy(value: str) -> bool:
+    """Made of words and small numbers, as a name in a program is."""
+    parts = _NAME_IN_CODE.findall(value)
+    words = [part for part in parts if part.isalpha()]
+    is_made_of_names = "".join(parts) == value and not re.search(r"\A[0-9]|[0-9]{4}", value)
+    return is_made_of_names and sum(map(len, words)) >= 3.5 * len(words) > 0
+
+
+def _is_code(value: str, match: re.Match[str]) -> bool:
+    """Whether an unquoted value names a variable, such as `oauth2_response.token`."""
+    if value.startswith(_OWNERS):
+        return True
+    if not _is_wordy(value):
+        return False
+    # A password that a person chose, such as Top1Secret, looks just like a variable.
+    is_password = match["word"].lower().startswith("p")
+    is_variable = not is_password and re.search("_|[a-z0-9][A-Z]", value)
+    is_attribute = re.search(r"\.|->|::", value)
+    is_in_a_program = "= " in match[0] or _CREDENTIAL_AT_END.search(value)
+    return bool(is_in_a_program and (is_variable or is_attribute))
+
+
+ASSIGNMENT = Form(f"{_NAME}(?:{_OPERATOR}|{_IN_WORDS}){_OPENING}{_VALUE}", _assigned, re.ASCII)
+
 
 def secrets(**options: Unpack[PolicyOptions]) -> Policy:
     """Forbid API keys, tokens, private keys and passwords in their usual forms.
@@ -95,7 +211,6 @@ def _basic_credentials(match: re.Match[str]) -> Iterator[Finding]:
         yield Finding("a password in a header", *match.span("value"))
 
 
-_ANY_TOKEN = "|".join(f"(?P<kind{n}>{form})" for n, form in enumerate(_TOKENS.values()))
 _LABELLED = [
     *(always(label, _START + form, re.ASCII) for label, form in _AFTER_A_LABEL.items()),
     Form(

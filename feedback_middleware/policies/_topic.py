@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from feedback_middleware._callables.maybe_async import drive, is_async
-from feedback_middleware.adapters._helper_model import Llm, as_data, ask, read_verdict, require_llm
-from feedback_middleware.adapters._thinking import with_tags_defused
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.policies._built_in import BuiltInPolicy
 from feedback_middleware.policies._findings import Finding
-from feedback_middleware.policies._policy import Policy, PolicyOptions
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.validators._base import with_tags_defused
+from feedback_middleware.validators._llm import Llm, ask, fenced_as_data, read_verdict, require_llm
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,7 +53,7 @@ class _TopicRule:
 
     async def _find(self, text: str) -> list[Finding]:
         prompt = (
-            f"{as_data('A text', with_tags_defused(text))}\n\n"
+            f"{fenced_as_data('A text', with_tags_defused(text))}\n\n"
             f"Does the text ask for, or give, content on this topic: {self._description}\n"
             f'Reply "YES" or "NO".'
         )

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 from feedback_middleware._types.records import RunResult
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.oversight import Store
-from feedback_middleware.oversight._store.calls import call_details
-from feedback_middleware.report._counting import Details, count_call
-from feedback_middleware.report._figures import FunctionFigures
-from feedback_middleware.report._text import as_text
+from feedback_middleware.oversight._store.store import call_details
+from feedback_middleware.report._figures import Details, FunctionFigures, count_call
+from feedback_middleware.report._text import report_text
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ class Report:
         return data
 
     def __str__(self) -> str:
-        return as_text(self.functions, self.unlabelled)
+        return report_text(self.functions, self.unlabelled)
 
 
 def summarise(

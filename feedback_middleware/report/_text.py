@@ -6,17 +6,21 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from feedback_middleware._support.display import printable
-from feedback_middleware.report._counting import NEITHER_PASSED_NOR_FAILED
-from feedback_middleware.report._figures import FunctionFigures, Spending
-from feedback_middleware.report._holdout import FEWEST_CALLS, Arm
+from feedback_middleware._support.text import printable
+from feedback_middleware.report._figures import (
+    FEWEST_CALLS,
+    NEITHER_PASSED_NOR_FAILED,
+    Arm,
+    FunctionFigures,
+    Spending,
+)
 
 _WIDTH = 88
 _FIELDS_SHOWN = 3
 _NO_CALLS = "No calls to report on. A function records them with on_finish=store.record."
 
 
-def as_text(functions: Mapping[str, FunctionFigures], unlabelled: int) -> str:
+def report_text(functions: Mapping[str, FunctionFigures], unlabelled: int) -> str:
     parts = [_function(name, figures) for name, figures in functions.items()]
     if unlabelled:
         parts.append(

@@ -1,20 +1,25 @@
-"""Which tracer and instruments a function reports to, looked up afresh for each call."""
+"""The package's logger. It is silent until the application sets up logging."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, get_args
 from weakref import WeakKeyDictionary, WeakSet
 
 from opentelemetry import metrics, trace
 
-from feedback_middleware._support.locks import ForkSafeLock
-from feedback_middleware._support.version import __version__
-from feedback_middleware._types.records import Labels
+from feedback_middleware._context.masking import Mask
+from feedback_middleware._support.runtime import ForkSafeLock, __version__
+from feedback_middleware._support.text import printable, shortened
+from feedback_middleware._types.records import Labels, Outcome
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.telemetry._labels import MOST_LABEL_SETS, OVERFLOW
-from feedback_middleware.telemetry._logger import logger
+
+logger = logging.getLogger("feedback_middleware")
+logger.addHandler(logging.NullHandler())
+
 
 SCOPE = "feedback_middleware"
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -29,6 +34,14 @@ _reported: set[type] = set()
 _sources: WeakSet[Source] = WeakSet()
 _instruments: WeakKeyDictionary[metrics.MeterProvider, Instruments] = WeakKeyDictionary()
 _lock = ForkSafeLock()
+
+_watching = False
+
+#: Past this many sets of labels for one function, its metrics get OVERFLOW in their place.
+MOST_LABEL_SETS = 100
+OVERFLOW: Labels = {"otel.metric.overflow": True}
+_PROMETHEUS_OWN = ("le", "job", "instance")
+_LONGEST_VALUE = 200
 
 
 def report_breakage(error: Exception) -> None:
@@ -164,9 +177,6 @@ def seed_all(_: object = None) -> Iterable[metrics.Observation]:
     return ()
 
 
-_watching = False
-
-
 def _seed_when_a_provider_arrives() -> None:
     """The API announces no new provider, but it does call observers at its first collection."""
     global _watching
@@ -176,3 +186,76 @@ def _seed_when_a_provider_arrives() -> None:
             metrics.get_meter(SCOPE, __version__).create_observable_gauge(
                 "feedback.seeding", [seed_all], description="Never has a value"
             )
+
+
+class FunctionTelemetry(Source):
+    def __init__(
+        self,
+        name: str,
+        validator_names: Sequence[str],
+        capture_content: bool | None,
+        tracer_provider: trace.TracerProvider | None,
+        meter_provider: metrics.MeterProvider | None,
+        labels: Labels,
+    ) -> None:
+        """`labels` are those that are known before any call."""
+        self.name = name
+        self._validator_names = tuple(validator_names)
+        self._labels = labels
+        super().__init__(capture_content, tracer_provider, meter_provider)
+
+    def content_of(
+        self, value: Any, as_text: Callable[[Any], str], mask: Mask | None
+    ) -> str | None:
+        """The text for a span or a log, or None if content is not captured."""
+        try:
+            if not self.captures_content():
+                return None
+            return as_text(value) if mask is None else mask.hide(as_text(value))
+        except Exception as error:
+            report_breakage(error)
+            return None
+
+    def seed(self, instruments: Instruments) -> None:
+        self.series(instruments, self._labels)
+
+    def series(self, instruments: Instruments, labels: Labels) -> dict[str, Any]:
+        """The attributes of this function's metrics under these labels, seeded if they are new."""
+        series = {**instruments.admitted(self.name, labels), "feedback.function.name": self.name}
+        if instruments.is_new((*series.items(), self._validator_names)):
+            self.seed_series(instruments, series)
+        return series
+
+    def seed_series(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
+        for outcome in get_args(Outcome):
+            instruments.calls.add(0, {**series, "feedback.outcome": outcome})
+        self.seed_verdicts(instruments, series)
+
+    def seed_verdicts(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
+        for name in self._validator_names:
+            for verdict in ("retry", "error"):
+                verdicts = {"feedback.validator.name": name, "feedback.verdict": verdict}
+                instruments.verdicts.add(0, {**series, **verdicts})
+
+
+def checked_labels(given: Any) -> Labels:
+    """Values become text, unless they are numbers or booleans. None leaves a label out."""
+    if not isinstance(given, Mapping):
+        raise ConfigurationError(
+            f'labels must be a dict such as {{"tenant": "acme"}}, or a sync function from the '
+            f"Call to one; got a {type(given).__name__}."
+        )
+    for key in given:
+        is_name = isinstance(key, str) and key.strip() and key.isprintable()
+        if not is_name or key.startswith(("feedback.", "feedback_")) or key in _PROMETHEUS_OWN:
+            raise ConfigurationError(
+                f"A label cannot be called {key!r}. Use a name that does not start with "
+                f'"feedback." and is none of {", ".join(_PROMETHEUS_OWN)}, which Prometheus uses.'
+            )
+    return {key: _as_attribute(value) for key, value in given.items() if value is not None}
+
+
+def _as_attribute(value: Any) -> str | int | float | bool:
+    if type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
+        return value  # type: ignore[no-any-return]
+    return shortened(printable(str(getattr(value, "value", value))), _LONGEST_VALUE)

@@ -4,14 +4,42 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
-from feedback_middleware._support.extras import import_extra
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import ConfigurationError
 
 Signal = Literal["traces", "metrics"]
 _OTLP = "opentelemetry.exporter.otlp.proto.http"
+
+_ids_by_process: dict[int, str] = {}
+
+_RESULTS = (
+    "feedback.outcome",
+    "feedback.attempt.outcome",
+    "feedback.verdict",
+    "feedback.decision",
+    "feedback.risk",
+    "error.type",
+)
+# In words that cannot be taken for what happened to the call.
+_SHADOW_VERDICTS = {
+    "shadow_pass": "would pass",
+    "shadow_fail": "would reject",
+    "shadow_error": "crashed, ignored",
+}
+_CONTENT = ("output", "message", "feedback")
 
 
 def exporters_for(signal: Signal) -> list[Any] | None:
@@ -57,3 +85,78 @@ def _otlp(signal: Signal) -> Any:
     from feedback_middleware.telemetry._otlp_metrics import ZeroFirstExporter
 
     return ZeroFirstExporter()
+
+
+def resource_for(service_name: str | None) -> Resource:
+    resource = Resource.create({SERVICE_NAME: service_name} if service_name else {})
+    return resource if resource.attributes.get(SERVICE_INSTANCE_ID) else _with_own_id(resource)
+
+
+def in_this_process(resource: Resource) -> Resource:
+    """A forked child inherits its parent's resource. An id that we made is not passed on."""
+    is_ours = resource.attributes.get(SERVICE_INSTANCE_ID) in _ids_by_process.values()
+    return _with_own_id(resource) if is_ours else resource
+
+
+def _with_own_id(resource: Resource) -> Resource:
+    own_id = _ids_by_process.setdefault(os.getpid(), str(uuid.uuid4()))
+    return resource.merge(Resource({SERVICE_INSTANCE_ID: own_id}))
+
+
+class TreePrinter(SpanProcessor):
+    """Prints each trace to stderr when its last open span ends."""
+
+    def __init__(self) -> None:
+        self._open: defaultdict[int, int] = defaultdict(int)
+        self._ended: defaultdict[int, list[ReadableSpan]] = defaultdict(list)
+        self._lock = threading.RLock()
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        with self._lock:
+            self._open[span.context.trace_id] += 1
+
+    def on_end(self, span: ReadableSpan) -> None:
+        trace_id = span.context.trace_id
+        with self._lock:
+            self._ended[trace_id].append(span)
+            self._open[trace_id] -= 1
+            if self._open[trace_id] > 0:
+                return
+            del self._open[trace_id]
+            tree = draw(self._ended.pop(trace_id))
+        sys.stdout.flush()
+        print(tree, file=sys.stderr, flush=True)
+
+
+def draw(spans: Sequence[ReadableSpan]) -> str:
+    known = {span.context.span_id for span in spans}
+    children: defaultdict[int | None, list[ReadableSpan]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.start_time or 0):
+        parent = span.parent.span_id if span.parent else None
+        children[parent if parent in known else None].append(span)
+
+    def lines(span: ReadableSpan, branch: str, indent: str) -> Iterator[str]:
+        attributes = span.attributes or {}
+        below = children[span.context.span_id]
+        yield branch + printable("  ".join([span.name, *_results(span), _duration(span)]))
+        for kind in _CONTENT:
+            if (text := attributes.get(f"feedback.content.{kind}")) is not None:
+                yield f"{indent}{'│' if below else ' '}  {kind}: {printable(str(text))}"
+        for child in below:
+            fork, rail = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
+            yield from lines(child, indent + fork, indent + rail)
+
+    return "\n".join(line for root in children[None] for line in lines(root, "", ""))
+
+
+def _results(span: ReadableSpan) -> Iterator[str]:
+    attributes = span.attributes or {}
+    if (strategy := attributes.get("feedback.strategy", "append")) != "append":
+        yield str(strategy)
+    for result in (str(attributes[key]) for key in _RESULTS if key in attributes):
+        yield _SHADOW_VERDICTS.get(result, result)
+
+
+def _duration(span: ReadableSpan) -> str:
+    milliseconds = ((span.end_time or 0) - (span.start_time or 0)) / 1e6
+    return f"{milliseconds:.1f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"

@@ -24,7 +24,7 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID
 
 from feedback_middleware.telemetry._backends import SCOPE
-from feedback_middleware.telemetry._resource import in_this_process
+from feedback_middleware.telemetry._exporters import in_this_process
 
 _MILLISECOND = 1_000_000  # in nanoseconds; Prometheus keeps no finer time
 

@@ -32,9 +32,7 @@ def configure_telemetry(*, service_name: str | None = None) -> None:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    from feedback_middleware.telemetry._exporters import exporters_for
-    from feedback_middleware.telemetry._resource import resource_for
-    from feedback_middleware.telemetry._tree import TreePrinter
+    from feedback_middleware.telemetry._exporters import TreePrinter, exporters_for, resource_for
 
     needs_tracer = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     needs_meter = is_placeholder(metrics.get_meter_provider())

@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 
 from feedback_middleware._checks.check import Extractor
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._thinking import without_leading_thinking
-from feedback_middleware.adapters._unowned import require_known
+from feedback_middleware.adapters._read import require_known
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._builtin import is_written, listed, read, require_finished
-from feedback_middleware.validators._problems import with_wanted
+from feedback_middleware.validators._base import (
+    is_written,
+    listed,
+    read_answer,
+    require_finished,
+    without_leading_thinking,
+)
+from feedback_middleware.validators._schema_feedback import with_wanted
 
 # Models also open a fence after a list's bullet or a sentence, and close one on a line of code.
 _OPENING = re.compile(
@@ -79,7 +84,7 @@ class _CodeBlock(Extractor):
             )
         try:
             require_finished(raw_output, call)
-            return self._code_in(read(raw_output, call).text.replace("\r\n", "\n"))
+            return self._code_in(read_answer(raw_output, call).text.replace("\r\n", "\n"))
         except RetryableFailure as failure:
             raise with_wanted(failure, self.rule) from None
 

@@ -1,24 +1,150 @@
-"""Find the one JSON value in a model's answer, without guessing."""
+"""Parse one stretch of JSON, or say in a model's terms what is wrong with it."""
 
 from __future__ import annotations
 
 import json
+import math
 import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from feedback_middleware._support.limits import within_size
-from feedback_middleware.adapters._thinking import without_thinking
+from feedback_middleware._support.text import MAX_DEPTH, too_deep, within_size
 from feedback_middleware.exceptions import RetryableFailure
-from feedback_middleware.validators._json_spans import refuse_leftovers, spans
-from feedback_middleware.validators._json_syntax import (
-    Found,
-    NotJson,
-    parse,
-    refuse_lone_backslashes,
+from feedback_middleware.validators._base import quoted, without_thinking
+
+STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_STRINGS = re.compile(rf"({STRING})(\s*:)?", re.DOTALL)
+# Escapes that JSON allows, but that were meant as a backslash and a word.
+_MEANT_LITERALLY = re.compile(
+    r"""
+      \\b[A-Za-z]{2} | \\f[a-z]{2}                                # \beta, \frac, \bword\b
+    | \\(?:times|theta|text(?:bf|it|rm|tt|sf)?(?=\{)|tilde|tfrac|triangle|therefore
+        |rho|right(?:arrow)?|rangle|rceil|rfloor|nabla|notin)(?![a-z])
+    | (?<![A-Za-z])[C-F]:\\(?:[frt][a-z]|new|n[a-z]+(?:\\[bfrt]|\.\w))      # C:\temp
+    """,
+    re.VERBOSE,
 )
+# Outside a formula, these are as likely a new line or a tab before a short word.
+_MEANT_IN_A_FORMULA = re.compile(
+    r"\$(?:[^$\\]{0,40}[ (={])?(\\(?:nu|ne|neq|neg|not|tau|tan|to|top))(?![a-z])[^$\\]{0,40}\$"
+)
+_BACKSLASHES = 'Write each backslash in a string twice, as in "\\\\frac"'
+_PART_OF_A_TOKEN = re.compile(r"[\w.+\\-]{0,12}\s*\Z")
 
 _STARTS_AS_JSON = re.compile(r'[\[{\s]*"')
 _CITATION = re.compile(r"\[(?: |\d{0,3})\]|\{\}")
 _FENCE = re.compile(r"(?:`{3,9}|~{3,9})(?:[\w-]{0,20}[ \t]*\r?\n)?(.*)", re.DOTALL)
+
+_OPENER = re.compile(r"[{\[]")
+# A string (its closing quote may be missing), a bracket, or a character that JSON never has.
+_JSON_TOKEN = re.compile(rf"{STRING}?|[{{}}\[\]]|true|false|null|[^\s\d,:.eE+-]", re.DOTALL)
+_ENDS_IN_PART_OF_A_WORD = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul)\Z")
+# A stray "{" in prose costs one more pass over the text.
+_STRAY_BRACE = re.compile(r"\{(?!\s{0,99}(?:[\"'{/]|\w{1,99}\s{0,9}:|\Z))")
+_STRAY_BRACES_FORGIVEN = 3
+
+_KEY = r"""(?:"[^"\n]{0,99}"|'[^'\n]{0,99}')\s{0,9}:"""
+_FOLLOWS_A_KEY = re.compile(rf"(?:\A|[,\n`])\s{{0,99}}{_KEY}\s{{0,99}}\Z")
+_SPACE = r"\s*(?:(?://|#)[^\n]{0,200}\n\s*)?"  # with a comment, as models write them
+_MORE_MEMBERS = re.compile(
+    rf"""{_SPACE},{_SPACE}(?:{_KEY}|\w+\s*:[^{{}}\n]{{0,200}}(?:[\[{{]|\s{{0,99}}\}})"""
+    rf"""|(?:{STRING}|[\d.-]+|true|false|null)\s*(?:,|`|\Z))"""
+)
+_HOLDS_A_VALUE = re.compile(r'[]}[{"a-z]|\d(?!\.\s|\.\Z)')  # but not the number of a list's item
+
+
+class Found(NamedTuple):
+    value: Any
+    source: str
+
+
+class NotJson(ValueError):
+    def failure(self) -> RetryableFailure:
+        return RetryableFailure(f"The JSON is not valid: {self}.")
+
+
+def cut_off() -> RetryableFailure:
+    return RetryableFailure(
+        "The answer was cut off before its JSON was complete. "
+        "Give a shorter, complete answer, and close every bracket."
+    )
+
+
+def parse(source: str) -> Found:
+    try:
+        # Models put raw line breaks in strings, which can mean only one thing.
+        value = json.loads(
+            source,
+            strict=False,
+            object_pairs_hook=_without_conflicts,
+            parse_float=_finite,
+            parse_constant=_finite,
+        )
+    except json.JSONDecodeError as error:
+        raise NotJson(_cause(error)) from None
+    except ValueError as error:
+        raise NotJson(error) from None
+    return Found(value, source)
+
+
+def why_unclosed(source: str) -> RetryableFailure:
+    """JSON whose brackets never close was cut off, unless it went wrong before its end."""
+    try:
+        json.loads(source, strict=False, parse_int=str)
+    except json.JSONDecodeError as error:
+        if not (error.msg.startswith("Unterminated") or _PART_OF_A_TOKEN.match(source, error.pos)):
+            return NotJson(_cause(error)).failure()
+    return cut_off()
+
+
+def refuse_lone_backslashes(source: str) -> None:
+    for string, is_key in _STRINGS.findall(source) if "\\" in source else ():
+        lone = string.replace("\\\\", "__")
+        found = _MEANT_LITERALLY.search(lone) or _MEANT_IN_A_FORMULA.search(lone)
+        if found and not is_key:
+            near = string[found.start() : found.end() + 10].removesuffix('"')
+            raise RetryableFailure(
+                f"JSON reads a single backslash, as in {near}, as a control character. "
+                f"{_BACKSLASHES}."
+            )
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    source, at = error.doc, error.pos
+    near = quoted(source[max(at - 15, 0) : at + 15])
+    place = f"on line {error.lineno}, near {near}"
+    found, before = source[at : at + 1], source[:at].rstrip(" ")[-1:]
+    if "escape" in error.msg:
+        return f"there is a single backslash {place}. {_BACKSLASHES}"
+    if found in ("\u201c", "\u201d", "\u2018", "\u2019", "'", "\uff02"):
+        return f'the quote {found} stands {place}. Put keys and strings in straight quotes (")'
+    if found and not (found.isprintable() or found in "\t\r\n"):
+        return f"the invisible character U+{ord(found):04X} stands {place}"
+    if "trailing" in error.msg or (found in ("}", "]") and source[:at].rstrip().endswith(",")):
+        return f"a comma stands before a closing bracket {place}"
+    if "delimiter" in error.msg and before == '"' and found not in "{}[]`\r\n":
+        return (
+            f"a stray quote ends a string early, or a {error.msg.split()[1]} is missing, {place}. "
+            f'Write a quote inside a string as \\"'
+        )
+    if "delimiter" in error.msg and found in "}]`":
+        return f"the brackets do not match {place}"
+    return f"{error.msg.lower()} {place}"
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value: dict[str, Any] = {}
+    for key, item in pairs:
+        known = value.setdefault(key, item)
+        if known is not item and (known != item or type(known) is not type(item)):
+            raise ValueError(f"the key {quoted(key)} has two different values")
+    return value
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{quoted(number)} is not a finite number")
+    return value
 
 
 def find_json(text: str, wanted: str | None = None, *, prefers_text: bool = False) -> Found:
@@ -93,3 +219,86 @@ def _is_set_apart(text: str, start: int, end: int) -> bool:
     before = text[max(start - 20, 0) : start].rstrip(" \t")[-1:]
     after = text[end : end + 20].lstrip(" \t")[:1]
     return before in ("", "\n", "`", ":") and after in ("", "\r", "\n", "`")
+
+
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    """The outermost ones. Nothing inside a broken one is a candidate."""
+    position, strays = 0, 0
+    in_prose = 0  # how many brackets are open that began no JSON, as in "[see below]"
+    while opener := _OPENER.search(text, position):
+        start = opener.start()
+        gap = text[position:start]
+        in_prose = 0 if ")" in gap or "\n" in gap else max(in_prose - gap.count("]"), 0)
+        position, depth = _scan(text, start)
+        if depth == 0:
+            _refuse_fragment(text, start, position, gap, in_prose > 0)
+            yield start, position
+        elif depth is not None:
+            in_prose += depth
+        else:
+            strays += 1
+            if not _STRAY_BRACE.match(text, start) or strays > _STRAY_BRACES_FORGIVEN:
+                raise why_unclosed(text[start:])
+            position = start + 1
+
+
+def _scan(text: str, start: int) -> tuple[int, int | None]:
+    """Where the stretch stops, and how many brackets are open there. None if it never does."""
+    depth, is_structured = 0, False
+    for token in _JSON_TOKEN.finditer(text, start):
+        first = token[0][0]
+        if first in "{[":
+            depth += 1
+            if depth > MAX_DEPTH:
+                raise too_deep()
+        elif first in "}]":
+            depth -= 1
+        elif not is_structured and first != '"' and len(token[0]) == 1:
+            if _is_loose_array(text, start, first):
+                is_structured = True
+            elif _ENDS_IN_PART_OF_A_WORD.match(text, token.start()):
+                raise cut_off()
+            else:  # prose, such as "[see below]" or "[0, 1)"
+                return token.start(), depth
+        is_structured = is_structured or first in '{"'
+        if depth == 0:
+            return token.end(), 0
+    return len(text), None
+
+
+def _is_loose_array(text: str, start: int, odd: str) -> bool:
+    """Whether a list that stops being JSON is still meant as data, like ['a', ["b"]]."""
+    return odd in "'/" or text[start + 1] in "\r\n"
+
+
+def _refuse_fragment(text: str, start: int, end: int, gap: str, is_in_prose: bool) -> None:
+    """A lost or spare bracket leaves a part that parses, with the rest of the JSON around it."""
+    if is_in_prose:
+        is_fragment = gap.rstrip().endswith(",")
+    else:
+        is_fragment = _is_closed_again(text, end) or bool(_MORE_MEMBERS.match(text, end))
+    if is_fragment or _FOLLOWS_A_KEY.search(text, max(start - len(gap), start - 300), start):
+        raise _wrong_bracket(text[max(end - 15, 0) : end + 15])
+
+
+def refuse_leftovers(bare: str, source: str) -> None:
+    """An answer with no prose at all is JSON throughout, so no part of it is the answer."""
+    leftover = bare.replace(source, "").strip()
+    if _HOLDS_A_VALUE.search(leftover):
+        tokens = (token[0] for token in _JSON_TOKEN.finditer(bare))
+        if all(len(token) > 1 or token in "{}[]" for token in tokens):
+            raise _wrong_bracket(leftover[:30])
+
+
+def _wrong_bracket(near: str) -> RetryableFailure:
+    return RetryableFailure(
+        f"The JSON is not valid: a bracket is missing or one too many, near {quoted(near)}."
+    )
+
+
+def _is_closed_again(text: str, position: int) -> bool:
+    """Whether nothing but JSON stands between here and a closing bracket."""
+    for token in _JSON_TOKEN.finditer(text, position):
+        if len(token[0]) == 1:
+            return token[0] in "}]"
+    return False

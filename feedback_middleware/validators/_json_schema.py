@@ -2,24 +2,53 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import datetime
+import functools
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
-from feedback_middleware._support.extras import import_extra
-from feedback_middleware._support.limits import too_deep
-from feedback_middleware.adapters._reading import plain_data
-from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.validators._builtin import quoted
-from feedback_middleware.validators._formats import format_checker
-from feedback_middleware.validators._keywords import corrected_keywords, require_usable_patterns
-from feedback_middleware.validators._misplaced import echo_in, misplaced_in
-from feedback_middleware.validators._numbers import non_finite
-from feedback_middleware.validators._outline import UNKNOWN_KEY, Outline
-from feedback_middleware.validators._problems import MOST_PROBLEMS, Problem, dotted
-from feedback_middleware.validators._shapes import SHOWN_KEYWORDS
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._support.text import too_deep
+from feedback_middleware.adapters._read import plain_data
+from feedback_middleware.exceptions import ConfigurationError, MissingExtraError
+from feedback_middleware.validators._base import quoted
+from feedback_middleware.validators._schema_feedback import (
+    MOST_PROBLEMS,
+    SHOWN_KEYWORDS,
+    UNKNOWN_KEY,
+    Outline,
+    Problem,
+    dotted,
+    echo_in,
+    misplaced_in,
+    non_finite,
+)
+
+_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:(?:[0-5]\d|60)(?:\.\d+)?(?:[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
+_SCHEME = r"[A-Za-z][A-Za-z\d+.-]*:"
+_URI = r"(?:[\w.~:/?#\[\]@!$&'()*+,;=-]|%[\dA-Fa-f]{2})*"
+_IRI = _URI.replace(r"[\w", "[\u00a1-\U0010ffff\\w", 1)
+_LABEL = r"(?!-)[A-Za-z\d-]{1,63}(?<!-)"
+_POINTER = r"(?:/(?:[^~/]|~[01])*)*"
+_PATTERNS = {
+    "date-time": rf"(?P<date>\d{{4}}-\d\d-\d\d)[Tt]{_TIME}",
+    "time": _TIME,
+    "duration": r"P(?:\d+W|(?=.)(?:\d+Y)?(?:\d+M)?(?:\d+D)?(?:T(?=.)(?:\d+H)?(?:\d+M)?(?:\d+S)?)?)",
+    "uri": _SCHEME + _URI,
+    "uri-reference": _URI,
+    "iri": _SCHEME + _IRI,
+    "iri-reference": _IRI,
+    "hostname": rf"(?!.{{254}}){_LABEL}(?:\.{_LABEL})*",
+    "email": r'(?:[^\s@"]+|"[^"]*")@[^\s@]+',
+    "json-pointer": _POINTER,
+    "relative-json-pointer": rf"(?:0|[1-9]\d*)(?:#|{_POINTER})",
+}
 
 
 class JsonSchema:
@@ -102,3 +131,101 @@ def _subschemas(schema: Any) -> list[dict[str, Any]]:
                     f"fetched. Copy what it points to into $defs."
                 ) from None
     return [resource.contents for resource, _ in resources if isinstance(resource.contents, dict)]
+
+
+def corrected_keywords(draft: Any) -> dict[str, Callable[..., Any]]:
+    from jsonschema import ValidationError
+
+    def unique_items(validator: Any, is_on: bool, items: Any, _: Any) -> Iterator[Any]:
+        # The library's own compares every pair.
+        if is_on and isinstance(items, list) and len(set(map(_as_hashable, items))) < len(items):
+            yield ValidationError("must not hold the same item twice")
+
+    def multiple_of(validator: Any, step: Any, number: Any, _: Any) -> Iterator[Any]:
+        # As decimals: in binary, 19.99 is no multiple of 0.01.
+        if validator.is_type(number, "number") and Fraction(str(number)) % Fraction(str(step)):
+            yield ValidationError(f"{number!r} is not a multiple of {step}")
+
+    def pattern(validator: Any, source: str, text: Any, _: Any) -> Iterator[Any]:
+        if isinstance(text, str) and not searcher(source)(text):
+            yield ValidationError(f"{text!r} does not match {source!r}")
+
+    def pattern_properties(validator: Any, schemas: Any, data: Any, _: Any) -> Iterator[Any]:
+        for source, schema in schemas.items() if isinstance(data, dict) else ():
+            for key in filter(searcher(source), data):
+                yield from validator.descend(data[key], schema, path=key, schema_path=source)
+
+    def additional_properties(validator: Any, others: Any, data: Any, schema: Any) -> Any:
+        if isinstance(data, dict) and "patternProperties" in schema:
+            searches = [searcher(source) for source in schema["patternProperties"]]
+            data = {k: part for k, part in data.items() if not any(s(k) for s in searches)}
+            schema = {"properties": schema.get("properties", {})}
+        return draft.VALIDATORS["additionalProperties"](validator, others, data, schema)
+
+    return {
+        "uniqueItems": unique_items,
+        "multipleOf": multiple_of,
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+    }
+
+
+def require_usable_patterns(schemas: list[dict[str, Any]]) -> None:
+    for_keys = [source for schema in schemas for source in schema.get("patternProperties", ())]
+    for source in (*for_keys, *(schema["pattern"] for schema in schemas if "pattern" in schema)):
+        searcher(source)
+    if any("unevaluatedProperties" in schema for schema in schemas):
+        for source in for_keys:
+            try:
+                re.compile(source)
+            except re.error as error:
+                raise ConfigurationError(
+                    f"Beside unevaluatedProperties, Python must be able to read the pattern "
+                    f"{source!r}: {error}. Use additionalProperties instead."
+                ) from None
+
+
+@functools.lru_cache(maxsize=512)
+def searcher(source: str) -> Callable[[str], Any]:
+    """ECMAScript's reading of a pattern, as specified. Python's serves where that has none."""
+    missing = None
+    try:
+        regress = import_extra("regress", "jsonschema", f"The pattern {source!r}")
+        with contextlib.suppress(regress.RegressError):
+            find = regress.Regex(source, "u").find
+            return lambda text: find(text.encode(errors="replace").decode())  # lone surrogates
+    except MissingExtraError as error:
+        missing = error
+    try:
+        return re.compile(source).search
+    except re.error as error:
+        invalid = f"The JSON Schema is not valid: {source!r} is no regular expression ({error})."
+        raise missing or ConfigurationError(invalid) from error
+
+
+def _as_hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return frozenset(zip(value, map(_as_hashable, value.values()), strict=True))
+    if isinstance(value, list):
+        return tuple(map(_as_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value  # true is not 1
+
+
+def format_checker(draft: Any) -> Any:
+    import jsonschema
+
+    checker = jsonschema.FormatChecker(formats=())
+    checker.checkers.update(draft.FORMAT_CHECKER.checkers)
+    for name, pattern in _PATTERNS.items():
+        checker.checks(name, raises=ValueError)(functools.partial(_fits, pattern))
+    return checker
+
+
+def _fits(pattern: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return True
+    found = re.fullmatch(pattern, value, re.ASCII)
+    if found and "date" in found.groupdict():
+        datetime.date.fromisoformat(found["date"])
+    return found is not None

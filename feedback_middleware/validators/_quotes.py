@@ -11,22 +11,21 @@ from decimal import Decimal
 from typing import Any
 
 from feedback_middleware._checks.check import Check
+from feedback_middleware._support.objects import fields_of, is_model
+from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware._types.rejections import Rejection
-from feedback_middleware.adapters._fields import fields_of, is_model
-from feedback_middleware.adapters._reading import plain_data, tool_calls_of
-from feedback_middleware.adapters._texts import texts_in
+from feedback_middleware.adapters._read import plain_data, tool_calls_of
+from feedback_middleware.adapters._rewrite import texts_in
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._builtin import (
-    answer_text,
-    flattened,
-    is_written,
-    listed,
-    quoted,
+from feedback_middleware.validators._base import answer_text, as_list, is_written, listed, quoted
+from feedback_middleware.validators._schema_feedback import (
+    WHOLE_VALUE,
+    Problem,
+    bullets,
+    dotted,
+    with_wanted,
 )
-from feedback_middleware.validators._outline import WHOLE_VALUE
-from feedback_middleware.validators._problems import Problem, bullets, dotted, with_wanted
-from feedback_middleware.validators._structure import json_in
+from feedback_middleware.validators._structured import json_in
 
 Place = tuple[tuple[Any, ...], Any]
 _ABSENT: Any = object()
@@ -50,7 +49,7 @@ def quotes_from(argument: str, fields: str | Iterable[str] | None = None) -> Che
     """
     if not (isinstance(argument, str) and argument):
         raise ConfigurationError(f"quotes_from() takes a parameter's name first; got {argument!r}.")
-    return _QuotesFrom(argument, [] if fields is None else flattened("quotes_from", (fields,)))
+    return _QuotesFrom(argument, [] if fields is None else as_list("quotes_from", (fields,)))
 
 
 class _QuotesFrom(Check):

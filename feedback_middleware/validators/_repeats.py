@@ -9,16 +9,16 @@ from typing import Any
 
 import tenacity
 
-from feedback_middleware._callables.binding import CONVERSATION_NAMES
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES
 from feedback_middleware._checks.check import Check
+from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
-from feedback_middleware._types.rejections import Rejection
-from feedback_middleware.adapters._reading import as_text, canonical, fingerprint
-from feedback_middleware.adapters._records import ToolCall, ToolResult
+from feedback_middleware.adapters._base import ToolCall, ToolResult
+from feedback_middleware.adapters._read import as_text, canonical, fingerprint
 from feedback_middleware.adapters._registry import all_adapters
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._builtin import quoted
-from feedback_middleware.validators._calls import calls_in, reject_calls
+from feedback_middleware.validators._base import quoted
+from feedback_middleware.validators._tools import calls_in, reject_calls
 
 # Several providers have no error flag on a tool's result.
 _READS_AS_ERROR = re.compile(

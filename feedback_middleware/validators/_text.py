@@ -1,30 +1,162 @@
-"""Checks on text and simple values."""
+"""Texts that must, or must not, be in the answer."""
 
 from __future__ import annotations
 
 import enum
+import json
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import is_async, resolve
-from feedback_middleware._checks.check import Check
+from feedback_middleware._checks.check import Check, Watcher
+from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware._types.rejections import Rejection
-from feedback_middleware.adapters._reading import is_response
-from feedback_middleware.adapters._thinking import without_thinking
-from feedback_middleware.adapters._unowned import require_known
+from feedback_middleware.adapters._read import is_response, require_known
+from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._rewrite import texts_across, texts_in
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.validators._builtin import (
+from feedback_middleware.validators._base import (
+    Requirement,
     answer_text,
-    flattened,
+    as_list,
+    has_thinking_tag,
+    is_written,
     listed,
     quoted,
-    read,
+    read_answer,
     require_finished,
+    without_thinking,
 )
-from feedback_middleware.validators._requirement import Requirement
+
+Unit = Literal["characters", "words", "lines", "items"]
+
+
+def contains(
+    *texts: Any, ignore_case: bool = True, whole_words: bool = False, feedback: str | None = None
+) -> Check:
+    """Every one of these texts is in the answer.
+
+    Args:
+        texts: The texts, one by one or as a list.
+        ignore_case: Whether capital and small letters count as the same.
+        whole_words: Whether "cat" counts only as a word, and not within "category".
+        feedback: What to tell the model, in place of the built-in wording.
+    """
+    patterns = _patterns(as_list("contains", texts), ignore_case, whole_words)
+    return _Contains(patterns, feedback)
+
+
+def excludes(
+    *texts: Any, ignore_case: bool = True, whole_words: bool = False, feedback: str | None = None
+) -> Check:
+    """None of these texts is in the answer.
+
+    Args:
+        texts: The texts, one by one or as a list.
+        ignore_case: Whether capital and small letters count as the same.
+        whole_words: Whether "cat" counts only as a word, and not within "category".
+        feedback: What to tell the model, in place of the built-in wording.
+    """
+    patterns = _patterns(as_list("excludes", texts), ignore_case, whole_words)
+    return _Excludes(patterns, whole_words, feedback)
+
+
+def _patterns(texts: list[str], ignore_case: bool, whole_words: bool) -> dict[str, re.Pattern[str]]:
+    shape = r"(?<!\w){}(?!\w)" if whole_words else "{}"
+    flags = re.IGNORECASE if ignore_case else 0
+    return {text: re.compile(shape.format(re.escape(text)), flags) for text in texts}
+
+
+class _Contains(Requirement):
+    def __init__(self, patterns: dict[str, re.Pattern[str]], feedback: str | None) -> None:
+        super().__init__("contains", f"include {listed(patterns)}.", feedback)
+        self._patterns = patterns
+        self._seeks_a_tag = any(map(has_thinking_tag, patterns))
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        skips_thinking = is_written(output) and not self._seeks_a_tag
+        said = answer_text(output, call) if skips_thinking else _said(output, call)
+        if missing := [text for text, sought in self._patterns.items() if not sought.search(said)]:
+            raise self.failure(call, f"include {listed(missing)}.")
+
+
+class _Excludes(Requirement):
+    def __init__(
+        self, patterns: dict[str, re.Pattern[str]], whole_words: bool, feedback: str | None
+    ) -> None:
+        super().__init__("excludes", f"not contain {listed(patterns)}.", feedback)
+        self._patterns, self._whole_words = patterns, whole_words
+        self._beginnings = [
+            (len(text), _beginning(text, pattern.flags, whole_words))
+            for text, pattern in patterns.items()
+        ]
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        rest = [] if call.phase == "input" else _also_given(output, call)
+        self.refuse_in("\n".join([_said(output, call), *rest]), call)
+
+    def watch(self, call: Call) -> Watcher:
+        return _ExcludesWatcher(self, call)
+
+    def refuse_in(self, text: str, call: Call, start: int = 0, may_go_on: bool = False) -> None:
+        # A word at the very end may yet turn out to be longer.
+        undecided = len(text) if may_go_on and self._whole_words else None
+        found = {sought: pattern.search(text, start) for sought, pattern in self._patterns.items()}
+        if present := [sought for sought, at in found.items() if at and at.end() != undecided]:
+            raise self.failure(call, f"not contain {listed(present)}.")
+
+    def undecided_from(self, text: str, start: int) -> int:
+        """Where the end of the text begins to spell an excluded one."""
+        found = (p.search(text, max(start, len(text) - size)) for size, p in self._beginnings)
+        return min((at.start() for at in found if at), default=len(text))
+
+
+def _beginning(text: str, flags: int, whole_words: bool) -> re.Pattern[str]:
+    """Matches any start of this text that stands at the very end of another."""
+    edge = r"(?<!\w)" if whole_words else ""
+    rest = "".join(rf"(?:{re.escape(char)}|\Z)" for char in text[1:])
+    return re.compile(rf"{edge}{re.escape(text[0])}{rest}\Z", flags)
+
+
+class _ExcludesWatcher:
+    def __init__(self, excludes: _Excludes, call: Call) -> None:
+        self._excludes, self._call = excludes, call
+        self._last_released = ""  # one character, which says whether a word starts after it
+        self._held = ""
+
+    async def feed(self, text: str, *, is_last: bool) -> str:
+        start, text = len(self._last_released), self._last_released + self._held + text
+        self._excludes.refuse_in(text, self._call, start, may_go_on=not is_last)
+        end = len(text) if is_last else self._excludes.undecided_from(text, start)
+        self._last_released, self._held = text[max(end - 1, 0) : end], text[end:]
+        return text[start:end]
+
+
+def _said(output: Any, call: Call) -> str:
+    text = read_answer(output, call).text
+    if is_written(output) or call.phase == "input":
+        return text
+    # JSON's escapes and keys are not what was said.
+    return "\n".join([*_values(json.loads(text)), *texts_across(output)])
+
+
+def _also_given(output: Any, call: Call) -> list[str]:
+    """What else the caller gets: tool arguments, other choices, and what JSON leaves out."""
+    if is_written(output):
+        return texts_in(output) if is_response(output) else []
+    keys: set[str] = set()
+    json.loads(read_answer(output, call).text, object_hook=keys.update)
+    return [text for text in texts_in(output) if text not in keys]
+
+
+def _values(data: Any) -> Iterator[str]:
+    if isinstance(data, (list, dict)):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from _values(part)
+    else:
+        yield data if isinstance(data, str) else json.dumps(data)
 
 
 def matches(pattern: str | re.Pattern[str], feedback: str | None = None) -> Check:
@@ -71,19 +203,19 @@ class _Matches(Requirement):
         super().__init__("matches", f"match the pattern {self._pattern.pattern}", feedback)
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
-        if not self._pattern.search(read(output, call).text):
+        if not self._pattern.search(read_answer(output, call).text):
             raise self.failure(call)
 
 
 class _OneOf(Requirement):
     def __init__(self, choices: Any, feedback: str | None) -> None:
-        self._choices = [_plain(choice) for choice in flattened("one_of", choices, object)]
+        self._choices = [_plain(choice) for choice in as_list("one_of", choices, object)]
         wanted = f"be exactly one of {listed(self._choices)}, with nothing else."
         super().__init__("one_of", wanted, feedback)
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         text = answer_text(_plain(output), call).strip()
-        if text not in (read(choice, Call({})).text for choice in self._choices):
+        if text not in (read_answer(choice, Call({})).text for choice in self._choices):
             raise self.failure(call, found=f"It was {quoted(text)}.")
 
 
@@ -106,7 +238,7 @@ class _Predicate(Check):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         is_text = isinstance(output, str) or is_response(output)
-        value = read(output, call).text if is_text else output
+        value = read_answer(output, call).text if is_text else output
         if not await resolve(self._predicate(value)):
             feedback = self._feedback
             raise Rejection(feedback(value) if callable(feedback) else feedback, wanted=self.rule)
@@ -119,8 +251,85 @@ class _Complete(Check):
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         require_known(output)
         require_finished(output, call)
-        answer = read(output, call)
+        answer = read_answer(output, call)
         if not answer.tool_calls and not without_thinking(answer.text).strip():
             raise Rejection(
                 "The answer was empty. Give a full answer.", wanted="Give a full answer."
             )
+
+
+def length(
+    *,
+    min: int | None = None,
+    max: int | None = None,
+    unit: Unit | None = None,
+    feedback: str | None = None,
+) -> Check:
+    """The answer's length is within bounds.
+
+    Args:
+        min: The least length that passes.
+        max: The greatest length that passes.
+        unit: What to count. By default, a list's items or a text's characters.
+        feedback: What to tell the model, in place of the built-in wording.
+    """
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if not bounds or not all(type(b) is int and b >= 0 for b in bounds) or bounds[0] > bounds[-1]:
+        raise ConfigurationError("length() needs min=, max= or both, with 0 <= min <= max.")
+    if unit not in (None, "characters", "words", "lines", "items"):
+        raise ConfigurationError(f"unit must be characters, words, lines or items; got {unit!r}.")
+    return _Length(min, max, unit, feedback)
+
+
+class _Length(Requirement):
+    def __init__(
+        self, least: int | None, most: int | None, unit: Unit | None, feedback: str | None
+    ) -> None:
+        self._least, self._most, self._unit = least, most, unit
+        super().__init__("length", self._bounds(unit or "characters (items, if a list)"), feedback)
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        text = read_answer(output, call).text
+        is_collection = isinstance(output, (list, tuple, set, dict)) and not owner_of(output)
+        unit = self._unit or ("items" if is_collection and call.phase != "input" else "characters")
+        if unit == "items" and not is_collection:
+            raise ConfigurationError(
+                'length(unit="items") needs a list. Use extract=parse_as(...).'
+            )
+        self.refuse_size(len(output) if unit == "items" else _size(text, unit), unit, call)
+
+    def watch(self, call: Call) -> Watcher | None:
+        if self._most is None or self._unit == "items":
+            return None
+        return _LengthWatcher(self, self._unit or "characters", call)
+
+    def refuse_size(self, size: int, unit: Unit, call: Call, may_go_on: bool = False) -> None:
+        is_short = size < (self._least or 0) and not may_go_on
+        if is_short or (self._most is not None and size > self._most):
+            had = "more" if may_go_on else size
+            raise self.failure(call, self._bounds(unit), found=f"; it had {had}.")
+
+    def _bounds(self, unit: str) -> str:
+        """Both, so that the next answer does not miss the other."""
+        bounds = {"at least": self._least or None, "at most": self._most}
+        said = [f"{words} {n} {unit}" for words, n in bounds.items() if n is not None]
+        return f"have {' and '.join(said) or 'any length'}."
+
+
+class _LengthWatcher:
+    """It holds nothing back, as text within the limit can never become the excess."""
+
+    def __init__(self, length: _Length, unit: Unit, call: Call) -> None:
+        self._length, self._unit, self._call = length, unit, call
+        self._size = 0
+        self._last = ""  # one character, which says whether a word or a line goes on
+
+    async def feed(self, text: str, *, is_last: bool) -> str:
+        self._size += _size(self._last + text, self._unit) - _size(self._last, self._unit)
+        self._last = text[-1:] or self._last
+        self._length.refuse_size(self._size, self._unit, self._call, may_go_on=not is_last)
+        return text
+
+
+def _size(text: str, unit: Unit) -> int:
+    return len(text.split() if unit == "words" else text.splitlines() if unit == "lines" else text)

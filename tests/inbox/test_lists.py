@@ -12,13 +12,13 @@ from feedback_middleware.oversight import (
     Risk,
     with_oversight,
 )
-from feedback_middleware.oversight._store import browsing
+from feedback_middleware.oversight._store import queries
 from tests.inbox.browser import ask
 
 
 @pytest.fixture
 def short_pages(monkeypatch):
-    monkeypatch.setattr(browsing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(queries, "PAGE_SIZE", 2)
 
 
 def test_with_nothing_waiting_the_list_says_so(browser):

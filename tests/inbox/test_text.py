@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedback_middleware.inbox._text import marked, unmarked
+from feedback_middleware.inbox._rendering import marked, unmarked
 from feedback_middleware.oversight import Decision, Risk
 from tests.inbox.browser import ask, signed_in
 

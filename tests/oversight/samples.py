@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from feedback_middleware.oversight import ApprovalPending, QueueApprover, Store, with_oversight
-from feedback_middleware.oversight._store.location import url_of
+from feedback_middleware.oversight._store.database import url_of
 
 processes = multiprocessing.get_context("fork")
 

@@ -24,7 +24,7 @@ from feedback_middleware.oversight import (
     Store,
     with_oversight,
 )
-from feedback_middleware.oversight._values import describe
+from feedback_middleware.oversight._records import describe
 from feedback_middleware.testing import ScriptedModel
 from tests.oversight.samples import kinds, opened
 

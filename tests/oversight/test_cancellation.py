@@ -18,7 +18,7 @@ from feedback_middleware.oversight import (
     _acting,
     with_oversight,
 )
-from feedback_middleware.oversight._store import polling
+from feedback_middleware.oversight._store import queries
 from tests.oversight.samples import by_recipient, kinds, opened, until
 
 
@@ -74,7 +74,7 @@ class Canceller:
 async def test_a_cancellation_at_each_step_leaves_the_truth(
     store, telemetry, monkeypatch, library, way, is_sound
 ):
-    monkeypatch.setattr(polling, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(queries, "_POLL_SECONDS", 0.005)
 
     async def approve(asked):
         await canceller.pause()

@@ -11,9 +11,8 @@ import pytest
 
 from feedback_middleware import ConfigurationError
 from feedback_middleware.oversight import Action, Decision, QueueApprover, with_oversight
-from feedback_middleware.oversight._encoding import restored, stored
-from feedback_middleware.oversight._typed.edits import edit_text, typed_edit
-from feedback_middleware.oversight._typed.packing import packed
+from feedback_middleware.oversight._records import restored, stored
+from feedback_middleware.oversight._typed.edits import edit_text, packed, typed_edit
 from tests.oversight.samples import opened
 
 

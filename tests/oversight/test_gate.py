@@ -20,7 +20,7 @@ from feedback_middleware.oversight import (
     llm_risk,
     with_oversight,
 )
-from feedback_middleware.oversight._values import describe
+from feedback_middleware.oversight._records import describe
 from feedback_middleware.testing import ScriptedModel, no_waits
 from tests.oversight.samples import kinds
 from tests.samples import TASK, is_good, rejects

@@ -11,7 +11,7 @@ import pytest
 
 from feedback_middleware import ConfigurationError
 from feedback_middleware.oversight import Risk, Store, StoreError, with_oversight
-from feedback_middleware.oversight._store.location import url_of
+from feedback_middleware.oversight._store.database import url_of
 from tests.oversight.samples import load, opened, processes, queued
 
 

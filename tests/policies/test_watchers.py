@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from feedback_middleware import Call, ConfigurationError, RetryableFailure, TerminalFailure
 from feedback_middleware._callables.maybe_async import drive
 from feedback_middleware.policies import Finding, Policy, crypto, keywords, pii, secrets, topic
-from feedback_middleware.policies._partial import partial
+from feedback_middleware.policies._streaming import partial
 from feedback_middleware.testing import ScriptedModel
 from tests.policies.marked import COINS, CREDENTIALS, PERSONAL, plain
 from tests.policies.values import KEY_HEADER, PRIVATE_KEY

@@ -4,8 +4,8 @@ import pytest
 
 from feedback_middleware import Budget, ExhaustedRetriesError, Restart, transient, with_feedback
 from feedback_middleware.adapters import auto, text_of
-from feedback_middleware.adapters._chunks import assemble, deltas_of
 from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware.adapters._streams import assemble, deltas_of
 from feedback_middleware.exceptions import ResponseFailed
 from feedback_middleware.policies import crypto, pii
 from feedback_middleware.validators import complete, contains, not_repeated, parse_as, tool_calls

@@ -6,7 +6,7 @@ import pytest
 
 from feedback_middleware import Budget, with_feedback
 from feedback_middleware.adapters import text_of, tool_calls_of
-from feedback_middleware.adapters._chunks import assemble
+from feedback_middleware.adapters._streams import assemble
 from feedback_middleware.validators import complete, contains, parse_as, tool_calls
 from tests.providers import clients, wire
 from tests.providers.wire import Say

@@ -2,7 +2,7 @@
 
 from feedback_middleware import Restart
 from feedback_middleware.adapters import text_of
-from feedback_middleware.adapters._chunks import assemble, deltas_of
+from feedback_middleware.adapters._streams import assemble, deltas_of
 from feedback_middleware.policies import pii
 from tests.providers.provider import calls_in, every_provider
 from tests.providers.test_every_provider import NO_TOOLS, PARSED

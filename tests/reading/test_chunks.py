@@ -4,7 +4,7 @@ import pytest
 
 from feedback_middleware import ConfigurationError
 from feedback_middleware.adapters import text_of, tool_calls_of
-from feedback_middleware.adapters._chunks import (
+from feedback_middleware.adapters._streams import (
     assemble,
     deltas_of,
     must_hold,

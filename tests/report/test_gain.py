@@ -4,7 +4,7 @@ from math import comb
 import pytest
 
 from feedback_middleware.report import summarise
-from feedback_middleware.report._holdout import Arm, Holdout
+from feedback_middleware.report._figures import Arm, Holdout
 from tests.report.samples import LONG, called, drawn
 
 

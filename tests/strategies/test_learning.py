@@ -14,7 +14,7 @@ from feedback_middleware import (
     named,
     with_feedback,
 )
-from feedback_middleware._strategies import experience
+from feedback_middleware._strategies import learning
 from feedback_middleware.adapters import auto, text_of
 from feedback_middleware.exceptions import ActionRejected, ActionRolledBack
 from tests.samples import TASK, completion, is_good, rejects
@@ -175,15 +175,15 @@ def test_a_reason_or_a_rollback_is_appended_whatever_was_learned(news, is_merged
 
 
 def test_the_counts_are_bounded_and_hold_no_text(monkeypatch):
-    monkeypatch.setattr(experience, "_MOST_COUNTS", 8)
-    model, counts = Simulated(0, 1), experience.Experience()
+    monkeypatch.setattr(learning, "_MOST_COUNTS", 8)
+    model, counts = Simulated(0, 1), learning.Experience()
     ask = model.decorated()
     for number in range(20):
         model.name = f"secret-{number}"
         counts.learn(ask.full(TASK).history, Call({}))
     assert len(counts._mends) == 8
     assert not any(word in repr(vars(counts)) for word in ("secret", "task", "bad", "Say"))
-    assert vars(pickle.loads(pickle.dumps(counts))) == vars(experience.Experience())
+    assert vars(pickle.loads(pickle.dumps(counts))) == vars(learning.Experience())
 
 
 def test_threads_learn_together():
@@ -198,7 +198,7 @@ def test_threads_learn_together():
 def test_a_forked_child_is_not_held_up_by_a_thread_that_was_counting():
     ask = Simulated(0, 1).decorated()
     ways(ask, 5)
-    with experience._lock:
+    with learning._lock:
         if (child := os.fork()) == 0:
             threading.Timer(20, os._exit, [2]).start()
             try:

@@ -7,8 +7,8 @@ from feedback_middleware import (
     Request,
     RetryableFailure,
 )
-from feedback_middleware._strategies.choice import must_be_told
-from feedback_middleware._types.rejections import Rejection, merged
+from feedback_middleware._strategies.learning import must_be_told
+from feedback_middleware._types.failures import Rejection, merge_failures
 from feedback_middleware.adapters import auto
 from feedback_middleware.exceptions import ActionRejected
 from tests.samples import TASK
@@ -29,7 +29,7 @@ def revision(strategy, *failures, call=None):
 
 
 def test_restating_says_what_is_wanted_once_and_not_what_was_wrong():
-    [turn] = revision(auto.restate(), SHAPE, merged([SHAPE, PLAIN])).request
+    [turn] = revision(auto.restate(), SHAPE, merge_failures([SHAPE, PLAIN])).request
     assert turn["content"] == "task\n\nAnswer like this: {n}\nBe brief."
 
 
@@ -65,7 +65,7 @@ def test_a_revision_names_the_way_that_was_really_taken(strategy, failures, call
 
 @pytest.mark.parametrize("request_", [TASK, {"topic": "cats"}, 7, Request(1, 2)])
 def test_what_must_be_told_does_not_depend_on_the_requests_shape(request_):
-    news = merged([PLAIN, ActionRejected("No.")])
+    news = merge_failures([PLAIN, ActionRejected("No.")])
     assert not must_be_told(PLAIN, request_, history_of(PLAIN), Call({}))
     assert must_be_told(news, request_, history_of(news), Call({}))
     assert must_be_told(PLAIN, request_, history_of(PLAIN), HELD)

@@ -9,7 +9,7 @@ import pytest
 
 from feedback_middleware import ConfigurationError
 from feedback_middleware.validators import conforms_to, parse_as
-from feedback_middleware.validators._keywords import searcher
+from feedback_middleware.validators._json_schema import searcher
 from tests.samples import feedback_of
 
 LETTERS = r"^\p{L}+$"

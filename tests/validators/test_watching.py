@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from feedback_middleware import Call, Restart, RetryableFailure, with_feedback
 from feedback_middleware._callables.maybe_async import drive
-from feedback_middleware._checks.check import describe
-from feedback_middleware._checks.watching import watcher_of
+from feedback_middleware._checks.check import describe, watcher_of
 from feedback_middleware.policies import keywords, pii
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import excludes, explained, length, tool_calls

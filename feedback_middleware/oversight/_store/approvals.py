@@ -12,6 +12,7 @@ withdrawn. A keyed action that does not go through the queue enters as already c
 
 from __future__ import annotations
 
+import json
 import time
 import types
 from collections.abc import Mapping
@@ -20,9 +21,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from feedback_middleware._support.display import printable
+from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import AlreadyDecided, UnknownApproval
-from feedback_middleware.oversight._encoding import restored, stored
 from feedback_middleware.oversight._records import (
     OUTCOME_UNKNOWN,
     Action,
@@ -30,16 +30,23 @@ from feedback_middleware.oversight._records import (
     Decision,
     Entry,
     Key,
+    Risk,
     local_user,
+    restored,
+    stored,
 )
-from feedback_middleware.oversight._store import rows, trail
+from feedback_middleware.oversight._store import trail
 from feedback_middleware.oversight._store.database import Database
-from feedback_middleware.oversight._store.tables import approvals
+from feedback_middleware.oversight._store.schema import approvals
+from feedback_middleware.oversight._store.trail import moment
 from feedback_middleware.oversight._typed.edits import checked_edits
 
 _OPEN = ("pending", "approved")
 _EXPIRED_AT_ONCE = 200
 _column = approvals.c
+
+#: What a request loses once it can no longer run.
+ERASED = {"arguments": None, "edits": None, "note": None, "forms": None}
 
 
 class Approvals:
@@ -54,17 +61,17 @@ class Approvals:
         self, action: Action, timeout: float, entry: Entry, key: Key | None
     ) -> Approval | None:
         """None if the key is taken."""
-        row = {**rows.new_row(action, entry, key, timeout), "callers": 1}
+        row = {**new_row(action, entry, key, timeout), "callers": 1}
         as_read = types.SimpleNamespace(**row, decision=None, decided_at=None)
-        return rows.approval_of(as_read) if self._insert(row, entry) else None
+        return approval_of(as_read) if self._insert(row, entry) else None
 
     def enter(
         self, action: Action, entry: Entry, key: Key, decision: Decision | None, claim: str | None
     ) -> bool:
         """Take a key outside the queue, to act or to record a refusal. False if it is taken."""
         bare = Action(action.name, {}, action.risk, about=action.about)
-        row = {**rows.new_row(bare, entry, key, 0), **rows.ERASED, "is_in_metrics": True}
-        row |= rows.decision_columns(decision) if decision else {}
+        row = {**new_row(bare, entry, key, 0), **ERASED, "is_in_metrics": True}
+        row |= decision_columns(decision) if decision else {}
         row |= {"status": OUTCOME_UNKNOWN if claim else entry.kind, "claim": claim}
         return self._insert(row, entry) or self._holds(entry, claim)
 
@@ -98,20 +105,18 @@ class Approvals:
 
     def decide(self, id: str, decision: Decision) -> Approval:
         row = self._row(id)
-        action = rows.approval_of(row).action
+        action = approval_of(row).action
         edits = checked_edits(action, decision) if row.status == "pending" else {}
-        changes = {**rows.decision_columns(decision), "edits": stored(edits) if edits else None}
+        changes = {**decision_columns(decision), "edits": stored(edits) if edits else None}
         now = changes["settled_at"] = changes["decided_at"]
         changes["expires_at"] = now + (row.expires_at - row.opened_at)  # time to make use of it
         is_approval = decision.kind in ("approved", "edited")
-        changes |= (
-            {"status": "approved"} if is_approval else {"status": decision.kind, **rows.ERASED}
-        )
+        changes |= {"status": "approved"} if is_approval else {"status": decision.kind, **ERASED}
 
         private = [name for name in edits if action._forms.get(name, {}).get("is_private")]
         recorded = edits | dict.fromkeys(private, "[omitted]")
         details = {"reason": decision.reason, "arguments": recorded or None}
-        entry = rows.entry_of(row, decision.kind, details, decision.by or local_user())
+        entry = entry_of(row, decision.kind, details, decision.by or local_user())
         is_made = self._move(
             entry, (_column.status == "pending") & (_column.expires_at > now), changes
         )
@@ -130,7 +135,7 @@ class Approvals:
     def claim(self, started: Entry, claim: str) -> bool:
         """Use the approval up, and record the intent. Only the caller that gets True may act."""
         is_usable = (_column.status == "approved") & (_column.expires_at > time.time())
-        changes = {"status": OUTCOME_UNKNOWN, "claim": claim, "callers": 0, **rows.ERASED}
+        changes = {"status": OUTCOME_UNKNOWN, "claim": claim, "callers": 0, **ERASED}
         return self._move(started, is_usable, changes) or self._holds(started, claim)
 
     def finish(self, end: Entry, ending: str | None) -> None:
@@ -148,7 +153,7 @@ class Approvals:
             if is_caller:
                 leave = approvals.update().where(_column.id == entry.action_id, _column.callers > 0)
                 connection.execute(leave.values(callers=_column.callers - 1))
-            return _move(connection, entry, is_unwanted, {**changes, **rows.ERASED})
+            return _move(connection, entry, is_unwanted, {**changes, **ERASED})
 
     def _insert(self, row: Mapping[str, Any], entry: Entry) -> bool:
         insert = (sqlite.insert if self._database.is_sqlite else postgresql.insert)(approvals)
@@ -173,7 +178,7 @@ class Approvals:
             with self._database.transaction() as connection:
                 _expire(connection, row)
             row = self._row(row.id)
-        return rows.approval_of(row)
+        return approval_of(row)
 
     def _row(self, id: str) -> Any:
         with self._database.transaction(writes=False) as connection:
@@ -194,6 +199,63 @@ def _move(
 
 
 def _expire(connection: sa.Connection, row: Any) -> None:
-    changes = {"status": "expired", "settled_at": row.settled_at or row.expires_at, **rows.ERASED}
-    entry = rows.entry_of(row, "expired", {"was": row.status})
+    changes = {"status": "expired", "settled_at": row.settled_at or row.expires_at, **ERASED}
+    entry = entry_of(row, "expired", {"was": row.status})
     _move(connection, entry, _column.status == row.status, changes)
+
+
+def new_row(action: Action, entry: Entry, key: Key | None, timeout: float) -> dict[str, Any]:
+    now = time.time()
+    return {
+        "id": entry.action_id,
+        "action": printable(action.name),
+        "risk": str(action.risk),
+        "note": json.dumps(action.note),
+        "about": stored(action.about),
+        "arguments": stored(action.arguments),
+        "forms": stored(action._forms),
+        "omitted": json.dumps(list(entry.omitted)),
+        "status": "pending",
+        "opened_at": now,
+        "expires_at": now + timeout,
+        "trace_id": entry.trace_id,
+        "key_digest": key and key.digest,
+        "fingerprint": key and key.fingerprint,
+    }
+
+
+def decision_columns(decision: Decision) -> dict[str, Any]:
+    return {
+        "decision": decision.kind,
+        "decided_by": printable(decision.by or local_user()),
+        "decided_at": time.time(),
+        "reason": json.dumps(decision.reason),
+    }
+
+
+def approval_of(row: Any) -> Approval:
+    action = Action(
+        row.action,
+        restored(row.arguments),
+        Risk[row.risk.upper()],
+        json.loads(row.note or '""'),
+        restored(row.about),
+        restored(row.forms),
+    )
+    decision = row.decision and Decision(
+        row.decision, row.decided_by, json.loads(row.reason), row.edits and restored(row.edits)
+    )
+    return Approval(
+        row.id,
+        action,
+        row.status,
+        moment(row.opened_at),
+        moment(row.expires_at),
+        decision,
+        row.decided_at and moment(row.decided_at),
+        row.trace_id,
+    )
+
+
+def entry_of(row: Any, kind: str, details: Mapping[str, Any], actor: str | None = None) -> Entry:
+    return Entry(kind, row.action, row.id, row.trace_id, details, json.loads(row.omitted), actor)

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import math
 import os
+import re
 import socket
 import threading
 import time
@@ -16,13 +17,24 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from feedback_middleware._support.extras import import_extra
-from feedback_middleware.exceptions import StoreError
-from feedback_middleware.oversight._store.forking import between_forks
-from feedback_middleware.oversight._store.location import url_of
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware.exceptions import ConfigurationError, StoreError
 
 _THREADS = 4
 _GRACE_SECONDS = 0.5  # lets the server's own error for a lock come first
+
+# Taken for a path, these would make a file whose name holds the password.
+_CONNECTION_STRING = re.compile(
+    r"(^|[\s;?&])(host|hostaddr|server|dbname|database|user|password|pwd|service)\s*="
+    r"|^(postgres|postgresql|jdbc)(\+\w+)?:"
+    r"|^[^/\\:]+:(?![/\\]).*@",
+    re.IGNORECASE,
+)
+_FORMS = "A store is a file's path, sqlite:///path or postgresql://user:password@host/database."
+
+_LONGEST_WAIT_SECONDS = 2
+_door = threading.RLock()
+_inside: set[object] = set()
 
 
 class Database:
@@ -157,3 +169,69 @@ def _cut_off_at(deadline: float, connection: sa.Connection) -> Iterator[None]:
             timer.cancel()
             if connection.in_transaction():
                 connection.invalidate()  # a rollback would wait for the server with no limit
+
+
+def url_of(location: str) -> sa.URL:
+    if "://" not in location and _CONNECTION_STRING.search(location.strip()):
+        raise ConfigurationError(f"{_FORMS} Write this connection string as such a URL.")
+    url = _parsed(location)
+    if url.drivername.partition("+")[0] in ("postgres", "postgresql"):
+        if _has_stray_at_sign(location):
+            raise ConfigurationError(
+                "The store's URL has an @ too many. In a password, write @ as %40."
+            )
+        return url.set(drivername=f"postgresql+{url.drivername.partition('+')[2] or 'psycopg'}")
+    is_file = url.drivername == "sqlite" and not (url.host or url.username)
+    if is_file and url.database and url.database != ":memory:":
+        return url.set(database=str(Path(url.database).expanduser().resolve()))
+    raise ConfigurationError(f"{_FORMS} It cannot be in memory, as it must outlive the process.")
+
+
+def _parsed(location: str) -> sa.URL:
+    if "://" not in location:
+        return sa.URL.create("sqlite", database=location)
+    try:
+        return sa.make_url(location.strip())
+    except (sa.exc.ArgumentError, ValueError):
+        return sa.URL.create("unknown")
+
+
+def _has_stray_at_sign(location: str) -> bool:
+    """A password ends at its first @, so the rest of it would be printed as the host."""
+    after_password = re.match(r"[^/]*//[^:/]*:[^@]*@(.*)", location, re.DOTALL)
+    if after_password is None:
+        return False
+    return "@" in re.sub(r"(/[^?@]*)\?\w+=.*", r"\1", after_password[1])
+
+
+@contextlib.contextmanager
+def between_forks() -> Iterator[None]:
+    with _door:
+        _inside.add(token := object())
+    try:
+        yield
+    finally:
+        _inside.discard(token)
+
+
+def _close_door() -> None:
+    _door.acquire()
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while _inside and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _open_door() -> None:
+    _door.release()
+
+
+def _start_afresh() -> None:
+    global _door
+    _door = threading.RLock()
+    _inside.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_door, after_in_parent=_open_door, after_in_child=_start_afresh
+    )

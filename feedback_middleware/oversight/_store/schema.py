@@ -1,12 +1,99 @@
-"""Create a store's tables, or bring them up to date: under a lock, and in one transaction."""
+"""The store's format. A change here needs a new VERSION and a migration in schema.py."""
 
 from __future__ import annotations
 
 import sqlalchemy as sa
 
 from feedback_middleware.exceptions import StoreError
-from feedback_middleware.oversight._store import tables
 from feedback_middleware.oversight._store.database import Database
+
+VERSION = 2
+metadata = sa.MetaData()
+
+schema_version = sa.Table(
+    "feedback_schema", metadata, sa.Column("version", sa.Integer, nullable=False)
+)
+
+# Times are seconds since the epoch. Free text is JSON, since PostgreSQL's text cannot hold NUL.
+approvals = sa.Table(
+    "feedback_approvals",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("risk", sa.Text, nullable=False),
+    sa.Column("note", sa.Text),
+    sa.Column("arguments", sa.Text),
+    sa.Column("omitted", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("opened_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("decision", sa.Text),
+    sa.Column("decided_by", sa.Text),
+    sa.Column("decided_at", sa.Double),
+    sa.Column("reason", sa.Text),
+    sa.Column("edits", sa.Text),
+    sa.Column("trace_id", sa.Text),
+    sa.Column("is_in_metrics", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("about", sa.Text),
+    # By argument, what it takes to check an edit and to rebuild an object.
+    sa.Column("forms", sa.Text),
+    # When it stopped being pending. A keyed action that was never in the queue has none.
+    sa.Column("settled_at", sa.Double),
+    # How many calls have asked for the decision and not yet heard it or given up.
+    sa.Column("callers", sa.Integer, nullable=False, server_default=sa.text("0")),
+    # The token of the call that may act, which can thus ask again if a commit's answer is lost.
+    sa.Column("claim", sa.Text),
+    sa.Column("key_digest", sa.Text),
+    sa.Column("fingerprint", sa.Text),
+    # A keyed action's result or failure, for the calls that repeat it.
+    sa.Column("ending", sa.Text),
+    sa.Index("feedback_approvals_by_key", "key_digest", unique=True),
+    sa.Index("feedback_approvals_by_age", "status", "opened_at", "id"),
+    sa.Index("feedback_approvals_by_action", "status", "action", "opened_at", "id"),
+    sa.Index("feedback_approvals_by_risk", "status", "risk", "opened_at", "id"),
+    sa.Index("feedback_approvals_by_both", "status", "action", "risk", "opened_at", "id"),
+    sa.Index("feedback_approvals_by_expiry", "status", "expires_at"),
+    sa.Index("feedback_approvals_by_callers", "status", "callers"),
+    sa.Index("feedback_approvals_by_settling", "settled_at", "id"),
+    sa.Index("feedback_approvals_by_outcome", "status", "settled_at", "id"),
+)
+
+events = sa.Table(
+    "feedback_events",
+    metadata,
+    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("action_id", sa.Text),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("trace_id", sa.Text),
+    sa.Column("details", sa.Text, nullable=False),
+    sa.Index("feedback_events_by_action_id", "action_id", "kind"),
+    sa.Index("feedback_events_by_kind", "kind", "number"),
+)
+
+# SQLite's REPLACE deletes a row without running the trigger on DELETE.
+NO_REPLACE = (
+    "CREATE TRIGGER feedback_events_no_replace BEFORE INSERT ON feedback_events "
+    "WHEN NEW.number > 0 AND EXISTS (SELECT 1 FROM feedback_events WHERE number = NEW.number) "
+    "BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END"
+)
+APPEND_ONLY = {
+    "sqlite": [
+        f"CREATE TRIGGER feedback_events_no_{verb} BEFORE {verb} ON feedback_events "
+        f"BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END"
+        for verb in ("update", "delete")
+    ]
+    + [NO_REPLACE],
+    "postgresql": [
+        "CREATE OR REPLACE FUNCTION feedback_refuse() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN RAISE EXCEPTION 'the audit trail is append-only'; END $$",
+        "CREATE TRIGGER feedback_events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE "
+        "ON feedback_events EXECUTE FUNCTION feedback_refuse()",
+    ],
+}
+
 
 _LOCK = 0x66656564  # any number, as long as every process uses the same
 _NEW_IN_2 = "about forms settled_at callers claim key_digest fingerprint ending".split()
@@ -15,7 +102,7 @@ _NEW_IN_2 = "about forms settled_at callers claim key_digest fingerprint ending"
 def prepare(database: Database, create: bool) -> None:
     with database.transaction(writes=False) as connection:
         version = _version(connection, database.name)
-    if version == tables.VERSION:
+    if version == VERSION:
         return
     if version is None and not create:
         raise StoreError(f"There is no store in {database.name}. Check the URL.")
@@ -26,7 +113,7 @@ def prepare(database: Database, create: bool) -> None:
             raise
         raise StoreError(
             f"The store has schema version {version}, and could not be moved to version "
-            f"{tables.VERSION}. Open it once as a user who may alter its tables. {error}"
+            f"{VERSION}. Open it once as a user who may alter its tables. {error}"
         ) from error
 
 
@@ -36,35 +123,35 @@ def _bring_up_to_date(database: Database) -> None:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
         version = _version(connection, database.name)  # another process may have been first
         if version is None:
-            tables.metadata.create_all(connection)
-            for statement in tables.APPEND_ONLY[connection.dialect.name]:
+            metadata.create_all(connection)
+            for statement in APPEND_ONLY[connection.dialect.name]:
                 connection.exec_driver_sql(statement)
-            connection.execute(tables.schema.insert().values(version=tables.VERSION))
+            connection.execute(schema_version.insert().values(version=VERSION))
         elif version == 1:
             _from_1_to_2(connection)
 
 
 def _version(connection: sa.Connection, name: str) -> int | None:
-    if not sa.inspect(connection).has_table(tables.schema.name):
+    if not sa.inspect(connection).has_table(schema_version.name):
         return None
-    version: int | None = connection.scalar(sa.select(tables.schema.c.version))
-    if version not in range(1, tables.VERSION + 1):
+    version: int | None = connection.scalar(sa.select(schema_version.c.version))
+    if version not in range(1, VERSION + 1):
         raise StoreError(
             f"The store {name} has schema version {version}, and this release reads versions up "
-            f"to {tables.VERSION}. Upgrade feedback-middleware. Nothing was changed."
+            f"to {VERSION}. Upgrade feedback-middleware. Nothing was changed."
         )
     return version
 
 
 def _from_1_to_2(connection: sa.Connection) -> None:
     """No event changes. Requests that version 1 has refused count as taken up."""
-    approvals, column = tables.approvals, tables.approvals.c
+    column = approvals.c
     for name in _NEW_IN_2:
         definition = sa.schema.CreateColumn(column[name]).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {approvals.name} ADD COLUMN {definition}")
 
-    its_events = sa.select(sa.func.max(tables.events.c.time))
-    last_event = its_events.where(tables.events.c.action_id == column.id).scalar_subquery()
+    its_events = sa.select(sa.func.max(events.c.time))
+    last_event = its_events.where(events.c.action_id == column.id).scalar_subquery()
     settled_at = sa.func.coalesce(column.decided_at, last_event, column.opened_at)
     is_settled, is_open = column.status != "pending", column.status.in_(["pending", "approved"])
     connection.execute(approvals.update().where(is_settled).values(settled_at=settled_at))
@@ -72,8 +159,8 @@ def _from_1_to_2(connection: sa.Connection) -> None:
 
     for old in ("ix_feedback_approvals_status", "ix_feedback_events_action_id"):
         connection.exec_driver_sql(f"DROP INDEX IF EXISTS {old}")
-    for index in sorted(approvals.indexes | tables.events.indexes, key=lambda i: str(i.name)):
+    for index in sorted(approvals.indexes | events.indexes, key=lambda i: str(i.name)):
         connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(tables.NO_REPLACE)
-    connection.execute(tables.schema.update().values(version=2))
+        connection.exec_driver_sql(NO_REPLACE)
+    connection.execute(schema_version.update().values(version=2))

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
-from feedback_middleware._support.extras import import_extra
-from feedback_middleware._types.records import RunResult
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._types.records import Attempt, RunResult, Usage
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.oversight._records import Approval, Decision, Entry, Event
-from feedback_middleware.oversight._store.calls import call_details
-from feedback_middleware.telemetry._actions import global_source
+from feedback_middleware.telemetry._spans import global_source
 
 STORE_VARIABLE = "FEEDBACK_MIDDLEWARE_STORE"
 DEFAULT_FILE = "feedback-middleware.db"
 _LONGEST_TIMEOUT = 2**31 // 1000  # the databases count milliseconds in 32 bits
+
+_USAGE_FIELDS = [field.name for field in dataclasses.fields(Usage)]
 
 
 class Store:
@@ -47,11 +49,11 @@ class Store:
 
     def pending(self) -> list[Approval]:
         """The requests that await a decision, oldest first. It records expiries, too."""
-        from feedback_middleware.oversight._store import listing
+        from feedback_middleware.oversight._store import queries
 
         self._approvals.expire()
-        waiting = listing.pending(self._database)
-        listing.report(self._database, global_source().instruments())
+        waiting = queries.pending(self._database)
+        queries.report(self._database, global_source().instruments())
         return waiting
 
     def decided(self) -> list[Approval]:
@@ -59,10 +61,10 @@ class Store:
 
         A request is taken up by `resume`, or by calling its action again with the same key.
         """
-        from feedback_middleware.oversight._store import listing
+        from feedback_middleware.oversight._store import queries
 
         self._approvals.expire()
-        return listing.decided(self._database)
+        return queries.decided(self._database)
 
     def get(self, id: str) -> Approval:
         """The request with this `id`. Raises `UnknownApproval` if there is none."""
@@ -74,12 +76,12 @@ class Store:
         Of two reviewers, the first decides and the second gets `AlreadyDecided`. An edit that
         does not fit its parameter raises `ConfigurationError`, and the request stays pending.
         """
-        from feedback_middleware.oversight._store import polling
+        from feedback_middleware.oversight._store import queries
 
         if not isinstance(decision, Decision):
             raise ConfigurationError("decide() takes a Decision, such as Decision.approve(by=...).")
         approval = self._approvals.decide(id, decision)
-        polling.poll_now(self._database)
+        queries.poll_now(self._database)
         return approval
 
     def events(
@@ -125,7 +127,7 @@ class Store:
         self._database.close()
 
     async def _off_loop(self, function: Callable[..., Any], *args: Any) -> Any:
-        from feedback_middleware.oversight._cancellation import uninterrupted
+        from feedback_middleware.oversight._threads import uninterrupted
 
         return await uninterrupted(self._database.submit(function, *args))
 
@@ -148,3 +150,39 @@ class Store:
     def __reduce__(self) -> Any:
         url = self._database.url.render_as_string(hide_password=False)
         return functools.partial(Store, timeout=self._database.timeout), (url,)
+
+
+def call_details(result: RunResult[Any]) -> dict[str, Any]:
+    """The details of a `call` event. Earlier releases wrote only the first three keys."""
+    # A rule can be as long as a schema, so it is kept only where its check found fault.
+    faulted = {
+        name
+        for verdicts in (result.input_verdicts, *(attempt.verdicts for attempt in result.history))
+        for name, verdict in verdicts.items()
+        if verdict in ("retry", "terminal", "shadow_fail")
+    }
+    return {
+        "outcome": result.outcome,
+        "attempts": len(result.history),
+        "usage": _usage_details(result.usage),
+        "history": [_attempt_details(attempt) for attempt in result.history],
+        "input_verdicts": dict(result.input_verdicts),
+        "labels": dict(result.labels),
+        "rules": {name: rule for name, rule in result.rules.items() if rule and name in faulted},
+        "held_out": result.held_out,
+    }
+
+
+def _attempt_details(attempt: Attempt) -> dict[str, Any]:
+    failed = "rejected" if isinstance(attempt.failure, RetryableFailure) else "failed"
+    return {
+        "outcome": "passed" if attempt.failure is None else failed,
+        "strategy": attempt.strategy,
+        "verdicts": dict(attempt.verdicts),
+        "bad_fields": {name: list(paths) for name, paths in attempt.bad_fields.items()},
+        "usage": _usage_details(attempt.usage),
+    }
+
+
+def _usage_details(usage: Usage) -> dict[str, Any]:
+    return {name: getattr(usage, name) for name in _USAGE_FIELDS}

@@ -12,11 +12,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from feedback_middleware._support.display import printable
-from feedback_middleware.oversight._records import ENDS, OUTCOME_UNKNOWN, Entry, Event, local_user
+from feedback_middleware._support.text import printable
+from feedback_middleware.oversight._records import (
+    ENDS,
+    OUTCOME_UNKNOWN,
+    Entry,
+    Event,
+    as_json_data,
+    local_user,
+)
 from feedback_middleware.oversight._store.database import Database
-from feedback_middleware.oversight._store.tables import events
-from feedback_middleware.oversight._values import as_data
+from feedback_middleware.oversight._store.schema import events
 
 _PAGE = 1000
 _COULD_QUOTE_ARGUMENTS = ("result", "note", "about", "message")
@@ -33,7 +39,7 @@ def append(connection: sa.Connection, entry: Entry) -> None:
             action_id=entry.action_id,
             actor=printable(actor),
             trace_id=entry.trace_id,
-            details=json.dumps(as_data({k: v for k, v in details.items() if v is not None})),
+            details=json.dumps(as_json_data({k: v for k, v in details.items() if v is not None})),
         )
     )
 

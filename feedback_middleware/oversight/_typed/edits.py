@@ -1,31 +1,103 @@
-"""A reviewer's changes, checked against the parameters that they are for."""
+"""A value for the store, with what it takes to check an edit of it and to rebuild it."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.oversight._encoding import FROM_TEXT, is_storable
-from feedback_middleware.oversight._records import Action, Decision
-from feedback_middleware.oversight._typed import hints, objects
-from feedback_middleware.oversight._typed.conforming import WrongKind, conformed
-from feedback_middleware.oversight._typed.constraints import check_constraints
-from feedback_middleware.oversight._typed.packing import Form
-from feedback_middleware.oversight._typed.shapes import ANY, Shape, shape_of
-from feedback_middleware.oversight._typed.wording import not_valid
-from feedback_middleware.oversight._values import as_data, shown
+from feedback_middleware.oversight._records import (
+    FROM_TEXT,
+    Action,
+    Decision,
+    as_json_data,
+    is_storable,
+    shown,
+)
+from feedback_middleware.oversight._typed.objects import (
+    Annotations,
+    flattened,
+    is_instance,
+    is_same,
+    parse_annotation,
+    rebuilt,
+    restore_unset,
+    survives_dumping,
+    unset_fields,
+)
+from feedback_middleware.oversight._typed.shapes import (
+    ANY,
+    Shape,
+    WrongKind,
+    conformed,
+    not_valid,
+    shape_of,
+)
+
+#: Stored beside a value. "shape" is its annotation's. One that was more than plain data also has
+#: "unset", as `unset_fields` gives it, and "is_private" if its `repr` hides a field.
+Form = Mapping[str, Any]
 
 _IN_JSON: dict[type, type] = {float: int, tuple: list, set: list, frozenset: list}
 
 
+def packed(value: Any, annotation: Any) -> tuple[Any, Form]:
+    """Raises ValueError unless exactly this value can be rebuilt."""
+    shape = shape_of(annotation)
+    if is_storable(value):
+        return value, {"shape": shape}
+    try:
+        data = flattened(value)
+        is_faithful = is_storable(data) and is_same(rebuilt(annotation, data), value)
+    except Exception:
+        is_faithful = False
+    if not is_faithful:
+        raise ValueError(f"its annotation does not rebuild exactly this {type(value).__name__}")
+    try:
+        conformed(shape, data)
+    except ValueError:  # the class writes its own format, so only the class can check an edit
+        shape = ANY
+    is_private = as_json_data(value) != as_json_data(value, whole=True)
+    return data, {"shape": shape, "unset": unset_fields(value), "is_private": is_private}
+
+
+def unpacked(data: Any, form: Form, annotation: Any) -> Any:
+    """Raises ValueError if the annotation no longer gives an object that holds this data."""
+    if "unset" not in form:
+        return data
+    try:
+        value = rebuilt(annotation, data)
+    except Exception as error:
+        raise ValueError(f"its class refuses it with a {type(error).__name__}") from error
+    if is_storable(value):
+        raise ValueError("its annotation no longer names its class")
+    restore_unset(value, form["unset"])
+    return value
+
+
+def packed_action(action: Action, annotations: Annotations) -> Action:
+    arguments, forms = {}, {}
+    for name, value in action.arguments.items():
+        try:
+            arguments[name], forms[name] = packed(value, annotations.of_argument(name))
+        except ValueError as error:
+            raise ConfigurationError(
+                f"The argument `{name}` cannot be stored faithfully: it is not plain data, and "
+                f"{error}. Annotate the parameter with its Pydantic model, dataclass or enum, or "
+                f"pass an id. If the reviewer need not see it, add unreviewed=[{name!r}]."
+            ) from None
+    return dataclasses.replace(action, arguments=arguments, _forms=forms)
+
+
 def edit_text(action: Action, name: str) -> str:
     """An argument as a reviewer would type it."""
-    data = as_data(objects.flattened(action.arguments[name]))
+    data = as_json_data(flattened(action.arguments[name]))
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, indent=2)
 
 
@@ -33,10 +105,10 @@ def typed_edit(action: Action, name: str, text: str) -> Any:
     """What a reviewer typed, as a value for `Decision.edit`. Raises ValueError in plain words."""
     if name not in action.arguments:
         raise ValueError(f"There is no argument {shown(name)}.")
-    current, shape = action.arguments[name], _shape(action, name)
+    current, shape = action.arguments[name], _stored_shape(action, name)
     members = shape.get("of", [shape])
     if ANY in members:
-        return _typed_like(objects.flattened(current), text)
+        return _typed_like(flattened(current), text)
     takes_text = any(member["type"] == "str" for member in members)
     readings = [*_choices(members, text), *_as_json(text)]
     # Text stays text, and "8.50" stays exact.
@@ -105,12 +177,12 @@ def checked_edits(action: Action, decision: Decision) -> dict[str, Any]:
     decision.applied_to(action.arguments)
     edits = dict(decision.arguments or {})
     for name, value in edits.items():
-        shape = _shape(action, name)
+        shape = _stored_shape(action, name)
         if shape != ANY or "unset" in action._forms.get(name, {}):
             with _refusing(name):
-                if not objects.survives_dumping(value):
+                if not survives_dumping(value):
                     raise ValueError("It holds a model that cannot be stored faithfully.")
-                edits[name] = conformed(shape, objects.flattened(value))
+                edits[name] = conformed(shape, flattened(value))
     return edits
 
 
@@ -123,19 +195,19 @@ def built_edit(name: str, value: Any, annotation: Any, form: Form) -> Any:
 
 
 def _built(value: Any, annotation: Any, form: Form) -> Any:
-    kind, shape = hints.parts_of(annotation).kind, shape_of(annotation)
+    kind, shape = parse_annotation(annotation).kind, shape_of(annotation)
     if shape == ANY:
         if type(kind) is type and kind is not Any and not isinstance(value, kind):
             raise ValueError(f"{shown(value)} is not a {kind.__name__}.")
         return value
     if not is_storable(value):  # the approver is a function, and gave objects
-        built = objects.rebuilt(annotation, value)
-        if not objects.is_instance(built, kind):
-            conformed(shape, objects.flattened(built))
+        built = rebuilt(annotation, value)
+        if not is_instance(built, kind):
+            conformed(shape, flattened(built))
         return built
     has_own_format = "unset" in form and form["shape"] == ANY
-    built = objects.rebuilt(annotation, value if has_own_format else conformed(shape, value))
-    objects.restore_unset(built, form.get("unset", {}))
+    built = rebuilt(annotation, value if has_own_format else conformed(shape, value))
+    restore_unset(built, form.get("unset", {}))
     return built
 
 
@@ -147,6 +219,28 @@ def _refusing(name: str) -> Iterator[None]:
         raise ConfigurationError(f"The edit of `{name}` is refused. {error}") from error
 
 
-def _shape(action: Action, name: str) -> Shape:
+def _stored_shape(action: Action, name: str) -> Shape:
     form: Mapping[str, Shape] = action._forms.get(name, {})
     return form.get("shape", ANY)
+
+
+def check_constraints(annotation: Any, value: Any) -> None:
+    """Raises ValueError. A validator may refuse the value, but what it returns is not used."""
+    pydantic = sys.modules.get("pydantic")
+    if pydantic is None or not _has_metadata(annotation, ()):
+        return
+    config = {"arbitrary_types_allowed": True}
+    try:
+        pydantic.TypeAdapter(tuple[annotation], config=config).validate_python((value,))
+    except pydantic.ValidationError as error:
+        raise ValueError(f"{error.errors()[0]['msg']}.") from None
+    except pydantic.PydanticUserError:  # an annotation that Pydantic cannot read has no such rules
+        return
+
+
+def _has_metadata(annotation: Any, enclosing: tuple[Any, ...]) -> bool:
+    if annotation in enclosing:
+        return False
+    parts = parse_annotation(annotation)
+    inner = (_has_metadata(part, (*enclosing, annotation)) for part in parts.arguments)
+    return bool(parts.metadata) or any(inner)

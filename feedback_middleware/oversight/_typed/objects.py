@@ -1,7 +1,4 @@
-"""Pydantic models, dataclasses and enums as plain data, and back.
-
-The class always comes from an annotation. Nothing stored names a class, or is imported or run.
-"""
+"""What a function's annotations say. One that cannot be resolved says nothing."""
 
 from __future__ import annotations
 
@@ -9,23 +6,147 @@ import collections.abc
 import contextlib
 import dataclasses
 import enum
+import inspect
+import sys
+import types
 import typing
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
 
-from feedback_middleware.oversight._typed import hints
-from feedback_middleware.oversight._values import as_data
+from feedback_middleware._callables.arguments import Parameters, signature_of
+from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware.oversight._records import as_json_data
+
+_CONCRETE: dict[Any, Any] = {
+    types.UnionType: typing.Union,
+    collections.abc.Mapping: dict,
+    collections.abc.MutableMapping: dict,
+    collections.abc.MutableSequence: list,
+    collections.abc.Set: set,
+    collections.abc.Iterable: collections.abc.Sequence,
+    collections.abc.Collection: collections.abc.Sequence,
+}
 
 _COLLECTIONS = (list, tuple, set, frozenset)
+
+
+class Annotations:
+    """Resolved on use, as a class may be defined after the function that names it."""
+
+    def __init__(self, function: Callable[..., Any], parameters: Parameters) -> None:
+        self._function = function
+        self._declared = parameters.signature.parameters
+
+    def of_argument(self, name: str) -> Any:
+        rest = (p for p in self._declared.values() if p.kind is p.VAR_KEYWORD)
+        parameter = self._declared.get(name) or next(rest, None)
+        if parameter is None or parameter.annotation is parameter.empty:
+            return Any
+        annotation = self._resolved(parameter.annotation)
+        for rule in _rules_in_default(parameter.default):
+            annotation = Annotated[annotation, rule]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return types.GenericAlias(tuple, (annotation, ...))
+        if parameter.default is None and annotation is not Any:
+            return typing.Optional[annotation]  # noqa: UP045
+        return annotation
+
+    def of_result(self) -> Any:
+        try:
+            annotation = signature_of(self._function).return_annotation
+        except (TypeError, ValueError):  # a builtin
+            return Any
+        return Any if annotation is inspect.Signature.empty else self._resolved(annotation)
+
+    def _resolved(self, annotation: Any) -> Any:
+        layers = [layer for layer in layers_of(self._function) if hasattr(layer, "__globals__")]
+        return _evaluated(annotation, layers[-1].__globals__ if layers else {})
+
+
+def _rules_in_default(default: Any) -> list[Any]:
+    """Frameworks let a tool declare `amount: int = Field(le=100)`."""
+    fields = sys.modules.get("pydantic.fields")
+    return default.metadata if fields and isinstance(default, fields.FieldInfo) else []
+
+
+def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["it"]
+    except Exception:  # such as a name that is imported only for type checkers
+        return Any
+
+
+class ParsedAnnotation(NamedTuple):
+    """`Annotated[list[int], Len(1)]` is `list`, `(int,)` and `(Len(1),)`."""
+
+    kind: Any
+    arguments: tuple[Any, ...]
+    metadata: tuple[Any, ...] = ()
+
+
+def parse_annotation(annotation: Any) -> ParsedAnnotation:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        inner = parse_annotation(arguments[0])
+        return inner._replace(metadata=(*inner.metadata, *arguments[1:]))
+    if str(origin).endswith("Required"):  # or NotRequired, from either typing module
+        return parse_annotation(arguments[0])
+    if isinstance(annotation, typing.NewType):
+        return parse_annotation(annotation.__supertype__)
+    if type(annotation).__name__ == "TypeAliasType":
+        return parse_annotation(annotation.__value__)
+    kind = type(None) if annotation is None else origin or annotation
+    return ParsedAnnotation(
+        _CONCRETE.get(kind, kind) if isinstance(kind, type) else kind, arguments
+    )
+
+
+def item_annotations(parts: ParsedAnnotation, count: int) -> Iterable[Any]:
+    """The annotation of each item of a list, set or tuple that has `count` items."""
+    if is_fixed_tuple(parts):
+        return parts.arguments
+    return [parts.arguments[0] if parts.arguments else Any] * count
+
+
+def is_fixed_tuple(parts: ParsedAnnotation) -> bool:
+    return parts.kind is tuple and bool(parts.arguments) and ... not in parts.arguments
+
+
+def is_model_class(kind: Any) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
+
+
+def is_dataclass_type(kind: Any) -> bool:
+    return isinstance(kind, type) and dataclasses.is_dataclass(kind)
+
+
+def is_typed_dict(kind: Any) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "__required_keys__")
+
+
+def field_annotations(kind: Any) -> dict[str, Any]:
+    """Of a dataclass or a TypedDict."""
+    is_dict = is_typed_dict(kind)
+    declared = (
+        kind.__annotations__ if is_dict else {f.name: f.type for f in dataclasses.fields(kind)}
+    )
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+    except Exception:
+        names = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        hints = {name: _evaluated(annotation, names) for name, annotation in declared.items()}
+    return {name: hints[name] for name in declared}
 
 
 def flattened(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, enum.Enum):
         return flattened(value.value)
-    if hints.is_model(kind):
+    if is_model_class(kind):
         return _dumped(value)
-    if hints.is_dataclass(kind):
+    if is_dataclass_type(kind):
         return {name: flattened(part) for name, part in _parts(value).items()}
     if kind is dict:
         return {flattened(key): flattened(item) for key, item in value.items()}
@@ -49,7 +170,7 @@ def _dumped(model: Any) -> Any:
 
 def rebuilt(annotation: Any, data: Any) -> Any:
     """Raises whatever the class raises for data that it refuses."""
-    parts = hints.parts_of(annotation)
+    parts = parse_annotation(annotation)
     kind = parts.kind
     if is_instance(data, kind):
         return data
@@ -59,28 +180,28 @@ def rebuilt(annotation: Any, data: Any) -> Any:
         return {flattened(choice): choice for choice in parts.arguments}[flattened(data)]
     if isinstance(kind, enum.EnumMeta):
         return kind(data)
-    if hints.is_model(kind):
+    if is_model_class(kind):
         from pydantic_core import to_json
 
         return kind.model_validate_json(to_json(flattened(data)))
-    if hints.is_dataclass(kind) or hints.is_typed_dict(kind):
-        fields = hints.field_annotations(kind)
+    if is_dataclass_type(kind) or is_typed_dict(kind):
+        fields = field_annotations(kind)
         values = {name: rebuilt(fields[name], item) for name, item in data.items()}
-        return values if hints.is_typed_dict(kind) else _instance(kind, values)
+        return values if is_typed_dict(kind) else _instance(kind, values)
     if kind is dict:
         keys, items = parts.arguments or (Any, Any)
         return {rebuilt(keys, key): rebuilt(items, item) for key, item in data.items()}
     if kind in (*_COLLECTIONS, collections.abc.Sequence):
         if type(data) not in _COLLECTIONS:
             raise TypeError(f"a {type(data).__name__} is not a {kind.__name__}")
-        pairs = zip(hints.item_annotations(parts, len(data)), data, strict=True)
+        pairs = zip(item_annotations(parts, len(data)), data, strict=True)
         return (kind if kind in _COLLECTIONS else type(data))(rebuilt(*pair) for pair in pairs)
     return data
 
 
 def _one_of(members: tuple[Any, ...], data: Any) -> Any:
     """A member that gives back the same data is preferred to one that ignores a part of it."""
-    if any(is_instance(data, hints.parts_of(member).kind) for member in members):
+    if any(is_instance(data, parse_annotation(member).kind) for member in members):
         return data
     built, refusals = [], []
     for member in members:
@@ -89,12 +210,12 @@ def _one_of(members: tuple[Any, ...], data: Any) -> Any:
         except Exception as refusal:
             refusals.append(refusal)
             continue
-        kind = hints.parts_of(member).kind
+        kind = parse_annotation(member).kind
         if value is not data or kind in (Any, type(data)) or not isinstance(kind, type):
             built.append(value)
     if not built and refusals and isinstance(data, (dict, *_COLLECTIONS)):
         raise refusals[0]
-    faithful = (value for value in built if as_data(flattened(value)) == as_data(data))
+    faithful = (value for value in built if as_json_data(flattened(value)) == as_json_data(data))
     return next(faithful, built[0] if built else data)
 
 
@@ -108,7 +229,7 @@ def _instance(kind: Any, values: dict[str, Any]) -> Any:
 
 def is_instance(value: Any, kind: Any) -> bool:
     is_rebuildable = (
-        hints.is_model(kind) or hints.is_dataclass(kind) or isinstance(kind, enum.EnumMeta)
+        is_model_class(kind) or is_dataclass_type(kind) or isinstance(kind, enum.EnumMeta)
     )
     return is_rebuildable and isinstance(value, kind)
 
@@ -123,7 +244,7 @@ def is_same(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return False
     ours, theirs = _parts(one), _parts(other)
-    if not ours or (hints.is_model(type(one)) and one != other):
+    if not ours or (is_model_class(type(one)) and one != other):
         return bool(one == other)
     return ours.keys() == theirs.keys() and all(is_same(ours[k], theirs[k]) for k in ours)
 
@@ -144,16 +265,16 @@ def restore_unset(value: Any, unset: Mapping[str, list[str]]) -> None:
 
 
 def _models(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if hints.is_model(type(value)):
+    if is_model_class(type(value)):
         yield path, value
     for name, part in _parts(value).items():
         yield from _models(part, f"{path}/{name}")
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:
-    if hints.is_model(type(value)):
+    if is_model_class(type(value)):
         return dict(iter(value))
-    if hints.is_dataclass(type(value)):
+    if is_dataclass_type(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, (list, tuple)):
         return dict(enumerate(value))

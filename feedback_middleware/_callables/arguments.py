@@ -1,0 +1,187 @@
+"""Where the request sits among a function's arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+from feedback_middleware._types.records import Call, Phase, Request
+from feedback_middleware.exceptions import ConfigurationError
+
+WHOLE_CALL = "*"
+FEEDBACK = "feedback"
+#: In order of preference.
+CONVERSATION_NAMES = ("messages", "input", "contents", "prompt")
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+_P = inspect.Parameter
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what is imported only under TYPE_CHECKING."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+class Parameters:
+    """A function's parameters, without `self` or `cls` if `skip_first`."""
+
+    def __init__(self, function: Callable[..., Any], skip_first: bool = False) -> None:
+        try:
+            declared = list(signature_of(function).parameters.values())
+        except (TypeError, ValueError):
+            declared = [_P("args", _P.VAR_POSITIONAL), _P("kwargs", _P.VAR_KEYWORD)]
+        if skip_first and declared and declared[0].kind is not _P.VAR_POSITIONAL:
+            del declared[0]
+        self.signature = inspect.Signature(declared)
+        self.named = {
+            p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        self.positions = {p.name: i for i, p in enumerate(declared) if p.kind < p.VAR_POSITIONAL}
+        self.defaults = {n: p.default for n, p in self.named.items() if p.default is not p.empty}
+        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in declared)
+        self.is_variadic = len(declared) > len(self.named)
+
+    def accepts(self, name: str) -> bool:
+        return name in self.named or self.takes_any_keyword
+
+    def given(self, args: Args, kwargs: Kwargs) -> Kwargs:
+        return {**dict(zip(self.positions, args, strict=False)), **kwargs}
+
+    def by_name(self, args: Args, kwargs: Kwargs) -> Kwargs:
+        return {**self.defaults, **self.given(args, kwargs)}
+
+    def replaced(
+        self, args: Args, kwargs: Kwargs, values: Mapping[str, Any]
+    ) -> tuple[Args, Kwargs]:
+        positional, kwargs = list(args), dict(kwargs)
+        for name, value in values.items():
+            position = self.positions.get(name)
+            if position is not None and position < len(positional):
+                positional[position] = value
+            elif position is not None and self.named[name].kind is _P.POSITIONAL_ONLY:
+                skipped = list(self.positions)[len(positional) : position]
+                positional += [*map(self.defaults.get, skipped), value]
+            else:
+                kwargs[name] = value
+        return tuple(positional), kwargs
+
+
+def takes_receiver(function: Callable[..., Any]) -> bool:
+    return next(iter(Parameters(function).positions), None) in ("self", "cls")
+
+
+class Binding:
+    """Where the request is in the calls of one function."""
+
+    def __init__(
+        self, function: Callable[..., Any], request_arg: str | None, skip_first: bool = False
+    ) -> None:
+        self.function = function
+        self.request_arg = request_arg
+        self._skip_first = skip_first
+        self._parameters: Parameters | None = None
+        #: Where the request is among the positional arguments, if it can be one.
+        self.position = sys.maxsize
+        if request_arg not in (None, WHOLE_CALL):
+            self.position = self.parameters.positions.get(request_arg or "", sys.maxsize)
+
+    @property
+    def parameters(self) -> Parameters:
+        # Not a cached_property, whose lock a forked child could inherit held.
+        if self._parameters is None:
+            self._parameters = Parameters(self.function, self._skip_first)
+        return self._parameters
+
+    def request_of(self, args: Args, kwargs: Kwargs) -> Any:
+        name = self.request_arg
+        if self.position < len(args):
+            return args[self.position]
+        if name is None or name == WHOLE_CALL:
+            return args[0] if name is None else Request(*args, **kwargs)
+        if name not in kwargs and name not in self.parameters.defaults:
+            self.parameters.signature.bind(*args, **kwargs)  # the TypeError that Python would give
+        return kwargs.get(name, self.parameters.defaults.get(name))
+
+
+def infer_request_arg(
+    name: str, function: Callable[..., Any], parameters: Parameters, request_arg: str | None
+) -> str:
+    if request_arg is None:
+        fixed = function.keywords if isinstance(function, functools.partial) else ()
+        free = [parameter for parameter in parameters.named if parameter not in fixed]
+        usual = [usual for usual in (FEEDBACK, *CONVERSATION_NAMES) if usual in parameters.named]
+        if usual or len(free) == 1:
+            return (usual or free)[0]
+        only_settings = parameters.takes_any_keyword and not parameters.positions
+        if parameters.is_variadic and (not free or only_settings):
+            return WHOLE_CALL
+        problem = "Cannot tell which parameter holds the request"
+    elif isinstance(request_arg, str) and (
+        request_arg == WHOLE_CALL or parameters.accepts(request_arg)
+    ):
+        return request_arg
+    else:
+        problem = f"There is no parameter {request_arg!r}"
+    raise ConfigurationError(
+        f"{problem} in {name}({', '.join(parameters.named)}). Name it with request_arg=, or use "
+        f'request_arg="*" for the whole call. A function that builds its own prompt can declare '
+        f"`feedback: str | None = None`."
+    )
+
+
+@dataclass(slots=True)
+class Invocation:
+    """It is never changed: each `with_` method makes another."""
+
+    binding: Binding
+    #: With its `receiver` bound, if it has one.
+    function: Callable[..., Any]
+    args: Args
+    kwargs: Kwargs
+    receiver: Any = None
+
+    @property
+    def request(self) -> Any:
+        return self.binding.request_of(self.args, self.kwargs)
+
+    @property
+    def arguments(self) -> Kwargs:
+        """By name, defaults included."""
+        return self.binding.parameters.by_name(self.args, self.kwargs)
+
+    def with_call(self, args: Args, kwargs: Kwargs) -> Invocation:
+        return Invocation(self.binding, self.function, args, kwargs, self.receiver)
+
+    def with_request(self, request: Any) -> Invocation:
+        binding, args, kwargs = self.binding, self.args, self.kwargs
+        if isinstance(request, Request):
+            args, kwargs = request.args, request.kwargs
+        elif (position := binding.position) < len(args):
+            args = (*args[:position], request, *args[position + 1 :])
+        elif binding.request_arg is None or binding.request_arg == WHOLE_CALL:
+            args, kwargs = (request,), {}
+        else:
+            args, kwargs = binding.parameters.replaced(args, kwargs, {binding.request_arg: request})
+        return Invocation(binding, self.function, args, kwargs, self.receiver)
+
+    def with_arguments(self, values: Mapping[str, Any]) -> Invocation:
+        return self.with_call(*self.binding.parameters.replaced(self.args, self.kwargs, values))
+
+    def with_function(self, function: Callable[..., Any]) -> Invocation:
+        if self.receiver is not None and takes_receiver(function):
+            function = functools.partial(function, self.receiver)
+        return replace(self, function=function)
+
+    def as_call(self, raw_output: Any, phase: Phase, trusts_annotations: bool = True) -> Call:
+        arguments, name = MappingProxyType(self.arguments), self.binding.request_arg
+        return Call(arguments, raw_output, phase, name, self.function, trusts_annotations)

@@ -1,0 +1,289 @@
+"""The only code that calls a validator: for the loop, for `verify`, and inside other checks.
+
+The rules that it keeps:
+
+- A check passes only by returning None or a repair. Anything else rejects or raises.
+- A validator that takes a `str` is given nothing else.
+- Whatever a shadow check does, the value and the misses are as without it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
+
+from feedback_middleware._callables.callbacks import Callback, Takes
+from feedback_middleware._callables.maybe_async import finish, resolve
+from feedback_middleware._checks.check import Check, Description
+from feedback_middleware._support.objects import isolated
+from feedback_middleware._types.failures import Rejection, is_soft, merge_failures, verdict_for
+from feedback_middleware._types.records import AttemptHistory, Call, Fixed
+from feedback_middleware.adapters._read import holds_a_response
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+
+# Its own generator, so that sampling neither follows nor moves the application's seed.
+_chance = random.SystemRandom()
+_IS_SOFT = attrgetter("is_soft")
+
+
+class Miss(NamedTuple):
+    """One check's rejection."""
+
+    name: str
+    failure: RetryableFailure
+    is_soft: bool = False
+
+
+#: The last repair, and every miss up to the first hard one.
+Findings = tuple[Fixed[Any] | None, list[Miss]]
+_Result = Fixed[Any] | Miss | None
+
+
+async def run_checks(
+    checks: Sequence[Description], value: Any, examination: Examination
+) -> Findings:
+    """Run the checks in order. Each sees the repairs of those before it."""
+    repair = None
+    misses: list[Miss] = []
+    for check in checks:
+        if check.callback is None:
+            misses += await _run_group(check.children, value, examination)
+        elif (verdict := await _run_one(check, value, examination)) is None:
+            continue
+        elif isinstance(verdict, Fixed):
+            repair, value = verdict, verdict.value
+        else:
+            misses.append(verdict)
+        if misses and not are_all_soft(misses):
+            break
+    return repair, misses
+
+
+async def run_child(
+    check: Description, value: Any, history: AttemptHistory, call: Call
+) -> Fixed[Any] | None:
+    """Run a check from inside another. It returns and raises as a validator does."""
+    repair, misses = await run_checks([check], value, Unobserved(history, call))
+    if misses:
+        raise merge_failures([miss.failure for miss in misses], is_soft=are_all_soft(misses))
+    return repair
+
+
+def are_all_soft(misses: Sequence[Miss]) -> bool:
+    return all(map(_IS_SOFT, misses))
+
+
+def failure_of(misses: Sequence[Miss]) -> RetryableFailure:
+    return merge_failures([miss.failure for miss in misses])
+
+
+async def _run_one(
+    check: Description, value: Any, examination: Examination, in_group: bool = False
+) -> _Result:
+    if check.severity == "shadow":
+        await _run_in_shadow(check, value, examination)
+        return None
+    step = examination.start(check)
+    try:
+        returned = _call(check, value, examination, step)
+        repair = None if returned is None else await _repair_in(returned, check, examination, step)
+        if repair is not None and in_group:
+            raise ConfigurationError(
+                f"{check.name} returned Fixed inside all_of(), whose members all see the same "
+                f"value. List it outside all_of()."
+            )
+    except BaseException as error:
+        if miss := miss_for(check, error, examination, step):
+            return miss
+        raise
+    examination.end(step, check, "pass" if repair is None else "fixed")
+    return repair
+
+
+def miss_for(
+    check: Description, error: BaseException, examination: Examination, step: Any
+) -> Miss | None:
+    """End the step of a check that raised. None if the error is no rejection, and must rise."""
+    failure = None
+    try:
+        failure = examination.rejection_in(error)
+    finally:
+        examination.end(step, check, "retry" if failure else verdict_for(error), failure or error)
+    if failure is None:
+        return None
+    is_wrapper = check.callback is not None and isinstance(check.callback.function, Check)
+    if isinstance(failure, Rejection) and not is_wrapper:
+        failure.is_soft = False  # someone's own code called a soft check, and stopped half way
+    return Miss(check.name, failure, check.severity == "soft" or is_soft(failure))
+
+
+async def _run_in_shadow(check: Description, value: Any, examination: Examination) -> None:
+    if _chance.random() >= check.sample:
+        return
+    with examination.apart() as apart:
+        step = apart.start(check)
+        try:
+            returned = _call(check, isolated(value), apart, step)
+            repair = await _repair_in(returned, check, apart, step)
+            would_change = repair is not None and bool(repair.value != value)
+        except BaseException as error:
+            if not (isinstance(error, Exception) or _is_someone_elses_cancellation(error)):
+                apart.end(step, check, None)
+                raise
+            is_refusal = verdict_for(error) == "terminal"
+            with contextlib.suppress(Exception):  # a predicate of retry_on may crash too
+                is_refusal = is_refusal or apart.rejection_in(error) is not None
+            apart.end(step, check, "shadow_fail" if is_refusal else "shadow_error", error)
+        else:
+            apart.end(step, check, "shadow_fail" if would_change else "shadow_pass")
+
+
+def _is_someone_elses_cancellation(error: BaseException) -> bool:
+    """The check awaited a future that was cancelled, and our task was not."""
+    import asyncio
+
+    if not isinstance(error, asyncio.CancelledError):
+        return False
+    cancelling = getattr(asyncio.current_task(), "cancelling", None)  # since Python 3.11
+    return cancelling is not None and not cancelling()
+
+
+async def _run_group(
+    members: Sequence[Description], value: Any, examination: Examination
+) -> list[Miss]:
+    binding = [member for member in members if member.severity != "shadow"]
+    if examination.runs_as_tasks(binding):
+        verdicts = await examination.wait_for(_run_as_tasks(binding, value, examination))
+    else:
+        verdicts = [await _run_one(member, value, examination, True) for member in binding]
+    # Not beside the others, as the time that a shadow check takes is given back to the call.
+    for member in members:
+        if member.severity == "shadow":
+            await _run_in_shadow(member, value, examination)
+    return [verdict for verdict in verdicts if isinstance(verdict, Miss)]
+
+
+async def _run_as_tasks(
+    members: Sequence[Description], value: Any, examination: Examination
+) -> list[_Result]:
+    import asyncio
+
+    runs = (_run_one(member, value, examination, True) for member in members)
+    tasks = [asyncio.ensure_future(finish(run)) for run in runs]
+    try:
+        return list(await asyncio.gather(*tasks))
+    except GeneratorExit:
+        raise
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)  # so that their spans end first
+        raise
+
+
+def _call(check: Description, value: Any, examination: Examination, step: Any) -> Any:
+    """What the validator returns. Unless that is None, `_repair_in` must see it."""
+    validator = check.callback
+    assert validator is not None
+    if validator.wants_text and not isinstance(value, str):
+        _refuse_other_than_text(check.name, validator, value, examination.call())
+    if validator.wants_only_one:
+        return examination.run(step, validator.function, (value,))
+    return examination.run(step, validator, ((value, examination.history), examination.call))
+
+
+async def _repair_in(
+    returned: Any, check: Description, examination: Examination, step: Any
+) -> Fixed[Any] | None:
+    assert check.callback is not None
+    returned = await examination.settle(step, check.callback, returned)
+    if returned is None or isinstance(returned, Fixed):
+        return returned
+    raise ConfigurationError(
+        f"The validator {check.name} returned a {type(returned).__name__}, but must return None "
+        f"on success. Raise RetryableFailure to reject, return Fixed(value) to repair, or "
+        f"wrap a predicate in validators.check()."
+    )
+
+
+def _refuse_other_than_text(name: str, validator: Callback, value: Any, call: Call) -> None:
+    """`"word" in response` is False, and would pass a bad answer."""
+    is_strict = validator.shape.takes is Takes.ONLY_TEXT and call._trusts_annotations
+    if is_strict or holds_a_response(value):
+        raise ConfigurationError(
+            f"The validator {name} takes a str, but was given a {type(value).__name__}. For a "
+            f"response, set extract=adapters.text_of. For messages too, validators.check() and "
+            f"policies read the text. Or correct the annotation."
+        )
+
+
+class Examination(Protocol):
+    def runs_as_tasks(self, group: Sequence[Description]) -> bool: ...
+
+    def call(self) -> Call: ...
+
+    def start(self, check: Description) -> Any:
+        """A step, which comes back to `run`, `settle` and `end`."""
+
+    @property
+    def history(self) -> AttemptHistory: ...
+
+    @property
+    def run(self) -> Callable[..., Any]:
+        """`run(step, function, args)` calls the function as part of that step."""
+
+    def settle(self, step: Any, validator: Callback, returned: Any) -> Awaitable[Any]: ...
+
+    def wait_for(self, tasks: Awaitable[Any]) -> Awaitable[Any]: ...
+
+    def rejection_in(self, error: BaseException) -> RetryableFailure | None:
+        """The failure to tell the model about, if this error is one."""
+
+    def end(
+        self, step: Any, check: Description, verdict: str | None, error: BaseException | None = None
+    ) -> None:
+        """A check that was cancelled or paused has no verdict."""
+
+    def apart(self) -> AbstractContextManager[Examination]:
+        """An examination in which nothing that a check spends or does counts for the call."""
+
+
+class Unobserved:
+    """For a check inside another, or called by itself. The one around it has the span."""
+
+    def __init__(self, history: AttemptHistory, call: Call) -> None:
+        self.history, self._call = history, call
+
+    def runs_as_tasks(self, group: Sequence[Description]) -> bool:
+        # Only if the caller must await anyway: one who does not would get no verdict.
+        return any(member.is_async for member in group)
+
+    def call(self) -> Call:
+        return self._call
+
+    def start(self, check: Description) -> None:
+        return None
+
+    def run(self, step: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return function(*args)
+
+    def settle(self, step: Any, validator: Callback, returned: Any) -> Awaitable[Any]:
+        return resolve(returned)
+
+    def wait_for(self, tasks: Awaitable[Any]) -> Awaitable[Any]:
+        return resolve(tasks)
+
+    def rejection_in(self, error: BaseException) -> RetryableFailure | None:
+        return error if isinstance(error, RetryableFailure) else None
+
+    def end(
+        self, step: Any, check: Description, verdict: str | None, error: BaseException | None = None
+    ) -> None:
+        return None
+
+    def apart(self) -> AbstractContextManager[Examination]:
+        return contextlib.nullcontext(self)

@@ -1,0 +1,127 @@
+"""What the running code is inside of. One context variable holds it all."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from feedback_middleware._support.runtime import ForkSafeLock
+
+if TYPE_CHECKING:
+    from feedback_middleware._context.budget import Ledger
+    from feedback_middleware._context.masking import Mask
+
+_lock = ForkSafeLock()
+
+
+class Surroundings(NamedTuple):
+    #: Of the innermost call or `with Budget(...)` block.
+    ledger: Ledger | None = None
+    #: Of the innermost attempt.
+    guard: Guard | None = None
+    #: Of the call whose checks are running. The function itself is on the model's side of it.
+    mask: Mask | None = None
+    #: Whether the enclosing call has an event loop, so that nothing here should block.
+    is_async: bool = False
+
+
+_NOWHERE = Surroundings()
+surroundings: ContextVar[Surroundings] = ContextVar("feedback_middleware", default=_NOWHERE)
+current = surroundings.get
+
+
+@contextlib.contextmanager
+def entered(inside: Surroundings) -> Iterator[None]:
+    token = surroundings.set(inside)
+    try:
+        yield
+    finally:
+        surroundings.reset(token)
+
+
+@dataclass(slots=True)
+class StartedAction:
+    """An action that a retry would repeat, unless it was undone."""
+
+    name: str
+    is_running: bool = True
+    undone: bool = False
+
+
+class Guard:
+    """One attempt's. `parent` is that of the attempt in which its call was made."""
+
+    _actions: tuple[StartedAction, ...] = ()
+    _listeners: tuple[Callable[[], None], ...] = ()
+    _is_abandoned = False
+    _has_ended = False
+
+    def __init__(self, parent: Guard | None) -> None:
+        self.parent = parent
+
+    def _outwards(self) -> Iterator[Guard]:
+        guard: Guard | None = self
+        while guard is not None:
+            yield guard
+            guard = guard.parent
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether this attempt, or one around it, has failed. Nobody wants its actions now."""
+        return any(guard._is_abandoned for guard in self._outwards())
+
+    @property
+    def is_acting(self) -> bool:
+        return any(action.is_running for action in self._actions)
+
+    @property
+    def standing_actions(self) -> list[str]:
+        return [action.name for action in self._actions if not action.undone]
+
+    def admit(self, action: StartedAction) -> bool:
+        """Tell every enclosing attempt of the action. False if it may not start."""
+        with _lock:
+            if self.is_abandoned:
+                return False
+            for guard in self._outwards():
+                if not guard._has_ended:
+                    guard._actions += (action,)
+        return True
+
+    @contextlib.contextmanager
+    def on_abandoned(self, listener: Callable[[], None]) -> Iterator[None]:
+        """In this block, `listener` is called once `is_abandoned` holds. It must not block."""
+        with _lock:
+            for guard in self._outwards():
+                guard._listeners += (listener,)
+            if self.is_abandoned:
+                listener()
+        try:
+            yield
+        finally:
+            with _lock:
+                for guard in self._outwards():
+                    guard._listeners = tuple(x for x in guard._listeners if x is not listener)
+
+    def successor(self) -> Guard | None:
+        """Abandon this attempt for another, unless that could repeat an action."""
+        with _lock:
+            if self.standing_actions:
+                return None
+            self._abandon()
+        return Guard(self.parent)
+
+    def end(self, *, has_failed: bool) -> None:
+        """This was the last attempt of its call."""
+        self._has_ended = True
+        if has_failed:
+            with _lock:
+                self._abandon()
+
+    def _abandon(self) -> None:
+        self._is_abandoned = True
+        for listener in self._listeners:
+            listener()

@@ -1,0 +1,211 @@
+"""What a function has learned from its calls. It holds counts, and no text from any call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from feedback_middleware._strategies.rejections import (
+    answer_given,
+    model_of,
+    needs_rejected_answer,
+    rejected_among,
+    rejecting_checks,
+)
+from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._types.records import Attempt, Call
+from feedback_middleware.adapters._base import Note
+from feedback_middleware.adapters._conversation import Slot, continued
+from feedback_middleware.adapters._read import is_server_held
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_MOST_COUNTS = 512
+_MOST_REMINDERS = 3
+#: A check earns a reminder by rejecting more than so many first answers, and this share of them.
+_SOME, _OFTEN = 4, 0.2
+#: In place of a check's name, for the counts of a whole model.
+_ANY_CHECK = None
+_PASSES = ("pass", "fixed")
+
+# Held for microseconds, so one serves every function.
+_lock = ForkSafeLock()
+
+Way = Literal["append", "keep_last", "restate"]
+
+#: What is left of the counts after each new one. Evidence halves in 46 retries.
+_FADE = 0.985
+#: A way mostly works at this rate, give or take so many misses: five in a row end a new one's turn.
+_MOSTLY, _BAD_LUCK = 0.75, 3
+#: How much the benefit of the doubt is worth, to a way that has seldom been tried.
+_CURIOSITY = 0.3
+#: With fewer retries than this, a check goes by the counts of all checks on its model.
+_FEW = 10
+
+
+class Experience:
+    """The counts of one decorated function or `Runner`."""
+
+    def __init__(self) -> None:
+        #: By the hash of the model's name, and the check.
+        self._mends: dict[tuple[int, str | None], Mends] = {}
+        #: By check: the first answers that it rejected, of those given with no reminder of it.
+        self._first_rejections: dict[str, Count] = {}
+        self._is_reminded: dict[str, bool] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Experience, ()
+
+    def learn(self, attempts: Sequence[Attempt], call: Call) -> None:
+        """Count the last attempt, which passed or was rejected."""
+        *earlier, latest = attempts
+        rejected = rejected_among(earlier)
+        if not rejected:
+            self._count_first_answer(latest)
+        elif not any(
+            needs_rejected_answer(attempt.failure) for attempt in rejected
+        ):  # else there was no choice
+            self._count_retry(rejected[-1], latest, call)
+
+    def way_after(self, rejected: Attempt, call: Call) -> Way:
+        """Restate if that is the best way for any of the checks that rejected this attempt."""
+        model = hash(model_of(rejected, call))
+        checks = [_ANY_CHECK, *rejecting_checks(rejected)]
+        with _lock:
+            of_model, *of_checks = (self._mends.get((model, check), Mends()) for check in checks)
+        ways = {best_way(of_check, of_model) for of_check in of_checks}
+        return "restate" if "restate" in ways else "append"
+
+    def choose_reminders(self, checks: Collection[str]) -> list[str]:
+        """The few that most often reject first answers. Their counts stand still from now on."""
+        with _lock:
+            counts = {check: self._first_rejections.get(check, Count()) for check in checks}
+            often = [check for check, n in counts.items() if n.hits > _SOME and n.rate >= _OFTEN]
+            chosen = sorted(often, key=lambda check: -counts[check].rate)[:_MOST_REMINDERS]
+            for check in checks:
+                _keep(self._is_reminded, check, check in chosen)
+        return [check for check in checks if check in chosen]
+
+    def _count_first_answer(self, attempt: Attempt) -> None:
+        with _lock:
+            for check, verdict in attempt.verdicts.items():
+                # A reminder that works would otherwise wear away the reason for giving it.
+                if not self._is_reminded.get(check):
+                    count = self._first_rejections.get(check, Count())
+                    _keep(self._first_rejections, check, count.faded().plus(verdict == "retry"))
+
+    def _count_retry(self, rejected: Attempt, retry: Attempt, call: Call) -> None:
+        if retry.strategy not in ("append", "restate"):
+            return
+        way: Way = "append" if retry.strategy == "append" else "restate"
+        checks = rejecting_checks(rejected)
+        mended: dict[str | None, bool] = {c: _is_mended(c, rejected, retry) for c in checks}
+        mended[_ANY_CHECK] = all(mended.values())
+        model = hash(model_of(rejected, call))
+        with _lock:
+            for check, is_mended in mended.items():
+                mends = self._mends.get((model, check), Mends())
+                _keep(self._mends, (model, check), mends.after(way, is_mended))
+
+
+def _is_mended(check: str, rejected: Attempt, retry: Attempt) -> bool:
+    """It passes now, and no check that passed before has broken for it."""
+    if retry.failure is None:
+        return True
+    verdicts = {"invoke": "pass", **retry.verdicts}  # the function has a verdict only if it rejects
+    is_broken = any(rejected.verdicts.get(name) in _PASSES for name in rejecting_checks(retry))
+    return verdicts.get(check) in _PASSES and not is_broken
+
+
+def _keep(counts: dict[K, V], key: K, value: V) -> None:
+    """Set it as the newest, and forget the oldest beyond the limit."""
+    counts.pop(key, None)
+    counts[key] = value
+    if len(counts) > _MOST_COUNTS:
+        del counts[next(iter(counts))]
+
+
+class Count(NamedTuple):
+    """How often something happened, in how many tries. Older tries weigh less."""
+
+    hits: float = 0
+    tries: float = 0
+
+    @property
+    def rate(self) -> float:
+        return self.hits / self.tries if self.tries else 0
+
+    def faded(self) -> Count:
+        return Count(self.hits * _FADE, self.tries * _FADE)
+
+    def plus(self, is_hit: bool) -> Count:
+        return Count(self.hits + is_hit, self.tries + 1)
+
+
+class Mends(NamedTuple):
+    """How often each way mended a check on a model."""
+
+    append: Count = Count()
+    restate: Count = Count()
+    #: Until appending has let the model down, it is kept, however well restating did on repeats.
+    is_open: bool = False
+
+    def after(self, way: Way, is_mended: bool) -> Mends:
+        append, restate = self.append.faded(), self.restate.faded()
+        if way == "append":
+            append = append.plus(is_mended)
+        else:
+            restate = restate.plus(is_mended)
+        is_out_of_use = self.is_open and append.tries < restate.tries
+        return Mends(append, restate, is_out_of_use or not _mostly_works(append))
+
+
+def best_way(of_check: Mends, of_model: Mends) -> Way:
+    """Keep the usual way while it mostly works. Otherwise take the most promising one."""
+    is_known = of_check.append.tries + of_check.restate.tries >= _FEW or of_check.is_open
+    mends = of_check if is_known or of_check.append.rate >= _MOSTLY else of_model
+    append, restate, is_open = mends
+    is_restating = restate.tries > append.tries
+    if not (is_open or (of_model.is_open and is_restating)):
+        return "append"
+    if is_restating and restate.rate >= _MOSTLY:
+        return "restate"
+    return "append" if _promise(append) >= _promise(restate) else "restate"
+
+
+def _mostly_works(count: Count) -> bool:
+    return count.hits + _BAD_LUCK >= _MOSTLY * count.tries
+
+
+def _promise(count: Count) -> float:
+    """A hopeful guess at the rate. It rises as a way's counts fade, so that it is tried again."""
+    return (count.hits + 1) / (count.tries + 2) + _CURIOSITY / math.sqrt(count.tries + 0.5)
+
+
+def must_be_told(
+    error: RetryableFailure | None,
+    previous_request: Any,
+    history: Sequence[Attempt] | None,
+    call: Call,
+) -> bool:
+    """Whether the feedback has to follow the answer that it is about.
+
+    A person's reason and news of a rollback do, for the rest of the call. So does all feedback in
+    a conversation that the server holds.
+    """
+    rejected = rejected_among(history)
+    if needs_rejected_answer(error) or any(
+        needs_rejected_answer(attempt.failure) for attempt in rejected
+    ):
+        return True
+    if is_server_held(previous_request, call):
+        return True
+    try:
+        slot = Slot(previous_request, call)
+    except ConfigurationError:  # a shape that only the user's own apply_feedback knows
+        slot = Slot(None, call)
+    response = answer_given(rejected[-1]) if rejected else None
+    return continued(slot, response, Note("", {})) is not None

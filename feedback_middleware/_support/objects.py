@@ -1,0 +1,126 @@
+"""Read and copy SDK objects, dicts and lists alike."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections import deque
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from feedback_middleware._types.records import Request
+
+
+def field(value: Any, *path: str | int) -> Any:
+    """Follow a path. None where it breaks off."""
+    for key in path:
+        if value is None:
+            break
+        if isinstance(key, int):
+            value = value[key] if isinstance(value, (list, tuple)) and key < len(value) else None
+        elif type(value) is dict or isinstance(value, Mapping):
+            value = value.get(key)
+        else:
+            value = getattr(value, key, None)
+    return value
+
+
+def items(value: Any, *path: str | int) -> list[Any]:
+    found = field(value, *path)
+    return list(found) if isinstance(found, (list, tuple)) else []
+
+
+def count(value: Any, *path: str) -> int:
+    found = field(value, *path)
+    return found if type(found) is int else 0
+
+
+def is_model(value: Any) -> bool:
+    """An instance of a Pydantic model."""
+    return hasattr(type(value), "model_copy")
+
+
+def fields_of(value: Any) -> dict[Any, Any]:
+    """The fields of a dict or of an SDK's object, those that the SDK does not know included."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    extras = value.model_extra if is_model(value) else None
+    return {**getattr(value, "__dict__", {}), **(extras or {})}
+
+
+def updated(value: Any, /, **changes: Any) -> Any:
+    """A copy with these fields set, whether or not the value is frozen."""
+    if isinstance(value, Mapping):
+        return {**value, **changes}
+    if is_model(value):
+        own = {name: changes.pop(name) for name in list(changes) if name.startswith("_")}
+        twin, changes = value.model_copy(update=changes), own  # those are not to be serialised
+    else:
+        twin = copy.copy(value)
+    extras = (twin.model_extra if is_model(twin) else None) or {}
+    for name, change in changes.items():
+        extras.update({name: change}) if name in extras else object.__setattr__(twin, name, change)
+    return twin
+
+
+def updated_at(value: Any, path: tuple[str | int, ...], new: Any) -> Any:
+    """A copy with `new` at the end of the path."""
+    if not path:
+        return new
+    key = path[0]
+    part = updated_at(field(value, key), path[1:], new)
+    if isinstance(key, int):
+        return [*value[:key], part, *value[key + 1 :]]
+    return updated(value, **{key: part})
+
+
+def is_from(value: Any, package: str | tuple[str, ...]) -> bool:
+    kind: type = type(value)
+    return kind is not dict and kind is not str and _descends_from(kind, package)
+
+
+@functools.lru_cache(maxsize=4096)
+def _descends_from(kind: type, package: str | tuple[str, ...]) -> bool:
+    return any(base.__module__.startswith(package) for base in kind.__mro__)
+
+
+def has_own_text(value: Any) -> bool:
+    """Whether `str` gives its value, as for dates, decimals, UUIDs and enums."""
+    return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def copied(value: Any) -> Any:
+    """Fresh lists and dicts, all the way down. SDK objects are shared, as signatures must be."""
+    if isinstance(value, str):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)([copied(item) for item in value])
+    if type(value) is dict:
+        return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, Request):
+        return Request(*copied(value.args), **copied(value.kwargs))
+    if isinstance(value, (list, dict)):
+        twin = copy.copy(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            twin[key] = copied(item)
+        return twin
+    return value
+
+
+def isolated(value: Any) -> Any:
+    """A copy of all the data in a value. What is not data, such as a client, is shared."""
+    if type(value) in (list, tuple):
+        return type(value)([isolated(item) for item in value])
+    if type(value) is dict:
+        return {key: isolated(item) for key, item in value.items()}
+    if isinstance(value, Request):
+        return Request(*isolated(value.args), **isolated(value.kwargs))
+    is_record = dataclasses.is_dataclass(value) or hasattr(value, "model_dump")
+    if is_record or isinstance(value, (list, dict, set, tuple, bytearray, deque, SimpleNamespace)):
+        try:
+            return copy.deepcopy(value)
+        except Exception:  # it holds a lock or a connection
+            return copy.copy(value)
+    return value

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+from typing import Any
+
+from feedback_middleware.exceptions import MissingExtraError
+
+__version__ = "0.2.0"
+
+
+def import_extra(module: str, extra: str, needed_by: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{needed_by} needs {module}. Install it: pip install 'feedback-middleware[{extra}]'"
+        ) from error
+
+
+class ForkSafeLock:
+    """For a module's lifetime. A child starts with it free, and a finaliser may re-enter it."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._lock.release()

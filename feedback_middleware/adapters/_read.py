@@ -1,0 +1,215 @@
+"""Read text, tool calls and usage from whatever a function returned."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from feedback_middleware._support.objects import fields_of, has_own_text, is_from, is_model
+from feedback_middleware._types.records import Call, Request, Usage
+from feedback_middleware.adapters._base import Answer, ToolCall
+from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware.adapters._rewrite import Chunks, decoded, refuse_unusable
+from feedback_middleware.exceptions import ConfigurationError
+
+_ENDING = re.compile("(finish|stop|done)_?reason", re.IGNORECASE)
+_TOKENS = re.compile("(input|output|prompt|completion|total)_?token", re.IGNORECASE)
+_LEVELS = 4
+
+
+def text_of(response: Any) -> str:
+    """The text that the model wrote.
+
+    Args:
+        response: A provider's response. A string is its own text, and a parsed value's is its JSON.
+    """
+    answer = answer_of(response)
+    return answer.text.removeprefix(answer.prefill)
+
+
+def tool_calls_of(response: Any) -> list[ToolCall]:
+    """The tool calls that the model asks for.
+
+    Args:
+        response: A provider's response. Anything else has none.
+    """
+    adapter = owner_of(response)
+    return list(adapter.read(response).tool_calls) if adapter else []
+
+
+def usage_of(response: Any) -> Usage | None:
+    """The tokens that a response reports, and its cost if it states one. None if it reports none.
+
+    Args:
+        response: A provider's response.
+    """
+    adapter = owner_of(response)
+    return adapter.read(response).usage if adapter else None
+
+
+def alternatives_of(response: Any) -> list[Any]:
+    """A response for each choice after the first. The caller gets those too."""
+    adapter = owner_of(response)
+    return adapter.alternatives(response) if adapter else []
+
+
+def answer_of(response: Any) -> Answer:
+    if isinstance(response, str):
+        return Answer(response)
+    if adapter := owner_of(response):
+        return adapter.read(response)
+    if isinstance(response, bytes):
+        return Answer(decoded(response))
+    if response is None:
+        return Answer("")
+    if inspect.iscoroutine(response):
+        raise ConfigurationError("The function returned a coroutine. Is an `await` missing in it?")
+    try:
+        return Answer(json.dumps(response, ensure_ascii=False, default=plain_data))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(
+            f"Cannot read text from a {type(response).__name__}. Return a string, plain data or "
+            f"a supported provider's response, or map it to one with extract=."
+        ) from error
+
+
+def is_response(value: Any) -> bool:
+    """A provider's response, and not the application's own value that a framework parsed."""
+    adapter = owner_of(value)
+    return adapter is not None and not adapter.is_parsed_value(value)
+
+
+def plain_data(value: Any) -> Any:
+    """One step from a parsed object towards JSON."""
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(mode="json", by_alias=True, warnings=False)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=repr)
+    if has_own_text(value):
+        return str(value)
+    raise TypeError(type(value).__name__)
+
+
+def as_text(value: Any) -> str:
+    """Everything that the model said, tool calls included. Never fails."""
+    try:
+        answer = answer_of(value)
+    except (ConfigurationError, RecursionError):
+        return reprlib.repr(value)
+    calls = (f"{call.name}({canonical(call.arguments)})" for call in answer.tool_calls)
+    return "\n".join(filter(None, (answer.text, *calls)))
+
+
+def canonical(arguments: Any) -> str:
+    try:
+        return json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=repr)
+    except TypeError:
+        return repr(arguments)
+    except RecursionError:
+        return reprlib.repr(arguments)
+
+
+def fingerprint(value: Any) -> str:
+    """Equal for two answers that differ only in white space or tool-call ids."""
+    return " ".join(as_text(value).split())
+
+
+def answer_in(error: BaseException | None) -> Any:
+    """The answer that a parsing helper gave up on, if it can still be had."""
+    found = (adapter.answer_in(error) for adapter in all_adapters()) if error else ()
+    return next((answer for answer in found if answer is not None), None)
+
+
+def is_server_held(request: Any, call: Call) -> bool:
+    """Whether the call adds to a conversation that a server, or the SDK, keeps."""
+    given = request.kwargs if isinstance(request, Request) else request
+    arguments = {**call.arguments, **(given if isinstance(given, Mapping) else {})}
+    return any(adapter.is_server_held(arguments, call.function) for adapter in all_adapters())
+
+
+def whole_answer(response: Any, request: Any, earlier: Any = None) -> Any:
+    """The response, knowing what it continues. `earlier` is the last attempt's response."""
+    adapter = owner_of(response)
+    if adapter is None:
+        return response
+    given = request.kwargs if isinstance(request, Request) else request
+    conversation = given.get("messages") if isinstance(given, Mapping) else given
+    return adapter.whole(response, conversation, earlier)
+
+
+def retry_arguments(response: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments to add to these, for the request that follows this response."""
+    adapter = owner_of(response)
+    return adapter.retry_arguments(response, arguments) if adapter else {}
+
+
+def require_known(output: Any) -> None:
+    """For a check on tool calls or on how an answer ended.
+
+    It passes text, a response that an adapter owns, and the application's own data.
+    """
+    refuse_unusable(output)
+    if isinstance(output, Chunks):
+        raise ConfigurationError(
+            "The stream's chunks cannot be joined into one answer, so this check cannot read them. "
+            "Yield text or one provider's own chunks, or join them with extract=."
+        )
+    if owner_of(output) is None and (found := _envelope_in(output, _LEVELS)) is not None:
+        place = "is" if found is output else "holds"
+        raise ConfigurationError(
+            f"The answer {place} a {type(found).__name__} whose ending and tool calls this check "
+            f"cannot find. Return a supported provider's response by itself, or take the text or "
+            f"the calls out with extract=."
+        )
+
+
+def holds_a_response(value: Any) -> bool:
+    """Whether this is, or holds, a provider's response or a part of one."""
+    parts = [value, *value] if type(value) in (list, tuple) else [value]
+    return any(_is_envelope(part, fields_of(part)) for part in parts if _may_be_envelope(part))
+
+
+def _may_be_envelope(value: Any) -> bool:
+    return not (value is None or isinstance(value, (str, bytes, int, float, list, tuple)))
+
+
+def _envelope_in(value: Any, levels: int) -> Any:
+    if value is None or isinstance(value, (str, bytes, int, float)):
+        return None
+    if isinstance(value, (list, tuple, set, frozenset)):
+        parts = dict(enumerate(value))
+    else:
+        parts = fields_of(value)
+        is_record = isinstance(value, Mapping) or is_model(value) or dataclasses.is_dataclass(value)
+        is_opaque = levels == _LEVELS and not (is_record or has_own_text(value))
+        if is_opaque or _is_envelope(value, parts):
+            return value
+    found = (_envelope_in(part, levels - 1) for part in parts.values()) if levels else ()
+    return next((part for part in found if part is not None), None)
+
+
+def _is_envelope(value: Any, parts: dict[Any, Any]) -> bool:
+    if adapter := owner_of(value):
+        return adapter.layout_of(value) is not None
+    counts = (
+        key for name, part in parts.items() if "usage" in str(name) for key in fields_of(part)
+    )
+    return (
+        any(_ENDING.fullmatch(str(name)) for name in parts)
+        or any(_TOKENS.match(str(key)) for key in counts)
+        or (any(is_from(value, a.packages) for a in all_adapters()) and not _is_call(parts))
+    )
+
+
+def _is_call(parts: dict[Any, Any]) -> bool:
+    """An SDK's object for one tool call, which `extract=` may have taken out."""
+    return "function" in parts or (
+        "name" in parts and bool({"arguments", "args", "input"} & {*parts})
+    )

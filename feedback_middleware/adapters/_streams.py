@@ -1,0 +1,345 @@
+"""Join, read and rewrite any provider's stream, from where its adapter says that the text lies."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from feedback_middleware._support.objects import field, updated, updated_at
+from feedback_middleware.adapters._base import Adapter, Path, Piece
+from feedback_middleware.adapters._registry import all_adapters, any_layout
+from feedback_middleware.adapters._rewrite import (
+    Change,
+    Chunks,
+    Walk,
+    rewritten,
+    texts_across,
+    texts_in,
+)
+from feedback_middleware.exceptions import ConfigurationError
+
+_RUNNING = ("text", "json", "held")
+_NOT_TEXT = ("copy", "start")
+
+_SAID_ONCE = ("role", "id", "type", "name", "format", "call_id")
+
+
+class Delta(NamedTuple):
+    channel: Hashable
+    text: str
+
+
+class _Chunk(NamedTuple):
+    value: Any
+    adapter: Adapter | None
+    pieces: list[Piece]
+
+    def at(self, piece: Piece) -> Any:
+        return field(self.value, *piece.path)
+
+    def rest(self, walk: Walk) -> Any:
+        """The chunk with its pieces emptied, after the walk has been over all else in it."""
+        value = self.value
+        for piece in self.pieces:
+            if piece.kind != "start":
+                value = updated_at(value, piece.path, _emptied(self.at(piece)))
+        if self.adapter is None:
+            return walk.data(value)
+        return walk.envelope(value, self.adapter.layout_of(self.value) or any_layout())
+
+
+def _located(chunk: Any) -> _Chunk:
+    if isinstance(chunk, str):
+        return _Chunk(chunk, None, [Piece("text", ())])
+    for adapter in all_adapters():
+        if (pieces := adapter.pieces_in(chunk)) is not None:
+            found = ((piece, field(chunk, *piece.path)) for piece in pieces)
+            there = [p for p, at in found if isinstance(at, str) or (p.kind in _NOT_TEXT and at)]
+            return _Chunk(chunk, adapter, there)
+    return _Chunk(chunk, None, [])
+
+
+def _all_located(chunks: Sequence[Any]) -> list[_Chunk]:
+    """With each piece's block filled in."""
+    blocks: dict[Hashable, Hashable] = {}
+    located = []
+    for chunk in map(_located, chunks):
+        blocks.update((p.channel, p.block) for p in chunk.pieces if p.block is not None)
+        pieces = [
+            piece._replace(block=blocks.get(piece.channel)) if piece.block is None else piece
+            for piece in chunk.pieces
+            if piece.kind != "start"
+        ]
+        located.append(chunk._replace(pieces=pieces))
+    return located
+
+
+def _emptied(value: Any) -> Any:
+    return "" if isinstance(value, str) else [] if isinstance(value, list) else None
+
+
+def deltas_of(chunk: Any) -> list[Delta]:
+    """The answer's new text in a chunk."""
+    located = _located(chunk)
+    return [Delta(p.channel, located.at(p)) for p in located.pieces if _is_delta(located, p)]
+
+
+def must_hold(chunk: Any) -> bool:
+    """Whether a chunk says more than its deltas, and so must wait for the whole answer's checks."""
+    located = _located(chunk)
+    if located.adapter is None:
+        return not (chunk is None or isinstance(chunk, str))
+    others: list[str] = []
+    located.rest(Walk(None, others.append, None))
+    kinds = {piece.kind for piece in located.pieces if located.at(piece)}
+    is_last_text = "text" in kinds and located.adapter.has_ending(chunk)
+    return bool(others or kinds & {"json", "held"} or is_last_text)
+
+
+def size_of(chunk: Any) -> int:
+    """About how many bytes a chunk adds to the answer."""
+    if isinstance(chunk, (bytes, bytearray)):
+        return len(chunk)
+    located = _located(chunk)
+    texts = [located.at(piece) for piece in located.pieces if piece.kind in _RUNNING]
+    if not (isinstance(chunk, str) or (located.adapter and located.adapter.is_repeat(chunk))):
+        # Over the limit, the last text noted is too. What cannot be read is refused later.
+        with contextlib.suppress(Exception):
+            located.rest(Walk(None, texts.append, None))
+    return sum(len(text.encode(errors="replace")) for text in texts)
+
+
+def _is_delta(located: _Chunk, piece: Piece) -> bool:
+    return piece.kind == "text" and bool(located.at(piece))
+
+
+def with_deltas(chunk: Any, texts: Sequence[str], so_far: Mapping[Hashable, str]) -> Any:
+    """A copy that holds these texts in place of its deltas, and nothing that spells the old ones.
+
+    `so_far` has each channel's released text, these texts included. Only snapshots look it up.
+    """
+    located, walk = _located(chunk), Walk(None, len, None)
+    walk.drops_tokens = True
+    copy = located.rest(walk)
+    deltas = [piece for piece in located.pieces if _is_delta(located, piece)]
+    for piece, text in zip(deltas, texts, strict=True):
+        copy = updated_at(copy, piece.path, text)
+    for piece in located.pieces:
+        if piece.kind == "snapshot":
+            copy = updated_at(copy, piece.path, so_far.get(piece.channel, ""))
+    return copy
+
+
+class _Run(NamedTuple):
+    """One whole text, and the chunk and path of each of its pieces."""
+
+    is_json: bool
+    texts: list[str]
+    places: list[tuple[int, Path]]
+
+    def walked(self, walk: Walk) -> str:
+        whole = "".join(self.texts)
+        return str(walk.json(whole)) if self.is_json else walk.text(whole)
+
+
+def _runs(chunks: list[_Chunk]) -> list[_Run]:
+    runs: dict[Hashable, _Run] = {}
+    for number, chunk in enumerate(chunks):
+        for piece in chunk.pieces:
+            if piece.kind in _RUNNING:
+                run = runs.setdefault(piece.run, _Run(piece.kind == "json", [], []))
+                run.texts.append(chunk.at(piece))
+                run.places.append((number, piece.path))
+    return list(runs.values())
+
+
+def _last_copies(chunks: list[_Chunk]) -> dict[Hashable, Any]:
+    pieces = ((chunk, piece) for chunk in chunks for piece in chunk.pieces)
+    return {p.run: c.at(p) for c, p in pieces if p.kind == "copy" and p.channel is not None}
+
+
+def _walk_copy(copy: Any, walk: Walk) -> Any:
+    return walk.json(copy) if isinstance(copy, (str, dict)) else walk.data(copy)
+
+
+def rewritten_chunks(chunks: Sequence[Any], change: Change) -> list[Any]:
+    """Chunks of the same types, in which `change` has been applied to each whole text."""
+    located = _all_located(chunks)
+    new: dict[tuple[int, Path], str] = {}
+    is_changed = False
+    for run in _runs(located):
+        texts = _spread(run.walked(Walk(change, len, None)), run.texts)
+        new.update(zip(run.places, texts, strict=True))
+        is_changed = is_changed or texts != run.texts
+    copies = {}
+    for key, last in _last_copies(located).items():
+        copies[key] = _walk_copy(last, Walk(change, len, None))
+        is_changed = is_changed or copies[key] is not last
+    result = []
+    so_far: dict[Hashable, list[str]] = {}
+    for number, chunk in enumerate(located):
+        walk = Walk(change, len, None)
+        walk.drops_tokens = is_changed
+        copy = chunk.rest(walk)
+        for piece in sorted(chunk.pieces, key=lambda piece: piece.kind not in _RUNNING):
+            if piece.kind in _RUNNING:
+                copy = updated_at(copy, piece.path, new[number, piece.path])
+                so_far.setdefault(piece.run, []).append(new[number, piece.path])
+            elif not is_changed:
+                copy = updated_at(copy, piece.path, chunk.at(piece))
+            elif piece.kind == "snapshot":
+                copy = updated_at(copy, piece.path, "".join(so_far.get(piece.run, ())))
+            elif piece.run in copies:
+                copy = updated_at(copy, piece.path, copies[piece.run])
+        result.append(copy)
+    _require_rewritten(list(chunks), result, change)
+    return result
+
+
+def _spread(whole: str, old: list[str]) -> list[str]:
+    """Cut a text where the old one was cut, as far as the two begin alike."""
+    ends, end, is_alike = [], 0, True
+    for text in old:
+        is_alike = is_alike and whole.startswith(text, end)
+        end = end + len(text) if is_alike else len(whole)
+        ends.append(end)
+    return [whole[start:end] for start, end in itertools.pairwise([0, *ends[:-1], len(whole)])]
+
+
+def _require_rewritten(old: list[Any], new: list[Any], change: Change) -> None:
+    """A text may be split over chunks in a way that no adapter has described."""
+    before, after = assemble(old), assemble(new)
+    expected = {*texts_in(rewritten(before, change)), *map(change, texts_across(before))}
+    if any(t not in expected and change(t) != t for t in (*texts_in(after), *texts_across(after))):
+        raise ConfigurationError(
+            "A text that must be changed is split over chunks that cannot be rewritten. Yield the "
+            "provider's own chunks or only text, or read the answer with .full()."
+        )
+
+
+def streams_drafts(function: Any) -> bool:
+    """Whether each chunk of this function's stream replaces the one before."""
+    return any(adapter.streams_drafts(function) for adapter in all_adapters())
+
+
+def assemble(chunks: list[Any], function: Any = None) -> Any:
+    """Text is joined, and a provider's chunks become its response. Anything else is `Chunks`."""
+    if all(isinstance(chunk, str) or chunk is None for chunk in chunks):  # `delta.content`
+        return "".join(filter(None, chunks))
+    if all(isinstance(chunk, bytes) for chunk in chunks):
+        return b"".join(chunks)
+    if streams_drafts(function):
+        return chunks[-1]
+    located = _all_located(chunks)
+    adapters = {chunk.adapter for chunk in located if chunk.adapter}
+    if len(adapters) != 1 or any(isinstance(chunk, str) and chunk.strip() for chunk in chunks):
+        return Chunks(chunks)
+    [adapter] = adapters
+    response = adapter.assemble([chunk.value for chunk in located if chunk.adapter])
+    if response is None:
+        return Chunks(chunks)
+    # The consumer gets the chunks and the checks get the response, so it must hold all their text.
+    known = {*texts_in([response]), adapter.read(response).text}
+    lost = [text for text in dict.fromkeys(_streamed_texts(located)) if text not in known]
+    return updated(response, other_streamed_text=lost) if lost else response
+
+
+def _streamed_texts(chunks: list[_Chunk]) -> list[str]:
+    found: list[str] = []
+    for run in _runs(chunks):
+        run.walked(Walk(None, found.append, None))
+    for copy in _last_copies(chunks).values():
+        _walk_copy(copy, Walk(None, found.append, None))
+    for chunk in chunks:
+        chunk.rest(Walk(None, found.append, None))
+    return found + texts_across(Chunks(chunk.value for chunk in chunks if not chunk.adapter))
+
+
+class Joiner:
+    """Strings run on, dicts merge, and a list's items merge by their `index`."""
+
+    def __init__(self) -> None:
+        self._fields: dict[str, Any] = {}
+
+    def add(self, delta: Mapping[str, Any]) -> None:
+        for key, value in delta.items():
+            known = self._fields.get(key)
+            if isinstance(value, Mapping):
+                self._fields[key] = known = known if isinstance(known, Joiner) else Joiner()
+                known.add(value)
+            elif isinstance(value, list) or (isinstance(value, str) and key not in _SAID_ONCE):
+                self._fields[key] = known = known if isinstance(known, _Series) else _Series()
+                known.add(value)
+            elif value or key not in self._fields:
+                self._fields[key] = value
+
+    def get(self, key: str) -> Any:
+        return self._fields.get(key)
+
+    def result(self) -> dict[str, Any]:
+        return {key: _result(value) for key, value in self._fields.items()}
+
+
+class _Series:
+    """A string, or a list. A field that is sent as both becomes a list of blocks."""
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+        self._by_index: dict[Hashable, Joiner] = {}
+        self._text: list[str] = []
+        self._is_list = False
+
+    def add(self, value: str | list[Any]) -> None:
+        if isinstance(value, str):
+            self._text.append(value)
+            return
+        self._is_list = self._is_list or bool(value) or not self._text
+        for item in value:
+            if (
+                isinstance(item, Mapping)
+                and item.keys() == {"type", "text"}
+                and item["type"] == "text"
+            ):
+                self._text.append(item["text"])
+            else:
+                self._end_text()
+                self._add_item(item)
+
+    def _add_item(self, item: Any) -> None:
+        if not isinstance(item, Mapping) or item.get("index") is None:
+            self._items.append(item)
+            return
+        known = self._by_index.get(item["index"])
+        # Some servers give every parallel call index 0, and tell them apart by id.
+        if known is None or (item.get("id") and known.get("id") not in (None, "", item["id"])):
+            known = self._by_index[item["index"]] = Joiner()
+            self._items.append(known)
+        known.add(item)
+
+    def _end_text(self) -> None:
+        if text := "".join(self._text):
+            self._items.append({"type": "text", "text": text})
+        self._text = []
+
+    def result(self) -> str | list[Any]:
+        if not self._is_list:
+            return "".join(self._text)
+        self._end_text()
+        return [_result(item) for item in self._items]
+
+
+def _result(value: Any) -> Any:
+    return value.result() if isinstance(value, (Joiner, _Series)) else value
+
+
+def held_stream(result: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    """The iterator that a function's result holds, and a way to put our stream in its place."""
+    if isinstance(result, str):
+        return None
+    for adapter in all_adapters():
+        if (stream := adapter.stream_in(result)) is not None:
+            return stream, functools.partial(adapter.with_stream, result)
+    return None

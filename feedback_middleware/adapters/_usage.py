@@ -1,0 +1,150 @@
+"""Count a response's tokens and cost against the calls and budgets around it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from feedback_middleware._context.budget import Ledger
+from feedback_middleware._context.scope import current
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._base import Adapter, Answer, Bill
+from feedback_middleware.adapters._read import answer_in
+from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware.exceptions import ConfigurationError
+
+
+def record_usage(response: Any, *, model: str | None = None) -> None:
+    """Count a provider's response, or a `Usage`, in every enclosing call and budget.
+
+    Call it in a function that returns only text or a parsed object. A response counts once,
+    even if it is also returned.
+
+    Args:
+        response: The provider's response, or a `Usage`. In a generator of text, pass the stream's
+            last chunk.
+        model: The name to price it by, in place of the one that the response gives.
+    """
+    ledger = current().ledger
+    reader = _reader_of_chunk(response)
+    adapter = owner_of(response)
+    if not (reader or adapter or isinstance(response, Usage)):
+        raise ConfigurationError(
+            f"record_usage cannot read a {type(response).__name__}. Pass the provider's whole "
+            f"response, or Usage(input_tokens=..., output_tokens=...)."
+        )
+    if ledger is None:
+        return
+    if reader:
+        _charge(ledger, *reader, response, model)
+    elif adapter:
+        _charge_once(ledger, adapter, response, response, model)
+    else:
+        ledger.charge(response, model, list_price)
+
+
+def meter(
+    ledger: Ledger, response: Any, identity: Any, arguments: Mapping[str, Any] | None = None
+) -> None:
+    """`arguments` are the call's. They name the model where the response does not."""
+    if isinstance(response, BaseException):
+        response = identity = answer_in(response)
+    if adapter := owner_of(response):
+        is_named = not arguments or adapter.read(response).model
+        model = None if is_named else adapter.model_in(arguments or {})
+        _charge_once(ledger, adapter, response, identity, model)
+        adapter.refuse_unusable(response)
+
+
+def meter_unfinished(ledger: Ledger, chunks: Sequence[Any]) -> None:
+    """Count the last usage that a stream reported before it failed."""
+    for chunk in reversed(chunks):
+        owner = owner_of(chunk)
+        reader = _reader_of_chunk(chunk) or (owner and (owner, owner.read(chunk)))
+        if reader and reader[1].usage is not None:
+            return _charge(ledger, *reader, chunk, None)
+    return None
+
+
+def _reader_of_chunk(chunk: Any) -> tuple[Adapter, Answer] | None:
+    answers = ((adapter, adapter.read_chunk(chunk)) for adapter in all_adapters())
+    return next(((adapter, answer) for adapter, answer in answers if answer), None)
+
+
+def _charge_once(
+    ledger: Ledger, adapter: Adapter, response: Any, identity: Any, model: str | None
+) -> None:
+    names = [identity] if (inner := adapter.inner(response)) is None else [identity, inner]
+    if any(map(ledger.has_counted, names)):
+        return
+    answer = adapter.read(response)
+    if answer.usage is not None:
+        for name in names:
+            ledger.mark_counted(name)
+        _charge(ledger, adapter, answer, response, model)
+
+
+def _charge(
+    ledger: Ledger, adapter: Adapter, answer: Answer, response: Any, model: str | None
+) -> None:
+    def estimate(usage: Usage, name: str | None) -> float | None:
+        if answer.is_self_hosted:
+            return None
+        bills = (
+            bill._replace(model=name) if bill.model == answer.model else bill
+            for bill in adapter.bills(response)
+        )
+        return list_price(usage, name, bills)
+
+    if answer.usage is not None:
+        ledger.charge(answer.usage, model or answer.model, estimate)
+
+
+def list_price(usage: Usage, model: str | None, bills: Iterable[Bill] = ()) -> float | None:
+    """The cost of the bills or, without any, of the tokens. None if any part of it is unknown."""
+    prices = _genai_prices() if isinstance(model, str) else None
+    if prices is None:
+        return None
+    try:
+        return float(sum(_price(prices, bill) for bill in [*bills] or [Bill(model, usage, {}, "")]))
+    except (LookupError, ValueError):
+        return None
+
+
+def _price(prices: Any, bill: Bill) -> Any:
+    if not isinstance(bill.model, str):
+        raise LookupError("no model is named")
+    context = {key: value for key, value in (bill.context or {}).items() if isinstance(value, str)}
+    price = functools.partial(
+        prices.calc_price, _tokens(prices, bill), price_context=context or None
+    )
+    if bill.seller:
+        with contextlib.suppress(LookupError):  # its name for a model may include the maker's
+            return price(bill.model, provider_id=bill.seller).total_price
+    maker, _, name = bill.model.removeprefix("models/").rpartition("/")
+    return price(name, provider_id=bill.seller or maker or None).total_price
+
+
+def _tokens(prices: Any, bill: Bill) -> Any:
+    """All that has a price of its own, such as audio and searches, around our own totals."""
+    tokens = prices.Usage()
+    if bill.data:
+        with contextlib.suppress(LookupError, ValueError):  # a dialect that leaves a count out
+            found = prices.extract_usage(
+                bill.data, provider_id=bill.provider, api_flavor=bill.flavor
+            )
+            tokens = found.usage
+    for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"):
+        setattr(tokens, name, getattr(bill.usage, name))
+    return tokens
+
+
+@functools.cache
+def _genai_prices() -> Any:
+    try:
+        import genai_prices
+    except ImportError:
+        return None
+    return genai_prices

@@ -1,0 +1,176 @@
+"""Rules made of patterns. One definition serves both a whole text and a stream.
+
+For the two to agree, a form's `read` looks no further ahead than its pattern did, and looks
+behind only through `before`.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from feedback_middleware.policies._findings import Finding, Span, outside
+from feedback_middleware.policies._normalise import ESCAPE, Letters, Reading, both_readings
+from feedback_middleware.policies._streaming import partial
+
+Places = Callable[[re.Match[str]], Iterator[Span]]
+#: A pattern for candidates, and the places of the findings in one.
+Shape = tuple[str, Places]
+
+_LOOK_BEHIND = 80
+_PARTIAL_ESCAPE = partial(ESCAPE)
+
+
+def before(text: str, position: int) -> str:
+    """What leads up to a place, where a label may say what stands there."""
+    return text[max(position - _LOOK_BEHIND, 0) : position]
+
+
+class Form:
+    """A pattern for candidates, and `read`, which gives the findings of one."""
+
+    def __init__(
+        self, pattern: str, read: Callable[[re.Match[str]], Iterable[Finding]], flags: int = 0
+    ) -> None:
+        self._source, self._flags, self.read = pattern, flags, read
+        self._compiled: dict[bool, re.Pattern[str]] = {}
+
+    def pattern(self, *, is_whole: bool) -> re.Pattern[str]:
+        """For a whole text, or for one that may go on. It is compiled on first use."""
+        if is_whole not in self._compiled:
+            whole = re.compile(self._source, self._flags)
+            self._compiled[is_whole] = whole if is_whole else partial(whole)
+        return self._compiled[is_whole]
+
+
+def labelled(label: str, shape: Shape, flags: int = 0) -> Form:
+    pattern, places = shape
+    return Form(pattern, functools.partial(_with_label, label, places), flags)
+
+
+def always(label: str, pattern: str, flags: int = 0) -> Form:
+    """Each match is a finding: the group `value` of it, if the pattern has one."""
+    return labelled(label, (pattern, _value), flags)
+
+
+def _with_label(label: str, places: Places, match: re.Match[str]) -> Iterator[Finding]:
+    return (Finding(label, *place) for place in places(match))
+
+
+def _value(match: re.Match[str]) -> Iterator[Span]:
+    yield match.span("value" if "value" in match.re.groupindex else 0)
+
+
+def harmless(pattern: str, flags: int = 0) -> Form:
+    """Whatever is found inside a match does not count."""
+    return always("", pattern, flags)
+
+
+class FormRule:
+    """Finds its `forms` in each plain reading of a text, except inside one of its `exceptions`."""
+
+    def __init__(
+        self, forms: Sequence[Form], exceptions: Sequence[Form] = (), letters: Letters = "parted"
+    ) -> None:
+        self.forms, self.exceptions, self.letters = forms, exceptions, letters
+
+    def __call__(self, text: str) -> list[Finding]:
+        return FormScanner(self).scan(text, is_last=True)[1]
+
+
+class FormScanner:
+    """Reads one text for a rule, a stretch at a time."""
+
+    def __init__(self, rule: FormRule) -> None:
+        self._rule = rule
+        self._contexts = ["", ""]  # what each reading made of the last text that was settled
+
+    async def settle(self, text: str, *, is_last: bool) -> tuple[int, list[Finding]]:
+        return self.scan(text, is_last=is_last)
+
+    def scan(self, text: str, *, is_last: bool) -> tuple[int, list[Finding]]:
+        """How much of the text nothing that follows can change, and the findings in that much."""
+        if not is_last:
+            text = _before_open_escape(text)
+        views = zip(self._contexts, self._readings(text), strict=True)
+        passes: dict[tuple[str, str], _Pass] = {}
+        for context, reading in views:
+            if (context, reading.text) not in passes:
+                passes[context, reading.text] = _Pass(self._rule, context, reading, is_last)
+        findings = _combined(text, [each.findings for each in passes.values()])
+        if is_last:
+            return len(text), findings
+        undecided = [start for each in passes.values() for start in each.undecided]
+        # A cut inside a candidate would change what the next scan finds.
+        candidates = [span for each in passes.values() for span in each.candidates]
+        cut = outside(candidates, min(undecided, default=len(text)))
+        self._advance(text[:cut])
+        return cut, [finding for finding in findings if (finding.start or 0) < cut]
+
+    def _advance(self, settled: str) -> None:
+        views = zip(self._contexts, self._readings(settled), strict=True)
+        self._contexts = [(context + reading.text)[-_LOOK_BEHIND:] for context, reading in views]
+
+    def _readings(self, text: str) -> list[Reading]:
+        return both_readings(text, self._rule.letters)
+
+
+class _Pass:
+    """Each form of a rule, run over one reading. Its results are places in the original."""
+
+    def __init__(self, rule: FormRule, context: str, reading: Reading, is_last: bool) -> None:
+        self._text, self._start = context + reading.text, len(context)
+        self._reading, self._is_last = reading, is_last
+        self.undecided: list[int] = []
+        self.candidates: list[Span] = []
+        found = [finding for form in rule.forms for finding in self._run(form)]
+        excepted = [finding for form in rule.exceptions for finding in self._run(form)]
+        self.findings = list(_not_within(excepted, found)) if excepted else found
+
+    def _run(self, form: Form) -> Iterator[Finding]:
+        for match in form.pattern(is_whole=self._is_last).finditer(self._text, self._start):
+            if not self._is_last:
+                if match.end() == len(self._text):
+                    if match[0]:
+                        self.undecided.append(self._place(*match.span())[0])
+                    return
+                self.candidates.append(self._place(*match.span()))
+            for label, start, end in form.read(match):
+                assert start is not None and end is not None
+                place = self._place(start, end)
+                if not self._is_last:
+                    self.candidates.append(self._place(match.start(), end))
+                yield Finding(label, *place)
+
+    def _place(self, start: int, end: int) -> Span:
+        return self._reading.place(start - self._start, end - self._start)
+
+
+def _before_open_escape(text: str) -> str:
+    escapes = _PARTIAL_ESCAPE.finditer(text)
+    return text[: next(escape.start() for escape in escapes if escape.end() == len(text))]
+
+
+def _not_within(excepted: list[Finding], found: list[Finding]) -> Iterator[Finding]:
+    waiting = sorted(((each.start or 0, each.end or 0) for each in excepted), reverse=True)
+    covered = 0
+    for finding in sorted(found, key=lambda finding: finding.start or 0):
+        while waiting and waiting[-1][0] <= (finding.start or 0):
+            covered = max(covered, waiting.pop()[1])
+        if (finding.end or 0) > covered:
+            yield finding
+
+
+def _combined(text: str, by_reading: list[list[Finding]]) -> list[Finding]:
+    """In JSON, the "n" of a line break is no part of the address that follows it."""
+    first, *others = by_reading
+    if not others:
+        return first
+    ends = {finding.end for finding in first}
+    literal = [
+        finding
+        for finding in others[0]
+        if not (finding.end in ends and ESCAPE.match(text, finding.start or 0))
+    ]
+    return list(dict.fromkeys([*first, *literal]))

@@ -1,0 +1,376 @@
+"""A span that cannot fail its caller, and that holds no text unless asked to."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Tracer
+
+from feedback_middleware._context.budget import Ledger
+from feedback_middleware._context.masking import Mask
+from feedback_middleware._support.text import printable, shortened
+from feedback_middleware._types.failures import Rejection
+from feedback_middleware._types.records import NO_USAGE, Labels, Usage
+from feedback_middleware.exceptions import RetryableFailure
+from feedback_middleware.telemetry._backends import (
+    FunctionTelemetry,
+    Instruments,
+    Source,
+    logger,
+    report_breakage,
+)
+
+CONTENT_LIMIT = 2000
+_ERROR = trace.Status(trace.StatusCode.ERROR)
+
+_FAILED_OUTCOMES = ("exhausted", "terminal", "budget_exceeded", "error")
+
+_VERDICTS = {
+    "retry": "rejected",
+    "shadow_fail": "would have rejected",
+    "shadow_error": "crashed in shadow on",
+}
+
+
+class Step:
+    """One span. `context` is what user code inside it should see as current."""
+
+    __slots__ = ("context", "own", "shared", "span", "tracer")
+
+    def __init__(
+        self,
+        tracer: trace.Tracer | None = None,
+        span: trace.Span | None = None,
+        context: otel_context.Context | None = None,
+        shared: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.tracer = tracer
+        self.span = span
+        self.context = context
+        #: The attributes that every span under this one gets too.
+        self.shared = shared or {}
+        self.own: Mapping[str, Any] = {}
+
+    def child(self, name: str, attributes: dict[str, Any] | None = None) -> Step:
+        """Under a step that is not recorded, the child is that step: no span, same context."""
+        if self.tracer is None:
+            return self
+        # Its own attributes wait for its end, as the SDK cleans those of a start twice.
+        step = _start(self.tracer, name, self.shared, self.shared, self.context)
+        step.own = attributes or {}
+        return step
+
+    def without_span(self) -> Step:
+        """For a verdict that has no span of its own."""
+        return Step(context=self.context)
+
+    def end(self, attributes: dict[str, Any] | None = None, error: object = None) -> None:
+        """`error` is an exception; only its type is recorded."""
+        if self.span is None:
+            return
+        try:
+            self.span.set_attributes({**self.own, **(attributes or {})})
+            if error is not None:
+                self.span.set_attribute("error.type", error_type(error))
+                self.span.set_status(_ERROR)
+            self.span.end()
+        except Exception as breakage:
+            report_breakage(breakage)
+
+    def set(self, key: str, value: Any) -> None:
+        if self.span is not None:
+            self.span.set_attribute(key, value)
+
+    def set_content(self, kind: str, text: str) -> None:
+        # A lone surrogate would make the exporter drop the whole batch.
+        text = shortened(text, CONTENT_LIMIT).encode("utf-8", "replace").decode()
+        self.set(f"feedback.content.{kind}", text)
+
+    @property
+    def trace_id(self) -> str | None:
+        span_context = trace.get_current_span(self.context).get_span_context()
+        return f"{span_context.trace_id:032x}" if span_context.is_valid else None
+
+
+NO_STEP = Step()
+
+
+def start_root(
+    tracer: trace.Tracer | None, kind: str, name: str, attributes: Mapping[str, Any]
+) -> Step:
+    """The outer span of a call or an action."""
+    if tracer is None:
+        return NO_STEP
+    # Some backends, such as Langfuse, keep only the spans that start with a gen_ai attribute.
+    shared = {"gen_ai.workflow.name": name}
+    return _start(tracer, f"{kind} {name}", {**attributes, **shared}, shared, None)
+
+
+def _start(
+    tracer: trace.Tracer,
+    name: str,
+    attributes: Mapping[str, Any],
+    shared: Mapping[str, Any],
+    parent: otel_context.Context | None,
+) -> Step:
+    try:
+        span = tracer.start_span(name, parent, attributes=attributes)
+    except Exception as error:
+        report_breakage(error)
+        return Step(context=parent)
+    context = trace.set_span_in_context(span, parent)
+    return Step(tracer, span, context, shared) if span.is_recording() else Step(context=context)
+
+
+def error_type(error: object) -> str:
+    kind = RetryableFailure if isinstance(error, Rejection) else type(error)
+    if kind.__module__.partition(".")[0] in ("builtins", "feedback_middleware"):
+        return kind.__qualname__
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+class CheckTrace:
+    root: Step
+    _mask: Mask | None = None
+    _captures_content: bool | None = None
+
+    def __init__(
+        self, function: FunctionTelemetry, labels: Labels, instruments: Instruments | None
+    ) -> None:
+        self.function = function
+        self.instruments = instruments
+        self._series: dict[str, Any] = {}
+        if instruments is not None:
+            try:
+                self._series = function.series(instruments, labels)
+            except Exception as error:
+                report_breakage(error)
+
+    def use_mask(self, mask: Mask | None) -> None:
+        self._mask = mask
+
+    def capture(self, step: Step, kind: str, value: Any, as_text: Callable[[Any], str]) -> None:
+        if self._captures_content is None:  # the environment is read once a call, if at all
+            self._captures_content = self.function.captures_content()
+        if step.span is not None and self._captures_content:
+            step.set_content(kind, self.function.content_of(value, as_text, self._mask) or "")
+
+    def start_check(self, parent: Step, phase: str, severity: str, name: str) -> Step:
+        kind = "shadow" if severity == "shadow" else "verify" if phase == "verify" else "validate"
+        attributes = {"feedback.validator.name": name, "gen_ai.evaluation.name": name}
+        return parent.child(f"{kind} {name}", attributes)
+
+    def end_check(
+        self, step: Step, name: str, verdict: str | None, error: BaseException | None
+    ) -> None:
+        """A check that was cancelled or paused has no verdict."""
+        if verdict is None:
+            step.end()
+            return
+        if error is not None:
+            self.capture(step, "message", error, str)
+        self.count_verdict(name, verdict, step)
+        attributes = {"feedback.verdict": verdict, "gen_ai.evaluation.score.label": verdict}
+        if verdict == "shadow_error":  # it fails nothing, so its status is no error
+            attributes["error.type"] = error_type(error)
+        step.end(attributes, error if verdict == "error" else None)
+
+    def count_verdict(self, name: str, verdict: str, step: Step) -> None:
+        if self.instruments is not None:
+            counted = {"feedback.validator.name": name, "feedback.verdict": verdict}
+            self._record(self.instruments.verdicts.add, 1, counted, step)
+
+    def count_shadow_usage(self, ledger: Ledger) -> None:
+        self._count_usage(ledger.take_unreported(), "shadow")
+
+    def _count_usage(self, usage: Usage, kind: str, validator: str = "") -> None:
+        if self.instruments is not None and usage is not NO_USAGE:
+            attributes = {"feedback.attempt.kind": kind}
+            attributes |= {"feedback.validator.name": validator} if validator else {}
+            self._record(self.instruments.tokens.add, usage.total_tokens, attributes, self.root)
+            if usage.cost is not None:
+                self._record(self.instruments.cost.add, usage.cost, attributes, self.root)
+
+    def _record(
+        self, record: Callable[..., None], amount: float, attributes: Mapping[str, Any], step: Step
+    ) -> None:
+        """The step's context lets an exemplar point at its trace."""
+        try:
+            record(amount, {**self._series, **attributes}, step.context)
+        except Exception as error:
+            report_breakage(error)
+
+
+_NO_EXEMPLAR = Step(context=Context())
+
+
+def start_call(function: FunctionTelemetry, max_attempts: int, labels: Labels) -> CallTrace | None:
+    """None while OpenTelemetry has no provider."""
+    tracer, instruments = function.tracer(), function.instruments()
+    if tracer is None and instruments is None:
+        return None
+    return CallTrace(function, labels, instruments, tracer, max_attempts)
+
+
+class CallTrace(CheckTrace):
+    _attempts = 0
+    _open_attempt: Step | None = None
+    #: How the current attempt came about, if it follows a rejection.
+    _strategy: str | None = None
+    _rejected_by = ""
+
+    def __init__(
+        self,
+        function: FunctionTelemetry,
+        labels: Labels,
+        instruments: Instruments | None,
+        tracer: Tracer | None,
+        max_attempts: int,
+    ) -> None:
+        super().__init__(function, labels, instruments)
+        #: Counted once, at the end. No alert waits for them, and most checks pass every attempt.
+        self._passes: dict[str, int] = {}
+        self._started = time.monotonic()
+        own = {"feedback.function.name": function.name, "feedback.max_attempts": max_attempts}
+        self.root = start_root(tracer, "with_feedback", function.name, {**labels, **own})
+
+    def count_verdict(self, name: str, verdict: str, step: Step) -> None:
+        if verdict == "pass":
+            self._passes[name] = self._passes.get(name, 0) + 1
+        else:
+            super().count_verdict(name, verdict, step)
+
+    def start_attempt(self, number: int, strategy: str | None, rejected_by: str) -> Step:
+        self._attempts, self._strategy, self._rejected_by = number, strategy, rejected_by
+        self._open_attempt = self.root.child(
+            f"attempt {number}", {"feedback.attempt.number": number}
+        )
+        return self._open_attempt
+
+    def note_cut_short(self) -> None:
+        if self._open_attempt is not None:
+            self._open_attempt.set("feedback.attempt.cut_short", True)
+
+    def end_attempt(self, outcome: str | None, error: BaseException | None, ledger: Ledger) -> None:
+        if outcome is None:  # this may be a finaliser, so the end of the call sees to it
+            return
+        step, self._open_attempt = self._open_attempt, None
+        assert step is not None
+        attributes = {"feedback.attempt.outcome": outcome}
+        if self._strategy is not None and self.instruments is not None:
+            retry = {
+                "feedback.validator.name": self._rejected_by,
+                "feedback.strategy": self._strategy,
+                "feedback.attempt.number": self._attempts,
+            }
+            self._record(self.instruments.retries.add, 1, {**retry, **attributes}, step)
+        if outcome == "transient":
+            attributes["error.type"] = error_type(error)
+        step.end(attributes, error if outcome == "error" else None)
+        self._count_attempt_usage(ledger)
+
+    def start_feedback(self, number: int, rejected_by: str) -> Step:
+        attributes = {"feedback.attempt.number": number, "feedback.validator.name": rejected_by}
+        return self.root.child(f"apply_feedback {rejected_by}", attributes)
+
+    def end(self, outcome: str, error: BaseException | None, ledger: Ledger) -> None:
+        if self._open_attempt is not None:
+            self._open_attempt.end()
+        self._count_attempt_usage(ledger)
+        attributes: dict[str, Any] = {"feedback.outcome": outcome}
+        if (instruments := self.instruments) is not None:
+            for name, count in self._passes.items():
+                counted = {"feedback.validator.name": name, "feedback.verdict": "pass"}
+                self._record(instruments.verdicts.add, count, counted, _NO_EXEMPLAR)
+            seconds = time.monotonic() - self._started
+            self._record(instruments.calls.add, 1, attributes, self.root)
+            self._record(instruments.duration.record, seconds, attributes, self.root)
+            if self._attempts:
+                self._record(instruments.attempts.record, self._attempts, attributes, self.root)
+        attributes |= {"feedback.attempts": self._attempts, **_usage_attributes(ledger.usage)}
+        self.root.end(attributes, error if outcome in _FAILED_OUTCOMES else None)
+
+    def _count_attempt_usage(self, ledger: Ledger) -> None:
+        if ledger.charges:
+            kind = "retry" if self._attempts > 1 else "first"
+            self._count_usage(ledger.take_unreported(), kind, self._rejected_by)
+
+
+def _usage_attributes(usage: Usage) -> dict[str, float]:
+    if usage == NO_USAGE:
+        return {}
+    cost = {} if usage.cost is None else {"feedback.usage.cost": usage.cost}
+    return {
+        "feedback.usage.input_tokens": usage.input_tokens,
+        "feedback.usage.output_tokens": usage.output_tokens,
+        "feedback.usage.total_tokens": usage.total_tokens,
+        **cost,
+    }
+
+
+class ActionTelemetry(FunctionTelemetry):
+    def seed_series(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
+        self.seed_verdicts(instruments, series)
+        for risk in ("low", "medium", "high"):
+            instruments.approvals.add(0, _labels(self.name, risk, "expired"))
+
+
+class ActionTrace(CheckTrace):
+    """Verifiers are traced and counted as a loop's validators are."""
+
+    def __init__(self, action: FunctionTelemetry) -> None:
+        super().__init__(action, {}, action.instruments())
+        self.attributes = {"feedback.action.name": action.name}
+        self.root = start_root(action.tracer(), "with_oversight", action.name, self.attributes)
+
+
+def count_approval(
+    instruments: Instruments | None, action: str, risk: str, decision: str, seconds: float
+) -> None:
+    if instruments is not None:
+        labels = _labels(action, risk, decision)
+        try:
+            instruments.approvals.add(1, labels)
+            instruments.approval_duration.record(max(seconds, 0.0), labels)
+        except Exception as error:
+            report_breakage(error)
+
+
+@functools.cache
+def global_source() -> Source:
+    return Source(None, None, None)
+
+
+def _labels(action: str, risk: str, decision: str) -> dict[str, str]:
+    return {"feedback.action.name": action, "feedback.risk": risk, "feedback.decision": decision}
+
+
+class Log(NamedTuple):
+    function: FunctionTelemetry
+    step: Step
+    mask: Mask | None
+
+    def verdict(self, check: str, verdict: str | None, subject: str, error: object) -> None:
+        if verdict in _VERDICTS:
+            self._write(logging.INFO, f"{check} {_VERDICTS[verdict]} {subject}", error)
+
+    def failure(self, outcome: str, attempts: int, error: object) -> None:
+        if outcome not in ("passed", "degraded", "paused", "cancelled"):
+            what = f"ended as {outcome} after {attempts} attempt(s), with {error_type(error)}"
+            self._write(logging.WARNING, what, error)
+
+    def _write(self, level: int, what: str, error: object) -> None:
+        name, trace_id = self.function.name, self.step.trace_id
+        content = None if error is None else self.function.content_of(error, str, self.mask)
+        line = f"{name}: {what}"
+        line += f" (trace {trace_id})" if trace_id else ""
+        line += f": {shortened(content, CONTENT_LIMIT)}" if content else ""
+        extra = {"feedback_function": name, "feedback_trace_id": trace_id}
+        logger.log(level, "%s", printable(line), extra=extra)

@@ -1,0 +1,259 @@
+"""Checks on structured answers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from feedback_middleware._callables.maybe_async import is_async
+from feedback_middleware._checks.check import Check, Extractor
+from feedback_middleware._support.objects import field
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._types.failures import Rejection
+from feedback_middleware._types.records import AttemptHistory, Call
+from feedback_middleware.adapters._read import require_known
+from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._rewrite import texts_in
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+from feedback_middleware.validators._base import (
+    as_list,
+    listed,
+    quoted,
+    read_answer,
+    require_finished,
+)
+from feedback_middleware.validators._json import Found, find_json
+from feedback_middleware.validators._json_schema import JsonSchema
+from feedback_middleware.validators._schema_feedback import (
+    MOST_PROBLEMS,
+    UNKNOWN_KEY,
+    Outline,
+    Problem,
+    bullets,
+    dotted,
+    echo_in,
+    json_type,
+    made_non_finite,
+    misplaced_in,
+    non_finite,
+    rejection,
+    shape_text,
+    spelled_non_finite,
+    with_wanted,
+    without,
+)
+
+T = TypeVar("T")
+Context = Mapping[str, Any] | Callable[[Call], Any] | None
+
+# Pydantic's kinds of error that a shape speaks of. A model's own validators raise others.
+_SHOWN_BY_SHAPE = re.compile(
+    r"^(missing|enum|literal|greater|less|multiple|string)|too_|_type$|_parsing"
+)
+_MOST_MISPLACED = 3  # each costs one more validation
+
+
+@overload
+def parse_as(kind: type[T], *, context: Context = None) -> Callable[..., T]: ...
+@overload
+def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]: ...
+def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]:
+    """For `extract=`: the answer's JSON, as a value of this type.
+
+    Args:
+        kind: A Pydantic model, dataclass, `TypedDict` or other type, or a JSON Schema.
+        context: What the model's own validators get as `info.context`: a dict, or a function
+            from the `Call` to one.
+    """
+    return _Parser(kind, context)
+
+
+def conforms_to(schema: Any) -> Check:
+    """The answer fits a schema. The output stays as it is.
+
+    Args:
+        schema: A type, as for `parse_as`, or a JSON Schema.
+    """
+    return _Conforms(schema)
+
+
+def has_fields(*paths: Any) -> Check:
+    """These fields have values other than None, in a response, a dict or JSON text.
+
+    Args:
+        paths: Dotted paths such as "lines.0.price", one by one or as a list.
+    """
+    return _HasFields(as_list("has_fields", paths))
+
+
+class _Parser(Extractor):
+    __name__ = "parse_as"
+    alternative = "To check, use conforms_to()."
+    rule: str
+
+    def __init__(self, schema: Any, context: Context = None) -> None:
+        self._schema, self._context = schema_for(schema), context
+        if context is not None and not isinstance(self._schema, TypeSchema):
+            raise ConfigurationError("context= is for Pydantic's validators, not a JSON Schema.")
+        is_function = callable(context) and not is_async(context)
+        if not (context is None or isinstance(context, Mapping) or is_function):
+            raise ConfigurationError(
+                f"context must be a dict, or a sync function from the Call to one; got {context!r}."
+            )
+        self._kind = json_type(self._schema.outline)
+        noun = self._kind if self._kind in ("object", "array") else "value"
+        shape = shape_text(self._schema.outline)
+        like_this = "." if shape == f"<{noun}>" else f", shaped like this: {shape}"
+        self.rule = f"Answer with one JSON {noun} and nothing else{like_this}"
+
+    def __call__(self, raw_output: Any, *, call: Call | None = None) -> Any:
+        call = call or Call({})
+        try:
+            given, source = self._find(raw_output, call)
+        except RetryableFailure as failure:
+            raise with_wanted(failure, self.rule) from None
+        context = self._context(call) if callable(self._context) else self._context
+        value, problems = self._schema.load(given, source, context)
+        if problems:
+            raise rejection("The JSON must be corrected in these places:", problems, self.rule)
+        return value
+
+    def _find(self, output: Any, call: Call) -> Found | tuple[Any, None]:
+        if isinstance(output, (str, bytes, type(None))) or owner_of(output):
+            is_type = isinstance(self._schema, TypeSchema)
+            return json_in(output, call, self._kind, prefers_text=is_type)
+        require_finished(output, call)
+        texts_in(output)  # for its limits on size and depth
+        fields = self._schema.outline.root.get("properties")
+        if fields and all(field(output, name) is None for name in fields):
+            require_known(output)  # or an unknown response would pass as a model of defaults
+        return output, None
+
+
+def json_in(output: Any, call: Call, kind: str | None = None, prefers_text: bool = False) -> Found:
+    require_finished(output, call)
+    answer = read_answer(output, call)
+    # A forced tool call is how several providers return structured output.
+    parts = [
+        c.arguments if isinstance(c.arguments, str) else json.dumps(c.arguments, default=str)
+        for c in answer.tool_calls
+    ]
+    return find_json("\n".join(parts) or answer.text, kind, prefers_text=prefers_text)
+
+
+class _Conforms(Check):
+    name = "conforms_to"
+
+    def __init__(self, schema: Any) -> None:
+        self._parse = _Parser(schema)
+        self.rule = self._parse.rule
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        self._parse(output, call=call)
+
+
+class _HasFields(Check):
+    name = "has_fields"
+    rule: str
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self.rule = f"Answer with JSON that has a value for each of these fields: {listed(paths)}."
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        if isinstance(output, str):
+            try:
+                output = json_in(output, call).value
+            except RetryableFailure as failure:
+                raise with_wanted(failure, self.rule) from None
+        if missing := [path for path in self._paths if _follow(output, path) is None]:
+            problems = [Problem(path, "is missing", path) for path in missing]
+            feedback = bullets("The answer must have these fields:", problems)
+            raise Rejection(feedback, wanted=self.rule, fields=missing)
+
+
+def _follow(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        if isinstance(value, (list, tuple)) and name.isdecimal():
+            value = value[int(name)] if int(name) < len(value) else None
+        else:
+            value = field(value, name)
+            value = None if callable(value) else value  # a string's `title` is not a field
+    return value
+
+
+def schema_for(schema: Any) -> TypeSchema | JsonSchema:
+    return JsonSchema(schema) if isinstance(schema, (Mapping, bool)) else TypeSchema(schema)
+
+
+class TypeSchema:
+    def __init__(self, kind: Any) -> None:
+        self._pydantic = import_extra("pydantic", "pydantic", "Checking against a Python type")
+        self.kind = kind
+        try:
+            self._adapter = self._pydantic.TypeAdapter(kind)
+        except (self._pydantic.PydanticUserError, TypeError) as error:
+            raise ConfigurationError(f"Pydantic cannot check against {kind!r}: {error}") from error
+        self.outline = Outline({})
+        with contextlib.suppress(self._pydantic.PydanticUserError):
+            self.outline = Outline(self._adapter.json_schema())
+
+    def __reduce__(self) -> Any:
+        return TypeSchema, (self.kind,)
+
+    def load(
+        self, value: Any, source: str | None = None, context: Any = None
+    ) -> tuple[Any, list[Problem]]:
+        """From JSON text where there is some, as strict types and decimals need."""
+        if problems := non_finite(value, self.outline) or echo_in(value, self.outline):
+            return None, problems
+        loaded, problems = self._validate(value, source, context)
+        if not problems and (places := spelled_non_finite(value)):
+            problems = made_non_finite(self._dump(loaded), places, self.outline)
+        for found in itertools.islice(misplaced_in(value, self.outline), _MOST_MISPLACED):
+            rest = without(value, found.steps, found.keys)
+            retry = functools.partial(self._validate, rest, source and json.dumps(rest), context)
+            if self._gives_the_same(retry, loaded, problems):  # or else an alias read those keys
+                return None, [found.problem(), *problems]
+        return loaded, problems
+
+    def _gives_the_same(self, retry: Callable[[], Any], loaded: Any, problems: Any) -> bool:
+        try:
+            again, faults = retry()
+            if faults or problems:
+                return bool(faults == problems)
+            dumped = self._dump(again)
+            # A default that differs each time, such as the time, proves no difference.
+            return bool(dumped == self._dump(loaded) or dumped != self._dump(retry()[0]))
+        except Exception:  # one of the model's own validators needs those keys
+            return False
+
+    def _validate(self, value: Any, source: str | None, context: Any) -> tuple[Any, list[Problem]]:
+        adapter = self._adapter
+        try:
+            if source is None:
+                return adapter.validate_python(value, from_attributes=True, context=context), []
+            return adapter.validate_json(source, context=context), []
+        except self._pydantic.ValidationError as error:
+            details = error.errors(include_url=False, include_context=False)
+        if details[0]["type"] == "json_invalid" and source and source != json.dumps(value):
+            return self._validate(value, json.dumps(value), context)
+        return None, [self._problem(detail) for detail in details[:MOST_PROBLEMS]]
+
+    def _dump(self, loaded: Any) -> Any:
+        return self._adapter.dump_python(loaded, by_alias=True, exclude_unset=True, warnings=False)
+
+    def _problem(self, detail: Mapping[str, Any]) -> Problem:
+        kind, steps, text = detail["type"], detail["loc"], detail["msg"]
+        if kind == "missing":
+            text = "is missing"
+        elif isinstance(detail["input"], (str, int, float, type(None))):
+            text += f" (found {quoted(detail['input'])})"
+        is_unknown = kind in ("extra_forbidden", "unexpected_keyword_argument")
+        field = UNKNOWN_KEY if is_unknown else self.outline.field_at(steps)
+        return Problem(dotted(steps), text, field, is_unknown or bool(_SHOWN_BY_SHAPE.search(kind)))
