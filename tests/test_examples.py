@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.providers import wire
-from tests.providers.loopback import on_loopback
+from tests.adapters import wire
+from tests.adapters.loopback import on_loopback
 from tests.samples import run_python
 
 ROOT = Path(__file__).parents[1]

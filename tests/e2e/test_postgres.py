@@ -23,12 +23,12 @@ from feedback_middleware.oversight import (
     StoreError,
     with_oversight,
 )
+from tests.cli.test_approvals import *  # noqa: F403
 from tests.e2e import servers
 from tests.inbox.conftest import browser, days_pass  # noqa: F401
 from tests.inbox.test_lists import *  # noqa: F403
 from tests.oversight.samples import opened, queued, until
 from tests.oversight.test_cancellation import *  # noqa: F403
-from tests.oversight.test_command import *  # noqa: F403
 from tests.oversight.test_keys import *  # noqa: F403
 from tests.oversight.test_migration import *  # noqa: F403
 from tests.oversight.test_processes import *  # noqa: F403
