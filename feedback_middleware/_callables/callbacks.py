@@ -30,25 +30,25 @@ _CALLBACK_PACKAGES = (
 _shapes: WeakKeyDictionary[Any, dict[Role, _Signature]] = WeakKeyDictionary()
 
 
-class Takes(enum.IntEnum):
+class AcceptedInput(enum.IntEnum):
     ANYTHING = 0
     #: Such as `str | None` or `str | list[str]`. It cannot read a provider's response.
     TEXT_OR_THE_LIKE = 1
     ONLY_TEXT = 2
 
 
-def what_it_takes(annotation: Any) -> Takes:
+def accepted_input(annotation: Any) -> AcceptedInput:
     """By its spelling, as an annotation may be a string that cannot be evaluated."""
     if annotation in (str, "str"):
-        return Takes.ONLY_TEXT
+        return AcceptedInput.ONLY_TEXT
     annotation = getattr(annotation, "__supertype__", annotation)  # a NewType
     spelled = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
     spelled = re.sub(r"(Annotated\[[^,]*),.*", r"\1", spelled)
     names = {name.rpartition(".")[2] for name in re.findall(r"\w[\w.]*", spelled)}
     return (
-        Takes.TEXT_OR_THE_LIKE
+        AcceptedInput.TEXT_OR_THE_LIKE
         if names & _TEXT and names <= _TEXT | _BESIDE_TEXT
-        else Takes.ANYTHING
+        else AcceptedInput.ANYTHING
     )
 
 
@@ -77,7 +77,7 @@ class _Signature(NamedTuple):
     wants_call: bool
     is_async: bool
     #: By the annotation of its first parameter.
-    takes: Takes = Takes.ANYTHING
+    takes: AcceptedInput = AcceptedInput.ANYTHING
 
 
 class Callback:
@@ -104,7 +104,7 @@ class Callback:
         self.function = function
         self.role = role
         self.shape = shape
-        self.wants_text = shape.takes is not Takes.ANYTHING
+        self.wants_text = shape.takes is not AcceptedInput.ANYTHING
         self.wants_history = "history" in (
             *role.offers[: len(shape.positional)],
             *dict(shape.by_name),
@@ -169,7 +169,7 @@ def _inspect(function: Any, role: Role) -> _Signature:
         tuple((p.name, role.offers.index(p.name)) for p in named if p.name in on_offer),
         any(p.name == "call" and p.kind is p.KEYWORD_ONLY for p in named),
         is_async(function),
-        what_it_takes(slots[0].annotation if slots else None),
+        accepted_input(slots[0].annotation if slots else None),
     )
 
 

@@ -17,7 +17,7 @@ Validator = Callable[..., Any]
 _NO_HISTORY = AttemptHistory(max_attempts=1)
 
 
-class Description(NamedTuple):
+class CheckSpec(NamedTuple):
     name: str
     #: The validator, and whether it wants text. None for a group, which is only its children.
     callback: Callback | None
@@ -35,20 +35,20 @@ class Description(NamedTuple):
     is_private: bool = False
     #: It keeps values from the model, in place of checking them.
     masks: bool = False
-    children: tuple[Description, ...] = ()
+    children: tuple[CheckSpec, ...] = ()
 
     @property
-    def members(self) -> tuple[Description, ...]:
+    def members(self) -> tuple[CheckSpec, ...]:
         """The checks that get a verdict each: a group's children, or else this one."""
         return self.children if self.callback is None else (self,)
 
-    def family(self) -> Iterator[Description]:
+    def family(self) -> Iterator[CheckSpec]:
         """This check, and every check inside it."""
         yield self
         for child in self.children:
             yield from child.family()
 
-    def around(self, children: tuple[Description, ...]) -> Description:
+    def around(self, children: tuple[CheckSpec, ...]) -> CheckSpec:
         """This check as the wrapper of others, with the traits that follow from theirs."""
         binding = [child for child in children if child.severity != "shadow"]
         rules = dict.fromkeys(filter(None, (child.rule for child in binding)))
@@ -62,7 +62,7 @@ class Description(NamedTuple):
         )
 
 
-def members_of(checks: Iterable[Description]) -> list[Description]:
+def members_of(checks: Iterable[CheckSpec]) -> list[CheckSpec]:
     return [member for check in checks for member in check.members]
 
 
@@ -76,7 +76,7 @@ class Watcher(Protocol):
 class Check:
     """Subclasses write `check` once. It runs without an event loop unless it has to wait.
 
-    The attributes are its traits, which `Description` explains.
+    The attributes are its traits, which `CheckSpec` explains.
     """
 
     name: str
@@ -87,7 +87,7 @@ class Check:
     is_private = False
     masks = False
     #: The validators that it runs, with `run_child`. Its traits include theirs.
-    children: tuple[Description, ...] = ()
+    children: tuple[CheckSpec, ...] = ()
 
     def __call__(
         self, output: Any, history: AttemptHistory | None = None, *, call: Call | None = None
@@ -101,7 +101,7 @@ class Check:
         """A reader of one stream, or None if this check needs the whole answer."""
         return None
 
-    async def concealed(self, text: str) -> str:
+    async def redact(self, text: str) -> str:
         """Of a private check: the text with its findings taken out."""
         return text
 
@@ -109,9 +109,9 @@ class Check:
         """Of a check that masks: the kind, start and end of each value to keep from the model."""
         return ()
 
-    def describe(self) -> Description:
+    def describe(self) -> CheckSpec:
         traits = (self.mandatory, self.repairs, self.is_async, self.is_private, self.masks)
-        own = Description(self.name, Callback(self, VALIDATOR), self.rule, "hard", 1.0, *traits)
+        own = CheckSpec(self.name, Callback(self, VALIDATOR), self.rule, "hard", 1.0, *traits)
         return own.around(self.children) if self.children else own
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class Extractor:
     alternative = ""
 
 
-def describe(validator: Validator) -> Description:
+def describe(validator: Validator) -> CheckSpec:
     if isinstance(validator, Check):
         return validator.describe()
     if isinstance(validator, Extractor):
@@ -135,40 +135,40 @@ def describe(validator: Validator) -> Description:
             f"{validator.__name__}() goes in extract=. {validator.alternative}".strip()
         )
     callback = Callback(validator, VALIDATOR)
-    own = Description(name_of(validator), callback, is_async=callback.is_async)
+    own = CheckSpec(name_of(validator), callback, is_async=callback.is_async)
     # A partial of a policy, or a decorated one, is as mandatory as the policy.
     inner = next((layer for layer in layers_of(validator) if isinstance(layer, Check)), None)
     return own if inner is None else own.around((inner.describe(),))
 
 
-def describe_child(validator: Validator, parent: str) -> Description:
+def describe_child(validator: Validator, parent: str) -> CheckSpec:
     """A validator that another one runs. It gets no verdict of its own."""
-    description = describe(validator)
-    for member in description.members:
+    spec = describe(validator)
+    for member in spec.members:
         if member.severity == "shadow":
             raise ConfigurationError(
                 f"A shadow check inside {parent}() would record nothing. Put shadow() outermost."
             )
         if member.masks:
             raise ConfigurationError(f"{member.name} masks the input; list it outside {parent}().")
-    return description
+    return spec
 
 
-def built_ins_in(checks: Sequence[Description]) -> list[Check]:
+def built_ins_in(checks: Sequence[CheckSpec]) -> list[Check]:
     """The built-in checks among these and inside them."""
     callbacks = (relative.callback for check in checks for relative in check.family())
     return [c.function for c in callbacks if c is not None and isinstance(c.function, Check)]
 
 
-async def concealed(checks: Sequence[Description], text: str) -> str:
+async def redact(checks: Sequence[CheckSpec], text: str) -> str:
     """The text without the findings of the private ones among these checks."""
     for check in built_ins_in(checks):
         if check.is_private:
-            text = await check.concealed(text)
+            text = await check.redact(text)
     return text
 
 
-def watcher_of(check: Description, call: Call) -> Watcher | None:
+def watcher_of(check: CheckSpec, call: Call) -> Watcher | None:
     """None for a check that needs the whole answer, or that rules no answer out."""
     validator = check.callback.function if check.callback else None
     return (
@@ -179,11 +179,11 @@ def watcher_of(check: Description, call: Call) -> Watcher | None:
 class Chain:
     """Each watcher is fed what the one before has cleared, as each check sees earlier repairs."""
 
-    def __init__(self, checks: Sequence[Description], call: Call) -> None:
+    def __init__(self, checks: Sequence[CheckSpec], call: Call) -> None:
         pairs = ((check, watcher_of(check, call)) for check in members_of(checks))
         self._watchers = [(check, watcher) for check, watcher in pairs if watcher is not None]
         #: The check that was fed last. If `feed` has raised, it is the one that did.
-        self.current: Description | None = None
+        self.current: CheckSpec | None = None
 
     async def feed(self, text: str, *, is_last: bool) -> str:
         for check, watcher in self._watchers:
@@ -192,7 +192,7 @@ class Chain:
         return text
 
 
-def chained(children: Sequence[Description], call: Call) -> Watcher | None:
+def chained(children: Sequence[CheckSpec], call: Call) -> Watcher | None:
     """The watcher of a check that wraps these, unless one of them must read the whole answer."""
     can_watch = [(check, watcher_of(check, call) is not None) for check in members_of(children)]
     if any(check.mandatory and not can for check, can in can_watch):

@@ -8,7 +8,7 @@ from typing import Any
 from feedback_middleware._callables.callbacks import VALIDATOR, Callback
 from feedback_middleware._checks.check import (
     Check,
-    Description,
+    CheckSpec,
     Validator,
     Watcher,
     chained,
@@ -23,19 +23,19 @@ from feedback_middleware.exceptions import ConfigurationError
 class Described(Check):
     """A description that can be called like any validator."""
 
-    def __init__(self, description: Description) -> None:
-        self.name = description.name
-        self.rule = description.rule
-        self._description = description
+    def __init__(self, spec: CheckSpec) -> None:
+        self.name = spec.name
+        self.rule = spec.rule
+        self._spec = spec
 
-    def describe(self) -> Description:
-        return self._description
+    def describe(self) -> CheckSpec:
+        return self._spec
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> Any:
-        return await run_child(self._description, output, history, call)
+        return await run_child(self._spec, output, history, call)
 
     def watch(self, call: Call) -> Watcher | None:
-        return chained([self._description], call)
+        return chained([self._spec], call)
 
 
 def all_of(*validators: Validator) -> Check:
@@ -60,7 +60,7 @@ def soft(validator: Validator) -> Check:
         validator: Any validator or `all_of`, unless it is or holds a policy or `human_review`.
     """
 
-    def softened(member: Description) -> Description:
+    def softened(member: CheckSpec) -> CheckSpec:
         if member.mandatory:
             raise ConfigurationError(
                 f"soft({member.name}) would return answers that {member.name} rejected. "
@@ -83,7 +83,7 @@ def shadow(validator: Validator, *, sample: float = 1.0) -> Check:
     if isinstance(sample, bool) or not (isinstance(sample, (int, float)) and 0 <= sample <= 1):
         raise ConfigurationError(f"sample must be a number from 0 to 1; got {sample!r}.")
 
-    def in_shadow(member: Description) -> Description:
+    def in_shadow(member: CheckSpec) -> CheckSpec:
         if member.masks:
             raise ConfigurationError(
                 f'To see what {member.name} would mask, shadow it without action="mask".'
@@ -107,22 +107,22 @@ def named(validator: Validator, name: str, *, rule: str | None = None) -> Check:
         raise ConfigurationError(f"name must be one line of text with no comma; got {name!r}.")
     if not (rule is None or (isinstance(rule, str) and rule.strip())):
         raise ConfigurationError(f"rule must say in words what is wanted; got {rule!r}.")
-    description = describe(validator)
-    if description.callback is None:
+    spec = describe(validator)
+    if spec.callback is None:
         describe_child(validator, "named")
-        is_soft = all(member.severity == "soft" for member in description.children)
-        description = description._replace(
+        is_soft = all(member.severity == "soft" for member in spec.children)
+        spec = spec._replace(
             callback=Callback(validator, VALIDATOR), severity="soft" if is_soft else "hard"
         )
-    return Described(description._replace(name=name, rule=rule or description.rule))
+    return Described(spec._replace(name=name, rule=rule or spec.rule))
 
 
-def with_each(validator: Validator, change: Callable[[Description], Description]) -> Check:
+def with_each(validator: Validator, change: Callable[[CheckSpec], CheckSpec]) -> Check:
     """The validator with each member changed. A shadow check stays as it is."""
-    description = describe(validator)
-    members = tuple(m if m.severity == "shadow" else change(m) for m in description.members)
-    return Described(_group(members) if description.callback is None else members[0])
+    spec = describe(validator)
+    members = tuple(m if m.severity == "shadow" else change(m) for m in spec.members)
+    return Described(_group(members) if spec.callback is None else members[0])
 
 
-def _group(members: tuple[Description, ...]) -> Description:
-    return Description("all_of", None).around(members)
+def _group(members: tuple[CheckSpec, ...]) -> CheckSpec:
+    return CheckSpec("all_of", None).around(members)

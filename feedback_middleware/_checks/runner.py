@@ -16,9 +16,9 @@ from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
-from feedback_middleware._callables.callbacks import Callback, Takes
+from feedback_middleware._callables.callbacks import AcceptedInput, Callback
 from feedback_middleware._callables.maybe_async import finish, resolve
-from feedback_middleware._checks.check import Check, Description
+from feedback_middleware._checks.check import Check, CheckSpec
 from feedback_middleware._support.objects import isolated
 from feedback_middleware._types.failures import Rejection, is_soft, merge_failures, verdict_for
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
@@ -30,7 +30,7 @@ _chance = random.SystemRandom()
 _IS_SOFT = attrgetter("is_soft")
 
 
-class Miss(NamedTuple):
+class FailedCheck(NamedTuple):
     """One check's rejection."""
 
     name: str
@@ -39,107 +39,109 @@ class Miss(NamedTuple):
 
 
 #: The last repair, and every miss up to the first hard one.
-Findings = tuple[Fixed[Any] | None, list[Miss]]
-_Result = Fixed[Any] | Miss | None
+CheckResults = tuple[Fixed[Any] | None, list[FailedCheck]]
+_Result = Fixed[Any] | FailedCheck | None
 
 
 async def run_checks(
-    checks: Sequence[Description], value: Any, examination: Examination
-) -> Findings:
+    checks: Sequence[CheckSpec], value: Any, context: CheckContext
+) -> CheckResults:
     """Run the checks in order. Each sees the repairs of those before it."""
     repair = None
-    misses: list[Miss] = []
+    failed: list[FailedCheck] = []
     for check in checks:
         if check.callback is None:
-            misses += await _run_group(check.children, value, examination)
-        elif (verdict := await _run_one(check, value, examination)) is None:
+            failed += await _run_group(check.children, value, context)
+        elif (verdict := await _run_one(check, value, context)) is None:
             continue
         elif isinstance(verdict, Fixed):
             repair, value = verdict, verdict.value
         else:
-            misses.append(verdict)
-        if misses and not are_all_soft(misses):
+            failed.append(verdict)
+        if failed and not are_all_soft(failed):
             break
-    return repair, misses
+    return repair, failed
 
 
 async def run_child(
-    check: Description, value: Any, history: AttemptHistory, call: Call
+    check: CheckSpec, value: Any, history: AttemptHistory, call: Call
 ) -> Fixed[Any] | None:
     """Run a check from inside another. It returns and raises as a validator does."""
-    repair, misses = await run_checks([check], value, Unobserved(history, call))
-    if misses:
-        raise merge_failures([miss.failure for miss in misses], is_soft=are_all_soft(misses))
+    repair, failed = await run_checks([check], value, UntracedContext(history, call))
+    if failed:
+        raise merge_failures(
+            [failed_check.failure for failed_check in failed], is_soft=are_all_soft(failed)
+        )
     return repair
 
 
-def are_all_soft(misses: Sequence[Miss]) -> bool:
-    return all(map(_IS_SOFT, misses))
+def are_all_soft(failed: Sequence[FailedCheck]) -> bool:
+    return all(map(_IS_SOFT, failed))
 
 
-def failure_of(misses: Sequence[Miss]) -> RetryableFailure:
-    return merge_failures([miss.failure for miss in misses])
+def failure_of(failed: Sequence[FailedCheck]) -> RetryableFailure:
+    return merge_failures([failed_check.failure for failed_check in failed])
 
 
 async def _run_one(
-    check: Description, value: Any, examination: Examination, in_group: bool = False
+    check: CheckSpec, value: Any, context: CheckContext, in_group: bool = False
 ) -> _Result:
     if check.severity == "shadow":
-        await _run_in_shadow(check, value, examination)
+        await _run_in_shadow(check, value, context)
         return None
-    step = examination.start(check)
+    step = context.start(check)
     try:
-        returned = _call(check, value, examination, step)
-        repair = None if returned is None else await _repair_in(returned, check, examination, step)
+        returned = _call(check, value, context, step)
+        repair = None if returned is None else await _repair_in(returned, check, context, step)
         if repair is not None and in_group:
             raise ConfigurationError(
                 f"{check.name} returned Fixed inside all_of(), whose members all see the same "
                 f"value. List it outside all_of()."
             )
     except BaseException as error:
-        if miss := miss_for(check, error, examination, step):
-            return miss
+        if failed_check := failed_check_for(check, error, context, step):
+            return failed_check
         raise
-    examination.end(step, check, "pass" if repair is None else "fixed")
+    context.end(step, check, "pass" if repair is None else "fixed")
     return repair
 
 
-def miss_for(
-    check: Description, error: BaseException, examination: Examination, step: Any
-) -> Miss | None:
+def failed_check_for(
+    check: CheckSpec, error: BaseException, context: CheckContext, step: Any
+) -> FailedCheck | None:
     """End the step of a check that raised. None if the error is no rejection, and must rise."""
     failure = None
     try:
-        failure = examination.rejection_in(error)
+        failure = context.rejection_in(error)
     finally:
-        examination.end(step, check, "retry" if failure else verdict_for(error), failure or error)
+        context.end(step, check, "retry" if failure else verdict_for(error), failure or error)
     if failure is None:
         return None
     is_wrapper = check.callback is not None and isinstance(check.callback.function, Check)
     if isinstance(failure, Rejection) and not is_wrapper:
         failure.is_soft = False  # someone's own code called a soft check, and stopped half way
-    return Miss(check.name, failure, check.severity == "soft" or is_soft(failure))
+    return FailedCheck(check.name, failure, check.severity == "soft" or is_soft(failure))
 
 
-async def _run_in_shadow(check: Description, value: Any, examination: Examination) -> None:
+async def _run_in_shadow(check: CheckSpec, value: Any, context: CheckContext) -> None:
     if _chance.random() >= check.sample:
         return
-    with examination.apart() as apart:
-        step = apart.start(check)
+    with context.in_shadow() as in_shadow:
+        step = in_shadow.start(check)
         try:
-            returned = _call(check, isolated(value), apart, step)
-            repair = await _repair_in(returned, check, apart, step)
+            returned = _call(check, isolated(value), in_shadow, step)
+            repair = await _repair_in(returned, check, in_shadow, step)
             would_change = repair is not None and bool(repair.value != value)
         except BaseException as error:
             if not (isinstance(error, Exception) or _is_someone_elses_cancellation(error)):
-                apart.end(step, check, None)
+                in_shadow.end(step, check, None)
                 raise
             is_refusal = verdict_for(error) == "terminal"
             with contextlib.suppress(Exception):  # a predicate of retry_on may crash too
-                is_refusal = is_refusal or apart.rejection_in(error) is not None
-            apart.end(step, check, "shadow_fail" if is_refusal else "shadow_error", error)
+                is_refusal = is_refusal or in_shadow.rejection_in(error) is not None
+            in_shadow.end(step, check, "shadow_fail" if is_refusal else "shadow_error", error)
         else:
-            apart.end(step, check, "shadow_fail" if would_change else "shadow_pass")
+            in_shadow.end(step, check, "shadow_fail" if would_change else "shadow_pass")
 
 
 def _is_someone_elses_cancellation(error: BaseException) -> bool:
@@ -153,26 +155,26 @@ def _is_someone_elses_cancellation(error: BaseException) -> bool:
 
 
 async def _run_group(
-    members: Sequence[Description], value: Any, examination: Examination
-) -> list[Miss]:
+    members: Sequence[CheckSpec], value: Any, context: CheckContext
+) -> list[FailedCheck]:
     binding = [member for member in members if member.severity != "shadow"]
-    if examination.runs_as_tasks(binding):
-        verdicts = await examination.wait_for(_run_as_tasks(binding, value, examination))
+    if context.runs_as_tasks(binding):
+        verdicts = await context.wait_for(_run_as_tasks(binding, value, context))
     else:
-        verdicts = [await _run_one(member, value, examination, True) for member in binding]
+        verdicts = [await _run_one(member, value, context, True) for member in binding]
     # Not beside the others, as the time that a shadow check takes is given back to the call.
     for member in members:
         if member.severity == "shadow":
-            await _run_in_shadow(member, value, examination)
-    return [verdict for verdict in verdicts if isinstance(verdict, Miss)]
+            await _run_in_shadow(member, value, context)
+    return [verdict for verdict in verdicts if isinstance(verdict, FailedCheck)]
 
 
 async def _run_as_tasks(
-    members: Sequence[Description], value: Any, examination: Examination
+    members: Sequence[CheckSpec], value: Any, context: CheckContext
 ) -> list[_Result]:
     import asyncio
 
-    runs = (_run_one(member, value, examination, True) for member in members)
+    runs = (_run_one(member, value, context, True) for member in members)
     tasks = [asyncio.ensure_future(finish(run)) for run in runs]
     try:
         return list(await asyncio.gather(*tasks))
@@ -185,22 +187,22 @@ async def _run_as_tasks(
         raise
 
 
-def _call(check: Description, value: Any, examination: Examination, step: Any) -> Any:
+def _call(check: CheckSpec, value: Any, context: CheckContext, step: Any) -> Any:
     """What the validator returns. Unless that is None, `_repair_in` must see it."""
     validator = check.callback
     assert validator is not None
     if validator.wants_text and not isinstance(value, str):
-        _refuse_other_than_text(check.name, validator, value, examination.call())
+        _refuse_other_than_text(check.name, validator, value, context.call())
     if validator.wants_only_one:
-        return examination.run(step, validator.function, (value,))
-    return examination.run(step, validator, ((value, examination.history), examination.call))
+        return context.run(step, validator.function, (value,))
+    return context.run(step, validator, ((value, context.history), context.call))
 
 
 async def _repair_in(
-    returned: Any, check: Description, examination: Examination, step: Any
+    returned: Any, check: CheckSpec, context: CheckContext, step: Any
 ) -> Fixed[Any] | None:
     assert check.callback is not None
-    returned = await examination.settle(step, check.callback, returned)
+    returned = await context.settle(step, check.callback, returned)
     if returned is None or isinstance(returned, Fixed):
         return returned
     raise ConfigurationError(
@@ -212,7 +214,7 @@ async def _repair_in(
 
 def _refuse_other_than_text(name: str, validator: Callback, value: Any, call: Call) -> None:
     """`"word" in response` is False, and would pass a bad answer."""
-    is_strict = validator.shape.takes is Takes.ONLY_TEXT and call._trusts_annotations
+    is_strict = validator.shape.takes is AcceptedInput.ONLY_TEXT and call._trusts_annotations
     if is_strict or holds_a_response(value):
         raise ConfigurationError(
             f"The validator {name} takes a str, but was given a {type(value).__name__}. For a "
@@ -221,12 +223,12 @@ def _refuse_other_than_text(name: str, validator: Callback, value: Any, call: Ca
         )
 
 
-class Examination(Protocol):
-    def runs_as_tasks(self, group: Sequence[Description]) -> bool: ...
+class CheckContext(Protocol):
+    def runs_as_tasks(self, group: Sequence[CheckSpec]) -> bool: ...
 
     def call(self) -> Call: ...
 
-    def start(self, check: Description) -> Any:
+    def start(self, check: CheckSpec) -> Any:
         """A step, which comes back to `run`, `settle` and `end`."""
 
     @property
@@ -244,28 +246,28 @@ class Examination(Protocol):
         """The failure to tell the model about, if this error is one."""
 
     def end(
-        self, step: Any, check: Description, verdict: str | None, error: BaseException | None = None
+        self, step: Any, check: CheckSpec, verdict: str | None, error: BaseException | None = None
     ) -> None:
         """A check that was cancelled or paused has no verdict."""
 
-    def apart(self) -> AbstractContextManager[Examination]:
+    def in_shadow(self) -> AbstractContextManager[CheckContext]:
         """An examination in which nothing that a check spends or does counts for the call."""
 
 
-class Unobserved:
+class UntracedContext:
     """For a check inside another, or called by itself. The one around it has the span."""
 
     def __init__(self, history: AttemptHistory, call: Call) -> None:
         self.history, self._call = history, call
 
-    def runs_as_tasks(self, group: Sequence[Description]) -> bool:
+    def runs_as_tasks(self, group: Sequence[CheckSpec]) -> bool:
         # Only if the caller must await anyway: one who does not would get no verdict.
         return any(member.is_async for member in group)
 
     def call(self) -> Call:
         return self._call
 
-    def start(self, check: Description) -> None:
+    def start(self, check: CheckSpec) -> None:
         return None
 
     def run(self, step: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -281,9 +283,9 @@ class Unobserved:
         return error if isinstance(error, RetryableFailure) else None
 
     def end(
-        self, step: Any, check: Description, verdict: str | None, error: BaseException | None = None
+        self, step: Any, check: CheckSpec, verdict: str | None, error: BaseException | None = None
     ) -> None:
         return None
 
-    def apart(self) -> AbstractContextManager[Examination]:
+    def in_shadow(self) -> AbstractContextManager[CheckContext]:
         return contextlib.nullcontext(self)

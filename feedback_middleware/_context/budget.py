@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from feedback_middleware._context.scope import current, surroundings
+from feedback_middleware._context.scope import current_scope, scope_variable
 from feedback_middleware._support.runtime import ForkSafeLock
 from feedback_middleware._types.records import NO_USAGE, Usage
 from feedback_middleware.exceptions import ConfigurationError
@@ -54,16 +54,16 @@ class Budget:
 
     def __enter__(self) -> Spent:
         # The state lives in the context, so one Budget can serve many tasks at once.
-        ledger = Ledger(current().ledger, self._caps)
-        surroundings.set(current()._replace(ledger=ledger))
+        ledger = Ledger(current_scope().ledger, self._caps)
+        scope_variable.set(current_scope()._replace(ledger=ledger))
         return Spent(ledger)
 
     def __exit__(self, *exc_info: object) -> None:
         # The ledger stays open: tasks and streams that began in the block keep its caps.
-        ledger = current().ledger
+        ledger = current_scope().ledger
         if ledger is not None and ledger.caps is self._caps:
             ledger.forget_responses()
-            surroundings.set(current()._replace(ledger=ledger.parent))
+            scope_variable.set(current_scope()._replace(ledger=ledger.parent))
 
 
 class Spent:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from feedback_middleware._context.scope import current
+from feedback_middleware._context.scope import current_scope
 
 Place = tuple[str, int, int]
 #: A text, after the name of the key or field that it stands under, if any.
@@ -202,20 +202,20 @@ def _value_of(spelling: str, is_in_json: bool) -> _Value:
 
 def is_own_value(text: str) -> bool:
     """Whether the person's own turns gave this value, in a call that masks it."""
-    mask = current().mask
+    mask = current_scope().mask
     return mask is not None and mask.is_own_value(text)
 
 
-async def hidden(text: str) -> str:
+async def mask_text(text: str) -> str:
     """Text that a check is about to send to a model or a store, under the call's mask if any."""
-    if (mask := current().mask) is None:
+    if (mask := current_scope().mask) is None:
         return text
     await mask.read([("", text)])
     return mask.hide(text)
 
 
-def restored(text: str) -> str:
-    mask = current().mask
+def restore_text(text: str) -> str:
+    mask = current_scope().mask
     return text if mask is None else mask.restore(text)
 
 

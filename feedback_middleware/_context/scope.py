@@ -17,29 +17,29 @@ if TYPE_CHECKING:
 _lock = ForkSafeLock()
 
 
-class Surroundings(NamedTuple):
+class Scope(NamedTuple):
     #: Of the innermost call or `with Budget(...)` block.
     ledger: Ledger | None = None
     #: Of the innermost attempt.
-    guard: Guard | None = None
+    guard: RetryGuard | None = None
     #: Of the call whose checks are running. The function itself is on the model's side of it.
     mask: Mask | None = None
     #: Whether the enclosing call has an event loop, so that nothing here should block.
     is_async: bool = False
 
 
-_NOWHERE = Surroundings()
-surroundings: ContextVar[Surroundings] = ContextVar("feedback_middleware", default=_NOWHERE)
-current = surroundings.get
+_NO_SCOPE = Scope()
+scope_variable: ContextVar[Scope] = ContextVar("feedback_middleware", default=_NO_SCOPE)
+current_scope = scope_variable.get
 
 
 @contextlib.contextmanager
-def entered(inside: Surroundings) -> Iterator[None]:
-    token = surroundings.set(inside)
+def entered_scope(scope: Scope) -> Iterator[None]:
+    token = scope_variable.set(scope)
     try:
         yield
     finally:
-        surroundings.reset(token)
+        scope_variable.reset(token)
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class StartedAction:
     undone: bool = False
 
 
-class Guard:
+class RetryGuard:
     """One attempt's. `parent` is that of the attempt in which its call was made."""
 
     _actions: tuple[StartedAction, ...] = ()
@@ -59,11 +59,11 @@ class Guard:
     _is_abandoned = False
     _has_ended = False
 
-    def __init__(self, parent: Guard | None) -> None:
+    def __init__(self, parent: RetryGuard | None) -> None:
         self.parent = parent
 
-    def _outwards(self) -> Iterator[Guard]:
-        guard: Guard | None = self
+    def _outwards(self) -> Iterator[RetryGuard]:
+        guard: RetryGuard | None = self
         while guard is not None:
             yield guard
             guard = guard.parent
@@ -106,13 +106,13 @@ class Guard:
                 for guard in self._outwards():
                     guard._listeners = tuple(x for x in guard._listeners if x is not listener)
 
-    def successor(self) -> Guard | None:
+    def successor(self) -> RetryGuard | None:
         """Abandon this attempt for another, unless that could repeat an action."""
         with _lock:
             if self.standing_actions:
                 return None
             self._abandon()
-        return Guard(self.parent)
+        return RetryGuard(self.parent)
 
     def end(self, *, has_failed: bool) -> None:
         """This was the last attempt of its call."""

@@ -8,8 +8,8 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from feedback_middleware._callables.maybe_async import discard, is_async
-from feedback_middleware._context.scope import current
-from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod, call_wanting
+from feedback_middleware._context.scope import current_scope
+from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod, call_decorated
 from feedback_middleware._entry.runner import Runner, prepare
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._types.records import AttemptHistory, Request, RunResult
@@ -91,7 +91,7 @@ class _Batch:
         self.progress = Progress(len(requests) if isinstance(requests, Sized) else None, progress)
         self._max_failures = max_failures
         self._requests = enumerate(requests)
-        self._context = copy_context() if current().ledger else None
+        self._context = copy_context() if current_scope().ledger else None
         self._next: tuple[int, Any] | None = None
         self._failures = 0
         self._error: Exception | None = None
@@ -146,7 +146,7 @@ class _Batch:
         return self._max_failures is not None and self._failures >= self._max_failures
 
     def _spent_cap(self) -> str | None:
-        ledger = None if self._context is None else self._context.run(current).ledger
+        ledger = None if self._context is None else self._context.run(current_scope).ledger
         return ledger.spent_cap() if ledger else None
 
 
@@ -157,7 +157,7 @@ def _call(fn: Any, request: Any, drive: Callable[..., Any]) -> Any:
     if type(fn) not in (CheckedFunction, CheckedMethod):
         return drive(*prepare(fn, request, {"max_attempts": 1}), "always")
     whole = request if isinstance(request, Request) else Request(request)
-    return call_wanting(fn, "always", whole.args, whole.kwargs)
+    return call_decorated(fn, "always", whole.args, whole.kwargs)
 
 
 def _as_result(request: Any, error: BaseException) -> RunResult[Any]:

@@ -32,9 +32,9 @@ from feedback_middleware._entry.options import (
 from feedback_middleware._loop.executor import Mode
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.state import Wanted
+from feedback_middleware._loop.state import ReturnMode
 from feedback_middleware._strategies.auto import auto
-from feedback_middleware._strategies.learning import Experience
+from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware.exceptions import ConfigurationError
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class FeedbackCalls(Decorated):
 
     def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
         super().__init__(target)
-        self._experience = Experience()
+        self._stats = StrategyStats()
         self._parameters = Parameters(self.function, self.has_receiver)
         self._mode = _mode_of(self.function)
         self._may_be_async = may_be_async(self.function)
@@ -126,7 +126,7 @@ class FeedbackCalls(Decorated):
     def _compile(self, options: Mapping[str, Any]) -> None:
         self._options, given = options, options.get("request_arg")
         of_the_loop = {name: value for name, value in options.items() if name != "request_arg"}
-        self._plan = plan = make_plan(self.function, of_the_loop, self._experience)
+        self._plan = plan = make_plan(self.function, of_the_loop, self._stats)
         request_arg = infer_request_arg(plan.name, self.function, self._parameters, given)
         if request_arg != self._binding.request_arg:
             self._binding = Binding(self.function, request_arg, self.has_receiver)
@@ -153,15 +153,15 @@ class FeedbackCalls(Decorated):
         receiver: Any,
         args: Args,
         kwargs: Kwargs,
-        wanted: Wanted = "output",
+        returns: ReturnMode = "output",
     ) -> Any:
         binding = self._binding if receiver is None else self._method_binding
         if "messages" in kwargs and self._is_passed_on(binding, args, kwargs):
             binding = Binding(self.function, WHOLE_CALL, self.has_receiver or receiver is not None)
         invocation = Invocation(binding, function, args, kwargs, receiver)
-        if self._is_async or (self._mode is Mode.ASYNC_GENERATOR and wanted != "output"):
-            return call_async(self._plan, invocation, wanted)
-        return call_sync(self._plan, invocation, wanted, self._mode)
+        if self._is_async or (self._mode is Mode.ASYNC_GENERATOR and returns != "output"):
+            return call_async(self._plan, invocation, returns)
+        return call_sync(self._plan, invocation, returns, self._mode)
 
     def _is_passed_on(self, binding: Binding, args: Args, kwargs: Kwargs) -> bool:
         """In `parse(response_format, **kwargs)`, the only named parameter is not the request."""
@@ -178,9 +178,9 @@ def _mode_of(function: Any) -> Mode:
     return Mode.ASYNC_GENERATOR if is_generator else Mode.UNDECIDED
 
 
-def call_wanting(wrapper: Any, wanted: Wanted, args: Args, kwargs: Kwargs) -> Any:
+def call_decorated(wrapper: Any, returns: ReturnMode, args: Args, kwargs: Kwargs) -> Any:
     calls, function, receiver, args = unwrapped(wrapper, args)
-    return calls.call(function, receiver, args, kwargs, wanted)
+    return calls.call(function, receiver, args, kwargs, returns)
 
 
 class _Methods:
@@ -188,7 +188,7 @@ class _Methods:
 
     def full(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, and return its `RunResult`."""
-        return call_wanting(self, "result", args, kwargs)
+        return call_decorated(self, "result", args, kwargs)
 
     def with_options(self, /, **options: Any) -> Any:
         """A copy of this function with some of `with_feedback`'s options changed."""

@@ -19,7 +19,7 @@ from feedback_middleware._callables.callbacks import (
 )
 from feedback_middleware._callables.maybe_async import is_async
 from feedback_middleware._checks.check import (
-    Description,
+    CheckSpec,
     Extractor,
     Validator,
     describe,
@@ -28,7 +28,7 @@ from feedback_middleware._checks.check import (
 )
 from feedback_middleware._context.budget import NO_CAPS, Budget
 from feedback_middleware._loop.plan import ErrorRules, Plan
-from feedback_middleware._strategies.learning import Experience
+from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._types.records import AttemptHistory, Call, RunResult
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.telemetry._backends import FunctionTelemetry, checked_labels
@@ -151,7 +151,7 @@ def _require(holds: bool, option: str, wanted: str, given: Any) -> None:
 def make_plan(
     function: Any,
     options: Mapping[str, Any],
-    experience: Experience | None = None,
+    stats: StrategyStats | None = None,
     telemetry: type[FunctionTelemetry] = FunctionTelemetry,
 ) -> Plan:
     if not callable(function):
@@ -199,7 +199,7 @@ def make_plan(
         on_exhausted=(Callback(on_exhausted, FALLBACK) if callable(on_exhausted) else on_exhausted),
         on_finish=callback("on_finish", ON_FINISH),
         rules=rules,
-        experience=experience,
+        stats=stats,
         telemetry=telemetry(
             name,
             rejecting,
@@ -213,17 +213,17 @@ def make_plan(
     return plan
 
 
-def _described(validators: Any, option: str) -> list[Description]:
+def _described(validators: Any, option: str) -> list[CheckSpec]:
     if isinstance(validators, str) or not isinstance(validators, Iterable):
         raise ConfigurationError(f"{option} takes a list. Write {option}=[my_validator].")
     return [describe(validator) for validator in validators]
 
 
-def _named_apart(*lists: list[Description]) -> list[tuple[Description, ...]]:
+def _named_apart(*lists: list[CheckSpec]) -> list[tuple[CheckSpec, ...]]:
     """A name that is taken gets a number. Shadow checks come last, so they rename no other."""
     taken: list[str] = []
 
-    def renamed(check: Description, in_shadow: bool) -> Description:
+    def renamed(check: CheckSpec, in_shadow: bool) -> CheckSpec:
         if check.callback is None:
             return check._replace(children=tuple(renamed(m, in_shadow) for m in check.children))
         if (check.severity == "shadow") != in_shadow:
@@ -239,7 +239,7 @@ def _named_apart(*lists: list[Description]) -> list[tuple[Description, ...]]:
 
 
 def _refuse_what_cannot_work(plan: Plan) -> None:
-    if plan.remind and plan.experience is None:
+    if plan.remind and plan.stats is None:
         raise ConfigurationError(
             "remind=True goes by earlier calls, which run() lacks. Use a Runner or the decorator."
         )
@@ -282,6 +282,6 @@ def async_parts(plan: Plan) -> list[str]:
     ]
 
 
-def refuse_async_parts(plan: Plan, mend: str) -> None:
+def refuse_async_parts(plan: Plan, fix: str) -> None:
     for part in async_parts(plan):
-        raise ConfigurationError(f"{part} is async, but {plan.name} is called sync. {mend}")
+        raise ConfigurationError(f"{part} is async, but {plan.name} is called sync. {fix}")

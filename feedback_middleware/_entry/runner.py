@@ -14,8 +14,8 @@ from feedback_middleware._entry.options import (
 )
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.state import Wanted
-from feedback_middleware._strategies.learning import Experience
+from feedback_middleware._loop.state import ReturnMode
+from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._types.records import Request, RunResult
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ def prepare(
     invoke: Callable[..., Any],
     request: Any,
     options: Mapping[str, Any],
-    experience: Experience | None = None,
+    stats: StrategyStats | None = None,
 ) -> tuple[Plan, Invocation]:
     if options.get("extract") is _unchanged:
         options = {**options, "extract": None}
-    plan = make_plan(invoke, options, experience)
+    plan = make_plan(invoke, options, stats)
     # agent-feedback's programs read streams in `extract`, and may annotate anything as `str`.
     stream = None if plan.extract is not None and "stream" not in options else plan.stream
     plan = plan._replace(stream=stream, trusts_annotations=False)
@@ -55,9 +55,9 @@ def prepare(
     return plan, Invocation(Binding(invoke, None), invoke, (request,), {})
 
 
-def _run_sync(plan: Plan, invocation: Invocation, wanted: Wanted) -> Any:
+def _run_sync(plan: Plan, invocation: Invocation, returns: ReturnMode) -> Any:
     refuse_async_parts(plan, "Use arun.")
-    return call_sync(plan, invocation, wanted)
+    return call_sync(plan, invocation, returns)
 
 
 def run(*, request: Any, invoke: Callable[..., Any], **options: Unpack[RunOptions]) -> Any:
@@ -108,11 +108,11 @@ class Runner:
     max_attempts: int
     on_exhausted_retries: Any
     _options: dict[str, Any]
-    _experience: Experience
+    _stats: StrategyStats
 
     def __init__(self, *, invoke: Callable[..., Any], **options: Unpack[RunOptions]) -> None:
         given = with_lists_kept({**_RUNNER_DEFAULTS, **options})
-        self.__dict__.update(given, invoke=invoke, _options=given, _experience=Experience())
+        self.__dict__.update(given, invoke=invoke, _options=given, _stats=StrategyStats())
         self._prepare(None, {})  # a wrong option fails now
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -126,7 +126,7 @@ class Runner:
         return hash((self.invoke, self.max_attempts))
 
     def _prepare(self, request: Any, overrides: Mapping[str, Any]) -> tuple[Plan, Invocation]:
-        return prepare(self.invoke, request, {**self._options, **overrides}, self._experience)
+        return prepare(self.invoke, request, {**self._options, **overrides}, self._stats)
 
     def run(self, *, request: Any, **overrides: Unpack[RunOptions]) -> Any:
         """Return the answer to `request` that passes. `overrides` are options for this call."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, Binding, Invocation
 from feedback_middleware._callables.maybe_async import is_awaitable
-from feedback_middleware._checks.check import Description
-from feedback_middleware._checks.runner import Miss, failure_of, miss_for, run_checks
-from feedback_middleware._loop.executor import Examiner, Mode
-from feedback_middleware._loop.privacy import masked, unmasked
+from feedback_middleware._checks.check import CheckSpec
+from feedback_middleware._checks.runner import FailedCheck, failed_check_for, failure_of, run_checks
+from feedback_middleware._loop.executor import CheckRunner, Mode
+from feedback_middleware._loop.privacy import mask_request, unmask_answer
 from feedback_middleware._loop.state import Run
 from feedback_middleware._loop.stream_in import Violation, is_stream, read_stream
 from feedback_middleware._types.failures import verdict_for
@@ -22,9 +22,9 @@ from feedback_middleware.adapters._streams import held_stream
 from feedback_middleware.adapters._usage import meter, meter_unfinished
 from feedback_middleware.telemetry._spans import NO_STEP, Step
 
-_EXTRACT = Description("extract", None)
+_EXTRACT = CheckSpec("extract", None)
 
-_INVOKE, _PLACEHOLDERS = Description("invoke", None), Description("placeholders", None)
+_INVOKE, _PLACEHOLDERS = CheckSpec("invoke", None), CheckSpec("placeholders", None)
 
 
 async def attempt(run: Run) -> None:
@@ -34,16 +34,16 @@ async def attempt(run: Run) -> None:
     step = (
         trace.start_attempt(state.number, state.strategy, state.rejected_by) if trace else NO_STEP
     )
-    examiner = Examiner(run.executor, trace, step, "output", state, plan.errors)
+    runner = CheckRunner(run.executor, trace, step, "output", state, plan.errors)
     output, is_repaired = None, False
     try:
-        misses = await ask_model(run, step, examiner)
-        if plan.extract is None and "invoke" not in examiner.verdicts:
+        failed = await ask_model(run, step, runner)
+        if plan.extract is None and "invoke" not in runner.verdicts:
             output = state.raw_output
-        elif not misses:
-            output, misses = await _extract(run, examiner)
-        if not misses:
-            repair, misses = await run_checks(plan.checks, output, examiner)
+        elif not failed:
+            output, failed = await _extract(run, runner)
+        if not failed:
+            repair, failed = await run_checks(plan.checks, output, runner)
             if repair is not None:
                 output, is_repaired = repair.value, repair.value is not output
     except BaseException as error:
@@ -51,40 +51,40 @@ async def attempt(run: Run) -> None:
         try:
             outcome = "transient" if plan.errors.is_transient(error) else outcome
         finally:
-            state.add(output, error, examiner, run.ledger.take_recent())
+            state.add(output, error, runner, run.ledger.take_recent())
             if trace:
                 trace.end_attempt(outcome, error, run.ledger)
         if outcome != "transient":
             raise
     else:
-        failure = failure_of(misses) if misses else None
-        state.add(output, failure, examiner, run.ledger.take_recent(), misses, is_repaired)
+        failure = failure_of(failed) if failed else None
+        state.add(output, failure, runner, run.ledger.take_recent(), failed, is_repaired)
         if trace:
             if failure is not None and state.raw_output is not None:
                 trace.capture(step, "output", state.raw_output, as_text)
-            trace.end_attempt("rejected" if misses else "passed", failure, run.ledger)
+            trace.end_attempt("rejected" if failed else "passed", failure, run.ledger)
 
 
-async def _extract(run: Run, examiner: Examiner) -> tuple[Any, list[Miss]]:
-    state, step = run.state, examiner.start(_EXTRACT)
+async def _extract(run: Run, runner: CheckRunner) -> tuple[Any, list[FailedCheck]]:
+    state, step = run.state, runner.start(_EXTRACT)
     assert run.plan.extract is not None
     offered = (state.raw_output, state.request, state.history())
     try:
-        output = await run.executor.run(step, run.plan.extract, offered, examiner.call)
+        output = await run.executor.run(step, run.plan.extract, offered, runner.call)
     except BaseException as error:
-        if miss := miss_for(_EXTRACT, error, examiner, step):
-            return None, [miss]
+        if failed_check := failed_check_for(_EXTRACT, error, runner, step):
+            return None, [failed_check]
         raise
-    examiner.end(step, _EXTRACT, "pass")
+    runner.end(step, _EXTRACT, "pass")
     return output, []
 
 
-async def ask_model(run: Run, step: Step, examiner: Examiner) -> list[Miss]:
+async def ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCheck]:
     """Note the answer in the state. The result is what rejects it before any validator runs."""
     executor, ledger, sent = run.executor, run.ledger, invocation_to_send(run)
-    charges, misses, violation = ledger.charges, [], None
+    charges, failed, violation = ledger.charges, [], None
     if executor.mask is not None:
-        sent = await masked(run, step, executor.mask, sent)
+        sent = await mask_request(run, step, executor.mask, sent)
         executor.show_mask(False)
     try:
         answer = executor.call(step, sent.function, sent.args, sent.kwargs)
@@ -96,9 +96,9 @@ async def ask_model(run: Run, step: Step, examiner: Examiner) -> list[Miss]:
             executor.decide(Mode.SYNC)
     except Exception as error:
         meter(ledger, error, error, sent.arguments)  # some carry the answer that caused them
-        if answer_in(error) is None and (chunks := run.outlet.chunks_of(run.state.number)):
+        if answer_in(error) is None and (chunks := run.buffer.chunks_of(run.state.number)):
             meter_unfinished(ledger, chunks)
-        if not (misses := _misses_in(run, step, examiner, error)):
+        if not (failed := _misses_in(run, step, runner, error)):
             raise
         answer = answer_in(error)
     finally:
@@ -107,12 +107,12 @@ async def ask_model(run: Run, step: Step, examiner: Examiner) -> list[Miss]:
     if ledger.is_capped:
         ledger.require_measured(run.plan.name, charges)
     if executor.mask is not None:
-        answer, strays = unmasked(executor.mask, answer)
-        if strays and not (misses or violation):
-            examiner.end(step.without_span(), _PLACEHOLDERS, "retry", strays)
-            misses = [Miss(_PLACEHOLDERS.name, strays)]
+        answer, unknown = unmask_answer(executor.mask, answer)
+        if unknown and not (failed or violation):
+            runner.end(step.without_span(), _PLACEHOLDERS, "retry", unknown)
+            failed = [FailedCheck(_PLACEHOLDERS.name, unknown)]
     run.state.note_answer(answer)
-    return misses if violation is None else [_miss_at(violation, examiner)]
+    return failed if violation is None else [_miss_at(violation, runner)]
 
 
 async def _read_whole(
@@ -122,28 +122,28 @@ async def _read_whole(
     if run.plan.stream is not None:
         if held := held_stream(answer):
             answer, holder = held
-            run.outlet.note_holder(holder)
+            run.buffer.note_holder(holder)
         if is_stream(answer):
             answer, identity, violation = await read_stream(run, step, answer)
     meter(run.ledger, answer, identity, sent.arguments)
     return whole_answer(answer, run.state.request, run.state.rejected_answer), violation
 
 
-def _miss_at(violation: Violation, examiner: Examiner) -> Miss:
-    if miss := miss_for(*violation, examiner, examiner.start(violation.check)):
-        return miss
+def _miss_at(violation: Violation, runner: CheckRunner) -> FailedCheck:
+    if failed_check := failed_check_for(*violation, runner, runner.start(violation.check)):
+        return failed_check
     raise violation.error
 
 
-def _misses_in(run: Run, step: Step, examiner: Examiner, error: Exception) -> list[Miss]:
+def _misses_in(run: Run, step: Step, runner: CheckRunner, error: Exception) -> list[FailedCheck]:
     """Empty if the function's error is no rejection, and must rise."""
     failure = run.plan.errors.rejection_in(error, is_of_model=True)
     verdict = "retry" if failure else verdict_for(error)
     if verdict in ("retry", "terminal"):
         if run.trace:
             run.trace.capture(step, "message", failure or error, str)
-        examiner.end(step.without_span(), _INVOKE, verdict, failure or error)
-    return [] if failure is None else [Miss(_INVOKE.name, failure)]
+        runner.end(step.without_span(), _INVOKE, verdict, failure or error)
+    return [] if failure is None else [FailedCheck(_INVOKE.name, failure)]
 
 
 def invocation_to_send(run: Run) -> Invocation:

@@ -21,10 +21,10 @@ from opentelemetry.context import attach, detach
 from feedback_middleware._callables.arguments import Args, Kwargs
 from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, discard, drive, is_awaitable
-from feedback_middleware._checks.check import Description
+from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._context.budget import Caps, Ledger
 from feedback_middleware._context.masking import Mask
-from feedback_middleware._context.scope import Guard, Surroundings, surroundings
+from feedback_middleware._context.scope import RetryGuard, Scope, scope_variable
 from feedback_middleware._loop.plan import ErrorRules, Plan
 from feedback_middleware._support.objects import isolated
 from feedback_middleware._types.failures import Rejection, bad_fields_of
@@ -52,22 +52,20 @@ class Executor:
 
     mask: Mask | None = None
 
-    def __init__(
-        self, name: str, mode: Mode, inside: Surroundings, *, has_deadline: bool = True
-    ) -> None:
-        """`inside` is what the code sees around it, in this mode. Its ledger has the deadline."""
+    def __init__(self, name: str, mode: Mode, scope: Scope, *, has_deadline: bool = True) -> None:
+        """`scope` is what the code sees around it, in this mode. Its ledger has the deadline."""
         self.name = name
         self.mode = mode
-        self.is_async = inside.is_async
-        self.inside = inside
-        self._has_deadline = has_deadline and inside.ledger is not None and inside.ledger.is_capped
+        self.is_async = scope.is_async
+        self.scope = scope
+        self._has_deadline = has_deadline and scope.ledger is not None and scope.ledger.is_capped
 
     # The mode
 
     def decide(self, mode: Mode) -> None:
         self.mode, self.is_async = mode, mode is Mode.ASYNC
-        if self.inside.is_async != self.is_async:
-            self.inside = self.inside._replace(is_async=self.is_async)
+        if self.scope.is_async != self.is_async:
+            self.scope = self.scope._replace(is_async=self.is_async)
 
     async def go_async(self, culprit: Any, *, may_decide: bool) -> None:
         """Hand the rest of the call to the caller to await, if it can."""
@@ -82,37 +80,37 @@ class Executor:
     # The context
 
     @property
-    def guard(self) -> Guard:
+    def guard(self) -> RetryGuard:
         """That of the current attempt."""
-        assert self.inside.guard is not None
-        return self.inside.guard
+        assert self.scope.guard is not None
+        return self.scope.guard
 
     def start_retry(self) -> bool:
         """False if another attempt could repeat an action."""
         if (guard := self.guard.successor()) is not None:
-            ledger, _, mask, is_async = self.inside
-            self.inside = Surroundings(ledger, guard, mask, is_async)
+            ledger, _, mask, is_async = self.scope
+            self.scope = Scope(ledger, guard, mask, is_async)
         return guard is not None
 
     def use_mask(self, mask: Mask) -> None:
         self.mask = mask
-        self.inside = self.inside._replace(mask=mask)
+        self.scope = self.scope._replace(mask=mask)
 
     def show_mask(self, is_shown: bool) -> None:
         """Checks may see the mask. The function may not, as it is on the model's side of it."""
-        self.inside = self.inside._replace(mask=self.mask if is_shown else None)
+        self.scope = self.scope._replace(mask=self.mask if is_shown else None)
 
-    def wind_up(self) -> None:
+    def finish_attempts(self) -> None:
         """The attempts are over. What runs now belongs to none of them, and has no deadline."""
         self._has_deadline = False
-        self.inside = self.inside._replace(guard=Guard(self.guard.parent))
+        self.scope = self.scope._replace(guard=RetryGuard(self.guard.parent))
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[tuple[Executor, Ledger]]:
+    def in_shadow(self) -> Iterator[tuple[Executor, Ledger]]:
         """For code whose usage, time and actions must not count for the call."""
-        ledger, started = self.inside.ledger or Ledger(None), time.monotonic()
+        ledger, started = self.scope.ledger or Ledger(None), time.monotonic()
         own = Ledger(None, Caps(max_seconds=ledger.deadline - started, price=ledger.price), True)
-        executor = Executor(self.name, self.mode, self.inside._replace(ledger=own, guard=None))
+        executor = Executor(self.name, self.mode, self.scope._replace(ledger=own, guard=None))
         try:
             yield executor, own
         finally:
@@ -127,18 +125,18 @@ class Executor:
     ) -> Any:
         """What the function returns, which may still have to be awaited."""
         span_token = None if step.context is None else attach(step.context)
-        token = surroundings.set(self.inside)
+        token = scope_variable.set(self.scope)
         try:
             return function(*args) if kwargs is None else function(*args, **kwargs)
         finally:
-            surroundings.reset(token)
+            scope_variable.reset(token)
             if span_token is not None:
                 detach(span_token)
 
     async def within(self, step: Step, awaitable: Awaitable[Any]) -> Any:
         """Await in the step's context, with no deadline."""
         span_token = None if step.context is None else attach(step.context)
-        token = surroundings.set(self.inside)
+        token = scope_variable.set(self.scope)
         is_collected = False
         try:
             return await awaitable
@@ -147,15 +145,15 @@ class Executor:
             raise
         finally:
             if not is_collected:
-                surroundings.reset(token)
+                scope_variable.reset(token)
                 if span_token is not None:
                     detach(span_token)
 
     def in_time(self, awaitable: Awaitable[Any]) -> Awaitable[Any]:
-        ledger = self.inside.ledger
+        ledger = self.scope.ledger
         if ledger is None or ledger.deadline == math.inf:
             return awaitable
-        return in_time(awaitable, ledger.deadline, self.inside.guard)
+        return in_time(awaitable, ledger.deadline, self.scope.guard)
 
     def awaited(
         self, step: Step, source: Any, awaitable: Awaitable[Any], *, may_decide: bool = False
@@ -199,7 +197,7 @@ class Executor:
             time.sleep(seconds)
 
 
-async def in_time(awaitable: Awaitable[Any], deadline: float, guard: Guard | None) -> Any:
+async def in_time(awaitable: Awaitable[Any], deadline: float, guard: RetryGuard | None) -> Any:
     """Await in this task, and cancel at the deadline, but not in the midst of an action."""
     import asyncio
 
@@ -263,8 +261,8 @@ class _Copy:
         return replace(call, arguments=arguments, raw_output=isolated(call.raw_output))
 
 
-class Examiner:
-    """The `Examination` of one value. It keeps the verdicts."""
+class CheckRunner:
+    """The `CheckContext` of one value. It keeps the verdicts."""
 
     def __init__(
         self,
@@ -281,13 +279,13 @@ class Examiner:
         self.verdicts: dict[str, str] = {}
         self.bad_fields: dict[str, tuple[str, ...]] = {}
 
-    def runs_as_tasks(self, group: Sequence[Description]) -> bool:
+    def runs_as_tasks(self, group: Sequence[CheckSpec]) -> bool:
         return self._executor.is_async and len(group) > 1
 
     def call(self) -> Call:
         return self._subject.call(self._phase)
 
-    def start(self, check: Description) -> Step:
+    def start(self, check: CheckSpec) -> Step:
         if self._trace is None:
             return self._parent
         return self._trace.start_check(self._parent, self._phase, check.severity, check.name)
@@ -308,7 +306,7 @@ class Examiner:
     def end(
         self,
         step: Step,
-        check: Description,
+        check: CheckSpec,
         verdict: str | None,
         error: BaseException | None = None,
     ) -> None:
@@ -330,11 +328,11 @@ class Examiner:
             log.verdict(name, verdict, subject, error)
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[Examiner]:
-        with self._executor.apart() as (executor, ledger):
+    def in_shadow(self) -> Iterator[CheckRunner]:
+        with self._executor.in_shadow() as (executor, ledger):
             parts = (self._trace, self._parent, self._phase, _Copy(self._subject), self._errors)
-            examiner = Examiner(executor, *parts)
-            examiner.verdicts, examiner.bad_fields = self.verdicts, self.bad_fields
-            yield examiner
+            runner = CheckRunner(executor, *parts)
+            runner.verdicts, runner.bad_fields = self.verdicts, self.bad_fields
+            yield runner
             if self._trace is not None:
                 self._trace.count_shadow_usage(ledger)

@@ -24,9 +24,9 @@ from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, astep, d
 from feedback_middleware._loop.attempt import attempt
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import conceal_findings, make_replayable, screen_input
-from feedback_middleware._loop.retry import Pacer, learn, remind, revise
-from feedback_middleware._loop.state import STREAM_OPENED, Run, Wanted, begin
+from feedback_middleware._loop.privacy import make_replayable, redact_errors, screen_input
+from feedback_middleware._loop.retry import RetryController, learn, remind, revise
+from feedback_middleware._loop.state import STREAM_OPENED, ReturnMode, Run, begin
 from feedback_middleware._loop.stream_out import AsyncStream, Stream, remaining_chunks
 from feedback_middleware._types.failures import errors_in, outcome_for
 from feedback_middleware._types.records import Attempt, Outcome, RunResult
@@ -61,7 +61,7 @@ async def execute(run: Run) -> Any:
 
 async def _attempt_until_done(run: Run) -> Ending | None:
     """None if an answer has passed, and only its value is wanted."""
-    plan, state, ledger, pacer = run.plan, run.state, run.ledger, None
+    plan, state, ledger, controller = run.plan, run.state, run.ledger, None
     if not isinstance(state.request, (str, list)):
         make_replayable(state)
     if plan.input_checks and not ledger.spent_cap():
@@ -74,18 +74,18 @@ async def _attempt_until_done(run: Run) -> Ending | None:
         if plan.remind or state.strategy in ("append", "restate"):
             learn(run)
         if state.failure is None:
-            is_plain = run.wanted == "output" and not (plan.on_finish or run.outlet.is_used)
+            is_plain = run.returns == "output" and not (plan.on_finish or run.buffer.is_used)
             return None if is_plain else Ending("passed", state.last, None)
 
-        pacer = pacer or Pacer(run)
-        pause = await pacer.pause_after_failure()
+        controller = controller or RetryController(run)
+        pause = await controller.pause_after_failure()
         if pause is None or not run.executor.start_retry():
             return give_up(run, ledger.spent_cap())
         if ledger.is_capped and (cap := ledger.spent_cap(after_seconds=pause)):
             break
 
-        if run.outlet.shown:
-            await run.outlet.take_back()
+        if run.buffer.shown:
+            await run.buffer.restart()
         if isinstance(state.failure, RetryableFailure):
             await revise(run)
         if pause:
@@ -94,21 +94,23 @@ async def _attempt_until_done(run: Run) -> Ending | None:
     return give_up(run, cap)
 
 
-def call_sync(plan: Plan, invocation: Invocation, wanted: Wanted, mode: Mode = Mode.SYNC) -> Any:
+def call_sync(
+    plan: Plan, invocation: Invocation, returns: ReturnMode, mode: Mode = Mode.SYNC
+) -> Any:
     """The call's value. If the function turns out to be async, an awaitable of it."""
-    run = begin(plan, invocation, mode, wanted)
+    run = begin(plan, invocation, mode, returns)
     steps = execute(run)
     signal = step(steps)
     if signal is not GO_ASYNC:
         return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
     if mode is Mode.ASYNC_GENERATOR:
-        run.outlet.note_opened()
+        run.buffer.note_opened()
         return _stream_of(run, steps)
     return _carry_on(run, steps)
 
 
-async def call_async(plan: Plan, invocation: Invocation, wanted: Wanted) -> Any:
-    run = begin(plan, invocation, Mode.ASYNC, wanted)
+async def call_async(plan: Plan, invocation: Invocation, returns: ReturnMode) -> Any:
+    run = begin(plan, invocation, Mode.ASYNC, returns)
     signal = await astep(steps := execute(run))
     return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
 
@@ -119,7 +121,7 @@ async def _carry_on(run: Run, steps: Steps) -> Any:
 
 
 def _stream_of(run: Run, steps: Steps) -> Any:
-    return run.outlet.wrap(AsyncStream(steps) if run.executor.is_async else Stream(steps))
+    return run.buffer.wrap(AsyncStream(steps) if run.executor.is_async else Stream(steps))
 
 
 @dataclass(slots=True)
@@ -151,7 +153,7 @@ def give_up(run: Run, spent_cap: str | None) -> Ending:
     done = run.executor.guard.standing_actions
     if done and last is not None:
         # Only the answer that went with the action can stand for this call.
-        if state.missed_only_preferences(last):
+        if state.failed_only_soft_checks(last):
             return Ending("degraded", last, failure)
         stopped = TerminalFailure(
             f"{run.plan.name} is not retried, because the action {done[0]} has already run in "
@@ -160,7 +162,7 @@ def give_up(run: Run, spent_cap: str | None) -> Ending:
         )
         stopped.__cause__ = failure
         return Ending("terminal", last, stopped)
-    if best := state.nearest_miss():
+    if best := state.best_soft_failure():
         return Ending("degraded", best, best.failure)
     if spent_cap:
         exceeded = BudgetExceeded(f"{run.plan.name} is over budget: {spent_cap}.")
@@ -174,20 +176,20 @@ async def deliver(run: Run, ending: Ending) -> Any:
     last_stands = error is None or (ending.has_answer and ending.attempt is run.state.last)
     run.executor.guard.end(has_failed=not (last_stands or outcome == "paused"))
     try:
-        if run.wanted == "output" and ending.has_answer:
+        if run.returns == "output" and ending.has_answer:
             assert ending.attempt is not None
             try:
                 value = await _as_promised(run, ending.attempt, ending.attempt.output, False)
             except Exception as undeliverable:  # known before `on_finish` is told the outcome
                 ending = Ending("error", ending.attempt, undeliverable)
-        run.executor.wind_up()
+        run.executor.finish_attempts()
         if ending.failure is not None and outcome != "cancelled":
             earlier = (attempt.failure for attempt in run.state.history())
-            await conceal_findings([ending.failure, *earlier], run.plan, run.executor, run.root)
+            await redact_errors([ending.failure, *earlier], run.plan, run.executor, run.root)
         result = _result(run, ending)
         outcome, error = ending.outcome, _error_to_raise(ending, result)
         await _notify(run, ending, result)
-        if run.wanted != "output" and _is_returned_by_full(run, ending):
+        if run.returns != "output" and _is_returned_by_full(run, ending):
             return result
         if ending.has_answer:
             return value
@@ -235,10 +237,10 @@ def end_abandoned(run: Run, error: GeneratorExit) -> None:
         with contextlib.suppress(GeneratorExit):
             drive(deliver(run, ending))
 
-    _run_aside(end)
+    _run_in_thread(end)
 
 
-def _run_aside(work: Callable[[], None]) -> None:
+def _run_in_thread(work: Callable[[], None]) -> None:
     if sys.is_finalizing():
         return work()
     thread = threading.Thread(target=work, daemon=True)
@@ -250,8 +252,8 @@ def _run_aside(work: Callable[[], None]) -> None:
 
 
 def _is_returned_by_full(run: Run, ending: Ending) -> bool:
-    if run.wanted == "result" or ending.outcome != "cancelled":
-        return run.wanted == "always" or ending.outcome not in _RAISED_BY_FULL
+    if run.returns == "result" or ending.outcome != "cancelled":
+        return run.returns == "always" or ending.outcome not in _RAISED_BY_FULL
     import asyncio
 
     # A batch's request may await a future that someone else has cancelled.
@@ -268,9 +270,9 @@ async def _fall_back(run: Run, ending: Ending, result: RunResult[Any]) -> Any:
 
 async def _as_promised(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> Any:
     """The value or, if the function streams, the chunks that the consumer is still owed."""
-    if run.outlet.is_open or run.outlet.chunks_of(attempt.attempt_number) is not None:
+    if run.buffer.is_open or run.buffer.chunks_of(attempt.attempt_number) is not None:
         chunks = iter(await remaining_chunks(run, attempt, value, is_fallback))
-        return chunks if run.outlet.is_open else run.outlet.wrap(chunks)
+        return chunks if run.buffer.is_open else run.buffer.wrap(chunks)
     if run.ledger.charges:
         run.ledger.mark_counted(value)  # a repaired or restored copy still shows the usage
     return value

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.callbacks import Callback
-from feedback_middleware._checks.check import Description, members_of
+from feedback_middleware._checks.check import CheckSpec, members_of
 from feedback_middleware._context.budget import Caps
-from feedback_middleware._strategies.learning import Experience
+from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.text import FEEDBACK_LIMIT, with_middle_cut
 from feedback_middleware._types.failures import errors_in, merge_failures
 from feedback_middleware._types.records import AttemptHistory, Call, Labels
@@ -28,13 +28,13 @@ class Plan(NamedTuple):
     name: str
     labels: Labels | Callable[[Call], Any]
     caps: Caps
-    input_checks: tuple[Description, ...]
+    input_checks: tuple[CheckSpec, ...]
     remind: bool
     escalations: tuple[tuple[int, Mapping[str, Any] | Callable[..., Any]], ...]
     #: None hands a stream to `extract` as it is.
     stream: StreamMode | None
     extract: Callback | None
-    checks: tuple[Description, ...]
+    checks: tuple[CheckSpec, ...]
     #: False under `run`, where only a provider's response is kept from a validator of `str`.
     trusts_annotations: bool
     errors: ErrorRules
@@ -50,11 +50,11 @@ class Plan(NamedTuple):
     #: Each check's rule, by its name.
     rules: Mapping[str, str]
     #: What has mended answers so far. It outlives the plan, and bare `run` has none.
-    experience: Experience | None
+    stats: StrategyStats | None
     telemetry: FunctionTelemetry
 
     @property
-    def members(self) -> list[Description]:
+    def members(self) -> list[CheckSpec]:
         """Every check that gets a verdict, on the input and on the output."""
         return members_of((*self.input_checks, *self.checks))
 

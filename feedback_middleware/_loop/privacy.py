@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Invocation
-from feedback_middleware._checks.check import Check, concealed
-from feedback_middleware._checks.runner import failure_of, miss_for, run_checks
+from feedback_middleware._checks.check import Check, redact
+from feedback_middleware._checks.runner import failed_check_for, failure_of, run_checks
 from feedback_middleware._context.masking import PLACEHOLDER, Mask, NamedText
-from feedback_middleware._loop.executor import Examiner, Executor
+from feedback_middleware._loop.executor import CheckRunner, Executor
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware._loop.state import CallState, Run
 from feedback_middleware._loop.stream_in import is_sync_stream
@@ -40,12 +40,12 @@ _CUT_QUOTE = re.compile(
 
 
 async def screen_input(run: Run) -> None:
-    state, examiner = run.state, run.examiner(run.root, "input")
-    state.note_input_verdicts(examiner.verdicts)
-    await put_up_mask(run, examiner)
+    state, runner = run.state, run.runner(run.root, "input")
+    state.note_input_verdicts(runner.verdicts)
+    await _create_mask(run, runner)
     if state.invocation.binding.request_arg == FEEDBACK:
-        await _screen_every_argument(run, examiner)
-    elif repair := await _screen(run, examiner, state.request):
+        await _screen_every_argument(run, runner)
+    elif repair := await _screen(run, runner, state.request):
         state.accept_input(state.invocation.with_request(repair.value))
 
 
@@ -60,30 +60,30 @@ def make_replayable(state: CallState) -> None:
         state.accept_input(state.invocation.with_request(list(request)))
 
 
-async def _screen_every_argument(run: Run, examiner: Examiner) -> None:
+async def _screen_every_argument(run: Run, runner: CheckRunner) -> None:
     """A function that builds its own prompt may put any of them in it."""
     state, given = run.state, run.state.invocation
     parameters = given.binding.parameters
     for name, value in parameters.given(given.args, given.kwargs).items():
-        if holds_text(value) and (repair := await _screen(run, examiner, value)):
+        if holds_text(value) and (repair := await _screen(run, runner, value)):
             state.accept_input(state.invocation.with_arguments({name: repair.value}))
     for index in range(len(parameters.positions), len(given.args)):
         args, kwargs = state.invocation.args, state.invocation.kwargs
-        if holds_text(args[index]) and (repair := await _screen(run, examiner, args[index])):
+        if holds_text(args[index]) and (repair := await _screen(run, runner, args[index])):
             args = (*args[:index], repair.value, *args[index + 1 :])
             state.accept_input(state.invocation.with_call(args, kwargs))
 
 
-async def _screen(run: Run, examiner: Examiner, value: Any) -> Fixed[Any] | None:
+async def _screen(run: Run, runner: CheckRunner, value: Any) -> Fixed[Any] | None:
     checks = [check for check in run.plan.input_checks if not check.masks]
-    repair, misses = await run_checks(checks, value, examiner)
-    if misses:
-        failure = failure_of(misses)
+    repair, failed = await run_checks(checks, value, runner)
+    if failed:
+        failure = failure_of(failed)
         raise InputRejected(failure.message, feedback=failure.feedback) from failure
     return repair
 
 
-async def put_up_mask(run: Run, examiner: Examiner) -> None:
+async def _create_mask(run: Run, runner: CheckRunner) -> None:
     """Find and number the request's values, before any check can send them to a model."""
     checks = [check for check in run.plan.input_checks if check.masks]
     if not checks:
@@ -93,59 +93,59 @@ async def put_up_mask(run: Run, examiner: Examiner) -> None:
             f"{run.plan.name} cannot mask a conversation that the server holds, as its earlier "
             f'placeholders are forgotten. Send the whole conversation, or use action="redact".'
         )
-    leaving, mask = _leaving(run.state.invocation), Mask()
-    texts = _named_texts(leaving)
+    outgoing, mask = _outgoing(run.state.invocation), Mask()
+    texts = _named_texts(outgoing)
     for check in checks:
         assert check.callback is not None and isinstance(check.callback.function, Check)
-        step = examiner.start(check)
+        step = runner.start(check)
         try:
             adding = mask.add_locator(check.callback.function.locate, texts)
             has_found = await run.executor.run_ours(step, adding)
         except BaseException as error:
-            miss_for(check, error, examiner, step)
+            failed_check_for(check, error, runner, step)
             raise
-        examiner.end(step, check, "fixed" if has_found else "pass")
-    own_texts = texts_in(leaving, on_input=True, whose="person")
+        runner.end(step, check, "fixed" if has_found else "pass")
+    own_texts = texts_in(outgoing, on_input=True, whose="person")
     mask.start([text for name, text in texts if not name], own_texts)
     run.executor.use_mask(mask)
     if run.trace:
         run.trace.use_mask(mask)
 
 
-async def masked(run: Run, step: Step, mask: Mask, sent: Invocation) -> Invocation:
-    leaving = _leaving(sent)
-    await run.executor.run_ours(step, mask.read(_named_texts(leaving)))
-    hidden: Request = rewritten(leaving, mask.hide, on_input=True, whose="all")
+async def mask_request(run: Run, step: Step, mask: Mask, sent: Invocation) -> Invocation:
+    outgoing = _outgoing(sent)
+    await run.executor.run_ours(step, mask.read(_named_texts(outgoing)))
+    hidden: Request = rewritten(outgoing, mask.hide, on_input=True, whose="all")
     if any(map(mask.holds_a_value, texts_in(hidden, on_input=True, whose="all"))):
         raise ConfigurationError(
             f"{run.plan.name} cannot mask a value that is a number, an enum or a property, as no "
             f"placeholder fits there. Pass it as a string."
         )
-    return _with_leaving(sent, leaving, hidden)
+    return _with_outgoing(sent, outgoing, hidden)
 
 
-def unmasked(mask: Mask, raw_output: Any) -> tuple[Any, Rejection | None]:
+def unmask_answer(mask: Mask, raw_output: Any) -> tuple[Any, Rejection | None]:
     """The answer with its values back, and a failure if a placeholder stands for none."""
     if not mask.placeholders:
         return raw_output, None
     restored = rewritten(raw_output, mask.restore)
-    strays = strays_in(restored, mask)
-    if not strays:
+    unknown = _unknown_placeholders_in(restored, mask)
+    if not unknown:
         return restored, None
     # The placeholders of the request are no values, so they reach the model as they are.
     known = shortened(", ".join(mask.placeholders), _LIST_LIMIT)
     wanted = f"Copy placeholders exactly as the request has them, and invent none: {known}."
-    message = f"These placeholders stand for nothing: {shortened(', '.join(strays), _LIST_LIMIT)}."
+    message = f"These placeholders stand for nothing: {shortened(', '.join(unknown), _LIST_LIMIT)}."
     return restored, Rejection(message, feedback=f"{message} {wanted}", wanted=wanted)
 
 
-def _named_texts(leaving: Request) -> list[NamedText]:
+def _named_texts(outgoing: Request) -> list[NamedText]:
     """A rule may know a value only by its key, as in `{"password": ...}`."""
-    bare = [("", text) for text in texts_in(leaving, on_input=True, whose="all")]
-    return [*bare, *named_texts_in(leaving, on_input=True, whose="all")]
+    bare = [("", text) for text in texts_in(outgoing, on_input=True, whose="all")]
+    return [*bare, *named_texts_in(outgoing, on_input=True, whose="all")]
 
 
-def _leaving(invocation: Invocation) -> Request:
+def _outgoing(invocation: Invocation) -> Request:
     """Every argument that could end up in the prompt."""
     binding, args = invocation.binding, invocation.args
     if binding.request_arg is None:
@@ -157,15 +157,15 @@ def _leaving(invocation: Invocation) -> Request:
     )
 
 
-def _with_leaving(invocation: Invocation, old: Request, new: Request) -> Invocation:
+def _with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:
     named_args = invocation.args[: len(invocation.args) - len(old.args)]
     changes = {name: value for name, value in new.kwargs.items() if value is not old.kwargs[name]}
     return invocation.with_call((*named_args, *new.args), invocation.kwargs).with_arguments(changes)
 
 
-def strays_in(restored: Any, mask: Mask) -> list[str]:
+def _unknown_placeholders_in(restored: Any, mask: Mask) -> list[str]:
     """What the request itself had is no stray, with or without its brackets."""
-    pattern = _stray_pattern(mask.kinds)
+    pattern = _placeholder_pattern(mask.kinds)
     texts = [*texts_in(restored), as_text(restored)]
     found = dict.fromkeys(like for text in texts for like in pattern.findall(text))
     if not found:
@@ -175,7 +175,7 @@ def strays_in(restored: Any, mask: Mask) -> list[str]:
     return [stray for stray in found if stray not in given]
 
 
-def _stray_pattern(kinds: list[str]) -> re.Pattern[str]:
+def _placeholder_pattern(kinds: list[str]) -> re.Pattern[str]:
     """Any placeholder, and those of these kinds as models misspell or escape them."""
     kind = "|".join(kinds)
     opening, closing = r"(?:[<\[{]|&lt;|\\u003c|%3c)", r"(?:[>\]}]|&gt;|\\u003e|%3e)"
@@ -186,7 +186,7 @@ def _stray_pattern(kinds: list[str]) -> re.Pattern[str]:
     return re.compile(f"{PLACEHOLDER.pattern}|{bracketed}|<(?:{kind})>|{bare}")
 
 
-async def conceal_findings(
+async def redact_errors(
     failures: Iterable[BaseException | None], plan: Plan, executor: Executor, step: Step
 ) -> None:
     """Rewrite these failures, and those that they came from, where they hold a finding."""
@@ -195,7 +195,7 @@ async def conceal_findings(
     async def shown(text: str) -> str:
         text = _CUT_QUOTE.sub(_WITHHELD, executor.mask.hide(text) if executor.mask else text)
         try:
-            return str(await executor.run_ours(step, concealed(private, text)))
+            return str(await executor.run_ours(step, redact(private, text)))
         except Exception:
             return _WITHHELD
 

@@ -11,7 +11,7 @@ from feedback_middleware._callables.callbacks import APPLY_FEEDBACK, Callback, n
 from feedback_middleware._callables.maybe_async import is_awaitable
 from feedback_middleware._loop.state import Run
 from feedback_middleware._strategies.auto import Strategy, reminded
-from feedback_middleware._strategies.learning import must_be_told
+from feedback_middleware._strategies.learning import must_append
 from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import errors_in, verdict_for
 from feedback_middleware._types.records import AttemptHistory, StrategyName
@@ -34,7 +34,7 @@ waits_enabled = True
 _chance = random.SystemRandom()
 
 
-class Pacer:
+class RetryController:
     def __init__(self, run: Run) -> None:
         plan = run.plan
         self._run = run
@@ -111,17 +111,17 @@ def _give_up(state: tenacity.RetryCallState) -> None:
 
 def remind(run: Run) -> None:
     plan, state = run.plan, run.state
-    assert plan.experience is not None
+    assert plan.stats is not None
     in_shadow = {check.name for check in plan.members if check.severity == "shadow"}
     rules = {name: rule for name, rule in plan.rules.items() if name not in in_shadow}
-    state.send_next(reminded(state.request, rules, plan.experience, state.call()), None)
+    state.send_next(reminded(state.request, rules, plan.stats, state.call()), None)
 
 
 def learn(run: Run) -> None:
-    state, experience = run.state, run.plan.experience
+    state, stats = run.state, run.plan.stats
     is_judged = isinstance(state.failure, (RetryableFailure, type(None)))
-    if experience is not None and is_judged:
-        experience.learn(state.history(), state.call())
+    if stats is not None and is_judged:
+        stats.learn(state.history(), state.call())
 
 
 async def revise(run: Run) -> None:
@@ -145,7 +145,7 @@ async def revise(run: Run) -> None:
 def _is_held_out(run: Run, failure: RetryableFailure) -> bool:
     """A call is drawn once, at its first rejection. One that must be told leaves the draw."""
     state = run.state
-    if must_be_told(failure, state.request, state.history(), state.call()):
+    if must_append(failure, state.request, state.history(), state.call()):
         state.note_draw(None)
     elif state.rejections == 1:
         state.note_draw(_chance.random() < run.plan.holdout)
@@ -165,7 +165,7 @@ async def _with_feedback(
     history = state.history() if callback.wants_history else None
     offered = (failure.feedback, copied(state.request), failure, history)
     if isinstance(callback.function, Strategy):
-        return callback.function.revise(*offered, state.call(), run.plan.experience, run.plan.rules)
+        return callback.function.revise(*offered, state.call(), run.plan.stats, run.plan.rules)
     request = run.executor.call(step, callback, (offered, state.call))
     if is_awaitable(request):
         request = await run.executor.awaited(step, callback.function, request)

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._callables.maybe_async import Signal
-from feedback_middleware._checks.runner import Miss, are_all_soft
+from feedback_middleware._checks.runner import FailedCheck, are_all_soft
 from feedback_middleware._context.budget import Ledger
-from feedback_middleware._context.scope import Guard, Surroundings, current
-from feedback_middleware._loop.executor import Examiner, Executor, Mode
+from feedback_middleware._context.scope import RetryGuard, Scope, current_scope
+from feedback_middleware._loop.executor import CheckRunner, Executor, Mode
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware._types.failures import chain_of
 from feedback_middleware._types.records import (
@@ -33,7 +33,7 @@ from feedback_middleware.telemetry._backends import checked_labels
 from feedback_middleware.telemetry._spans import NO_STEP, CallTrace, Step, start_call
 
 #: "output" is a plain call, "result" is `.full`, and "always" is `.full` that returns errors too.
-Wanted = Literal["output", "result", "always"]
+ReturnMode = Literal["output", "result", "always"]
 
 #: The caller should now be handed a stream. Each later signal carries one chunk.
 STREAM_OPENED = Signal()
@@ -42,11 +42,11 @@ STREAM_OPENED = Signal()
 @dataclass(slots=True)
 class Run:
     plan: Plan
-    wanted: Wanted
+    returns: ReturnMode
     state: CallState
     executor: Executor
     ledger: Ledger
-    outlet: Outlet
+    buffer: StreamBuffer
     #: None while OpenTelemetry has no provider.
     trace: CallTrace | None
     labels: Labels
@@ -56,21 +56,23 @@ class Run:
     def root(self) -> Step:
         return NO_STEP if self.trace is None else self.trace.root
 
-    def examiner(self, parent: Step, phase: Phase = "output") -> Examiner:
-        return Examiner(self.executor, self.trace, parent, phase, self.state, self.plan.errors)
+    def runner(self, parent: Step, phase: Phase = "output") -> CheckRunner:
+        return CheckRunner(self.executor, self.trace, parent, phase, self.state, self.plan.errors)
 
 
-def begin(plan: Plan, invocation: Invocation, mode: Mode, wanted: Wanted) -> Run:
+def begin(plan: Plan, invocation: Invocation, mode: Mode, returns: ReturnMode) -> Run:
     state, labels = CallState(invocation, plan), plan.labels
     if callable(labels):
         labels = checked_labels(labels(state.call("input")))
-    around = current()
+    around = current_scope()
     ledger = Ledger(around.ledger, plan.caps, True)
     executor = Executor(
-        plan.name, mode, Surroundings(ledger, Guard(around.guard), None, mode is Mode.ASYNC)
+        plan.name, mode, Scope(ledger, RetryGuard(around.guard), None, mode is Mode.ASYNC)
     )
     trace = start_call(plan.telemetry, plan.max_attempts, labels)
-    return Run(plan, wanted, state, executor, ledger, Outlet(), trace, labels, time.monotonic())
+    return Run(
+        plan, returns, state, executor, ledger, StreamBuffer(), trace, labels, time.monotonic()
+    )
 
 
 class CallState:
@@ -94,7 +96,7 @@ class CallState:
     #: How the last attempt ended.
     output: Any = None
     failure: BaseException | None = None
-    _soft_misses: Mapping[int, int] = MappingProxyType({})
+    _soft_failures: Mapping[int, int] = MappingProxyType({})
     _repaired: frozenset[int] = frozenset()
 
     def __init__(self, invocation: Invocation, plan: Plan) -> None:
@@ -124,13 +126,13 @@ class CallState:
     def last(self) -> Attempt | None:
         return self.history().last_attempt
 
-    def missed_only_preferences(self, attempt: Attempt) -> bool:
-        return attempt.attempt_number in self._soft_misses
+    def failed_only_soft_checks(self, attempt: Attempt) -> bool:
+        return attempt.attempt_number in self._soft_failures
 
-    def nearest_miss(self) -> Attempt | None:
+    def best_soft_failure(self) -> Attempt | None:
         """Of the attempts that missed only soft checks, the latest of those that missed fewest."""
         best = min(
-            reversed(list(self._soft_misses)), key=self._soft_misses.__getitem__, default=None
+            reversed(list(self._soft_failures)), key=self._soft_failures.__getitem__, default=None
         )
         return None if best is None else self.history()[best - 1]
 
@@ -162,24 +164,24 @@ class CallState:
         self,
         output: Any,
         failure: BaseException | None,
-        examiner: Examiner,
+        runner: CheckRunner,
         usage: Usage,
-        misses: Sequence[Miss] = (),
+        failed: Sequence[FailedCheck] = (),
         is_repaired: bool = False,
     ) -> None:
         """The running attempt has ended."""
         if self.failure is not None:
             _drop_frames(self.failure, self._callers_error)
         self.output, self.failure = output, failure
-        told = self.strategy, examiner.verdicts, usage, examiner.bad_fields
+        told = self.strategy, runner.verdicts, usage, runner.bad_fields
         self._unread.append((self.request, self.raw_output, output, failure, self.number, *told))
         if is_repaired:
             self._repaired |= {self.number}
-        if misses:
-            self.rejected_by = ",".join([miss.name for miss in misses])
+        if failed:
+            self.rejected_by = ",".join([failed_check.name for failed_check in failed])
             self.rejections, self.rejected_answer = self.rejections + 1, self.raw_output
-            if are_all_soft(misses):
-                self._soft_misses = {**self._soft_misses, self.number: len(misses)}
+            if are_all_soft(failed):
+                self._soft_failures = {**self._soft_failures, self.number: len(failed)}
 
     def release(self) -> None:
         """The call has ended. A failure's frames lead back here, so this must not lead to it."""
@@ -204,7 +206,7 @@ def _note_origin(failure: RetryableFailure) -> None:
         cause.add_note(f"It was raised here:\n{''.join(frames).rstrip()}")
 
 
-class Outlet:
+class StreamBuffer:
     """Its attributes are for reading."""
 
     #: Whether the caller holds a stream, and whether there is one on either side.
@@ -250,7 +252,7 @@ class Outlet:
         self.shown_attempt = attempt_number
         await Signal(chunk)
 
-    async def take_back(self) -> None:
+    async def restart(self) -> None:
         """Have the consumer discard what it was shown."""
         self.shown, self.shown_attempt = (), 0
         await Signal(Restart())

@@ -9,7 +9,7 @@ import time
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from feedback_middleware._checks.check import Chain, Description, members_of
+from feedback_middleware._checks.check import Chain, CheckSpec, members_of
 from feedback_middleware._context.masking import Restorer
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
@@ -60,7 +60,7 @@ async def read_stream(run: Run, step: Step, stream: Any) -> Reading:
     is_async = hasattr(type(stream), "__anext__") and (
         executor.is_async or not is_sync_stream(stream)
     )
-    chunks = run.outlet.start_keeping(run.state.number)
+    chunks = run.buffer.start_keeping(run.state.number)
     try:
         await _hand_over(run, is_async)
         violation, is_whole = await executor.within(
@@ -77,7 +77,7 @@ async def read_stream(run: Run, step: Step, stream: Any) -> Reading:
     if not is_whole:
         run.ledger.charge_unknown()
         if run.trace:
-            run.trace.note_cut_short()
+            run.trace.mark_cut_short()
         return Reading(_first_text(chunks), None, violation)
     answer = assemble(chunks, run.state.invocation.function)
     return Reading(answer, chunks[-1] if chunks else answer, violation)
@@ -89,13 +89,13 @@ async def _hand_over(run: Run, is_async: bool) -> None:
     if (
         is_async
         and not executor.is_async
-        and (run.wanted != "output" or executor.mode is Mode.SYNC)
+        and (run.returns != "output" or executor.mode is Mode.SYNC)
     ):
         await executor.go_async(run.state.invocation.function, may_decide=True)
     # A sync stream from an async function is drained now: a retry would have to be awaited.
-    if run.wanted == "output" and not run.outlet.is_open and (is_async or not executor.is_async):
+    if run.returns == "output" and not run.buffer.is_open and (is_async or not executor.is_async):
         executor.decide(Mode.ASYNC if is_async else Mode.SYNC)
-        await run.outlet.open()
+        await run.buffer.open()
 
 
 async def _drain(
@@ -103,7 +103,7 @@ async def _drain(
 ) -> tuple[Violation | None, bool]:
     """Read into `chunks`. The result is a guard's violation, and whether all has been read."""
     number, limits = run.state.number, _Limits(run)
-    releaser = _releaser(run, step)
+    stream_filter = _stream_filter(run, step)
     may_be_returned = run.plan.on_exhausted == "return_last"
     # A cap can count only a stream that has been read to its end.
     may_stop_early = not (may_be_returned or run.ledger.caps_usage)
@@ -115,26 +115,28 @@ async def _drain(
         limits.admit(chunk)
         if isinstance(chunk, Restart):  # from a live stream further in
             chunks.clear()
-            releaser = _releaser(run, step)
-            if run.outlet.shown:
-                await run.outlet.take_back()
+            stream_filter = _stream_filter(run, step)
+            if run.buffer.shown:
+                await run.buffer.restart()
             continue
         chunks.append(chunk)
-        leaving = [chunk] if releaser is None else await releaser.take(chunk)
-        if releaser and releaser.violation and may_stop_early:
-            return releaser.violation, False
-        for cleared in leaving if run.outlet.is_open and run.plan.stream != "buffered" else ():
-            if releaser is None or cleared != "":
-                await run.outlet.show(number, cleared)
-    if releaser is None or may_be_returned:  # then the checks reject it whole, so it has an output
+        leaving = [chunk] if stream_filter is None else await stream_filter.take(chunk)
+        if stream_filter and stream_filter.violation and may_stop_early:
+            return stream_filter.violation, False
+        for cleared in leaving if run.buffer.is_open and run.plan.stream != "buffered" else ():
+            if stream_filter is None or cleared != "":
+                await run.buffer.show(number, cleared)
+    if (
+        stream_filter is None or may_be_returned
+    ):  # then the checks reject it whole, so it has an output
         return None, True
-    await releaser.finish()
-    return releaser.violation, True
+    await stream_filter.finish()
+    return stream_filter.violation, True
 
 
-def _releaser(run: Run, step: Step) -> Releaser | None:
+def _stream_filter(run: Run, step: Step) -> StreamFilter | None:
     is_masked_live = run.plan.stream == "live" and run.executor.mask is not None
-    return Releaser(run, step) if run.plan.stream == "guarded" or is_masked_live else None
+    return StreamFilter(run, step) if run.plan.stream == "guarded" or is_masked_live else None
 
 
 class _Limits:
@@ -170,11 +172,11 @@ async def _close(stream: Any, can_await: bool) -> None:
 
 
 class Violation(NamedTuple):
-    check: Description
+    check: CheckSpec
     error: Exception
 
 
-def watching_checks(plan: Plan) -> list[Description]:
+def watching_checks(plan: Plan) -> list[CheckSpec]:
     if plan.stream != "guarded":
         return []
     # After `extract`, a check such as `length` is about another value than the text.
@@ -213,7 +215,7 @@ class _Released(Mapping[Hashable, str]):
         return len(self._channels)
 
 
-class Releaser:
+class StreamFilter:
     """Of one attempt's stream."""
 
     def __init__(self, run: Run, step: Step) -> None:

@@ -14,7 +14,7 @@ from contextvars import copy_context
 from typing import Any
 
 from feedback_middleware._callables.maybe_async import Finished, Signal, Steps, astep, step
-from feedback_middleware._checks.check import Chain, Description, members_of, watcher_of
+from feedback_middleware._checks.check import Chain, CheckSpec, members_of, watcher_of
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._loop.state import Run
 from feedback_middleware._loop.stream_in import watching_checks
@@ -152,30 +152,30 @@ class AsyncStream(_Reader):
 
 async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> list[Any]:
     """What the consumer still has to get, so that it ends up with exactly `value`."""
-    outlet = run.outlet
+    buffer = run.buffer
     chunks = None if is_fallback else await _own_chunks(run, attempt, value)
     if chunks is None:
-        if not (outlet.carries_only_text and isinstance(value, str)):
+        if not (buffer.carries_only_text and isinstance(value, str)):
             raise ConfigurationError(
                 f"{run.plan.name} cannot stream its answer: it was repaired or replaced, or a "
                 f"policy read only what extract took from it. Only text can stand in for the "
                 f"original chunks. Yield and extract strings, do not stream, or use .full()."
             )
         chunks = [value]
-    if not outlet.shown:
+    if not buffer.shown:
         return chunks
-    is_begun = outlet.shown_attempt == attempt.attempt_number and not is_fallback
+    is_begun = buffer.shown_attempt == attempt.attempt_number and not is_fallback
     remainder: list[Any] | None
     if run.plan.stream == "live" and run.executor.mask is None:  # it has all of them, or others
-        remainder = [] if is_begun and chunks is outlet.chunks_of(attempt.attempt_number) else None
+        remainder = [] if is_begun and chunks is buffer.chunks_of(attempt.attempt_number) else None
     else:
-        remainder = _after(outlet.shown, chunks, outlet.carries_only_text) if is_begun else None
+        remainder = _after(buffer.shown, chunks, buffer.carries_only_text) if is_begun else None
     return [Restart(), *chunks] if remainder is None else remainder
 
 
 async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> list[Any] | None:
     """The model's chunks, restored and redacted, if they can stand for the value."""
-    chunks, is_text = run.outlet.chunks_of(attempt.attempt_number), run.outlet.carries_only_text
+    chunks, is_text = run.buffer.chunks_of(attempt.attempt_number), run.buffer.carries_only_text
     is_repaired = run.state.was_repaired(attempt)
     # `extract` may parse the text for the validators; other text in its place is a replacement.
     is_replaced = isinstance(value, str) and (is_repaired or value != attempt.raw_output)
@@ -197,7 +197,7 @@ async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> list[Any] | Non
     return await _rewritten(run, chunks, [], guards) if is_changed else chunks
 
 
-def _redacting_guards(run: Run) -> list[Description]:
+def _redacting_guards(run: Run) -> list[CheckSpec]:
     """Those that have redacted all of the text, of which `extract` may have taken only a part."""
     checks = watching_checks(run.plan) if run.plan.extract else []
     return [check for check in checks if check.repairs and watcher_of(check, run.state.call())]
@@ -216,7 +216,7 @@ def _is_only_text(raw_output: Any) -> bool:
 
 
 async def _rewritten(
-    run: Run, chunks: list[Any], redacting: Sequence[Description], guards: Sequence[Description]
+    run: Run, chunks: list[Any], redacting: Sequence[CheckSpec], guards: Sequence[CheckSpec]
 ) -> list[Any]:
     """A redaction may have to be awaited, so the texts are collected first and changed after."""
     changes: dict[str, str] = {}
@@ -233,7 +233,7 @@ async def _rewritten(
             changed = await run.executor.run_ours(run.root, clearing)
         changes[text] = changed
     changed_chunks = rewritten_chunks(chunks, lambda text: changes.get(text, text))
-    return list(filter(None, changed_chunks)) if run.outlet.carries_only_text else changed_chunks
+    return list(filter(None, changed_chunks)) if run.buffer.carries_only_text else changed_chunks
 
 
 def _say_the_same(answer: Any, value: Any) -> bool:

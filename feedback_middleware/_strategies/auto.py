@@ -7,21 +7,21 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.arguments import FEEDBACK
-from feedback_middleware._strategies.learning import Experience, Way, must_be_told
+from feedback_middleware._strategies.learning import BuiltInStrategy, StrategyStats, must_append
 from feedback_middleware._strategies.rejections import (
     answer_given,
     as_words,
+    correction_for,
     each_once,
     feedback_of,
     has_repeats,
-    note_on,
     rejected_among,
     wanted_after,
 )
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
 from feedback_middleware.adapters._conversation import (
-    Slot,
+    ConversationSlot,
     appended,
     continued,
     escaped,
@@ -35,13 +35,13 @@ class Revision(NamedTuple):
     """The next request, and the way in which the feedback was really put."""
 
     request: Any
-    strategy: Way
+    strategy: BuiltInStrategy
 
 
 class Strategy:
     """An `apply_feedback` that picks the provider by the request's and the response's shape."""
 
-    def __init__(self, mode: Way) -> None:
+    def __init__(self, mode: BuiltInStrategy) -> None:
         self._mode = mode
 
     def __call__(
@@ -67,13 +67,13 @@ class Strategy:
         error: RetryableFailure | None,
         history: AttemptHistory | None,
         call: Call | None,
-        experience: Experience | None,
+        stats: StrategyStats | None,
         rules: Mapping[str, str] | None = None,
     ) -> Revision:
-        """As calling it, with the function's `experience` and its checks' `rules` to go by."""
+        """As calling it, with the function's `stats` and its checks' `rules` to go by."""
         rejected = rejected_among(history)
-        slot = Slot(previous_request, call or Call({}))
-        task = Slot(history[0].request, slot.call).value if history else slot.value
+        slot = ConversationSlot(previous_request, call or Call({}))
+        task = ConversationSlot(history[0].request, slot.call).value if history else slot.value
         call = slot.call
         if slot.is_feedback_parameter:
             given = task if history else call.arguments.get(FEEDBACK)
@@ -81,25 +81,27 @@ class Strategy:
             return Revision(slot.put(each_once([given, *earlier, as_words(feedback)])), "restate")
 
         response = answer_given(rejected[-1]) if rejected else None
-        note = note_on(response, feedback, error, call)
-        if (request := continued(slot, response, note)) is not None:
+        correction = correction_for(response, feedback, error, call)
+        if (request := continued(slot, response, correction)) is not None:
             return Revision(request, "append")
 
-        way = self._mode
-        if way == "append" and not must_be_told(error, previous_request, history, call):
-            way = "restate" if has_repeats(rejected) else self._pick(rejected, call, experience)
-        if way == "restate":
+        strategy = self._mode
+        if strategy == "append" and not must_append(error, previous_request, history, call):
+            strategy = "restate" if has_repeats(rejected) else self._pick(rejected, call, stats)
+        if strategy == "restate":
             wanted = [wanted_after(attempt, rules or {}) for attempt in rejected]
             if not rejected or feedback is not getattr(rejected[-1].failure, "feedback", None):
                 wanted[-1:] = [[as_words(feedback)]]  # a function around this one has reworded it
             request = restated(task, response, each_once(chain(*wanted)), call)
-        elif way == "append":
-            request = appended(slot.value, response, note, call, signed=True)
+        elif strategy == "append":
+            request = appended(slot.value, response, correction, call, signed=True)
         else:  # signed thinking is valid only after the very messages that it followed
-            request = appended(task, response, note, call, signed=False)
-        return Revision(slot.put(request), way)
+            request = appended(task, response, correction, call, signed=False)
+        return Revision(slot.put(request), strategy)
 
-    def _pick(self, rejected: list[Attempt], call: Call, experience: Experience | None) -> Way:
+    def _pick(
+        self, rejected: list[Attempt], call: Call, stats: StrategyStats | None
+    ) -> BuiltInStrategy:
         return self._mode
 
 
@@ -118,23 +120,25 @@ class Auto(Strategy):
         """The task with what is wanted in its last user turn, and no rejected answer."""
         return Strategy("restate")
 
-    def _pick(self, rejected: list[Attempt], call: Call, experience: Experience | None) -> Way:
-        return experience.way_after(rejected[-1], call) if experience and rejected else "append"
+    def _pick(
+        self, rejected: list[Attempt], call: Call, stats: StrategyStats | None
+    ) -> BuiltInStrategy:
+        return stats.strategy_after(rejected[-1], call) if stats and rejected else "append"
 
 
 auto = Auto("append")
 
 
-def reminded(request: Any, rules: Mapping[str, str], experience: Experience, call: Call) -> Any:
+def reminded(request: Any, rules: Mapping[str, str], stats: StrategyStats, call: Call) -> Any:
     """The request with reminders at its end, or the same object if none is due.
 
     `rules` maps the names of checks to their rules.
     """
     if not rules:
         return request
-    text = each_once(rules[check] for check in experience.choose_reminders(rules))
+    text = each_once(rules[check] for check in stats.choose_reminders(rules))
     try:  # also with no text, so that a request with no place for it fails on the first call
-        slot = Slot(request, call)
+        slot = ConversationSlot(request, call)
         revised = slot.put(_ending_with(text, slot))
     except ConfigurationError as error:
         raise ConfigurationError(
@@ -145,7 +149,7 @@ def reminded(request: Any, rules: Mapping[str, str], experience: Experience, cal
     return revised if text else request
 
 
-def _ending_with(text: str, slot: Slot) -> Any:
+def _ending_with(text: str, slot: ConversationSlot) -> Any:
     if slot.is_feedback_parameter:
         return each_once([slot.value, text])
     text = escaped(text, None, slot.call)

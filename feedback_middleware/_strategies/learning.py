@@ -15,8 +15,8 @@ from feedback_middleware._strategies.rejections import (
 )
 from feedback_middleware._support.runtime import ForkSafeLock
 from feedback_middleware._types.records import Attempt, Call
-from feedback_middleware.adapters._base import Note
-from feedback_middleware.adapters._conversation import Slot, continued
+from feedback_middleware.adapters._base import Correction
+from feedback_middleware.adapters._conversation import ConversationSlot, continued
 from feedback_middleware.adapters._read import is_server_held
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
@@ -34,30 +34,30 @@ _PASSES = ("pass", "fixed")
 # Held for microseconds, so one serves every function.
 _lock = ForkSafeLock()
 
-Way = Literal["append", "keep_last", "restate"]
+BuiltInStrategy = Literal["append", "keep_last", "restate"]
 
 #: What is left of the counts after each new one. Evidence halves in 46 retries.
 _FADE = 0.985
 #: A way mostly works at this rate, give or take so many misses: five in a row end a new one's turn.
 _MOSTLY, _BAD_LUCK = 0.75, 3
 #: How much the benefit of the doubt is worth, to a way that has seldom been tried.
-_CURIOSITY = 0.3
+_EXPLORATION = 0.3
 #: With fewer retries than this, a check goes by the counts of all checks on its model.
 _FEW = 10
 
 
-class Experience:
+class StrategyStats:
     """The counts of one decorated function or `Runner`."""
 
     def __init__(self) -> None:
         #: By the hash of the model's name, and the check.
-        self._mends: dict[tuple[int, str | None], Mends] = {}
+        self._fix_counts: dict[tuple[int, str | None], FixCounts] = {}
         #: By check: the first answers that it rejected, of those given with no reminder of it.
         self._first_rejections: dict[str, Count] = {}
         self._is_reminded: dict[str, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Experience, ()
+        return StrategyStats, ()
 
     def learn(self, attempts: Sequence[Attempt], call: Call) -> None:
         """Count the last attempt, which passed or was rejected."""
@@ -70,14 +70,16 @@ class Experience:
         ):  # else there was no choice
             self._count_retry(rejected[-1], latest, call)
 
-    def way_after(self, rejected: Attempt, call: Call) -> Way:
+    def strategy_after(self, rejected: Attempt, call: Call) -> BuiltInStrategy:
         """Restate if that is the best way for any of the checks that rejected this attempt."""
         model = hash(model_of(rejected, call))
         checks = [_ANY_CHECK, *rejecting_checks(rejected)]
         with _lock:
-            of_model, *of_checks = (self._mends.get((model, check), Mends()) for check in checks)
-        ways = {best_way(of_check, of_model) for of_check in of_checks}
-        return "restate" if "restate" in ways else "append"
+            of_model, *of_checks = (
+                self._fix_counts.get((model, check), FixCounts()) for check in checks
+            )
+        strategies = {best_strategy(of_check, of_model) for of_check in of_checks}
+        return "restate" if "restate" in strategies else "append"
 
     def choose_reminders(self, checks: Collection[str]) -> list[str]:
         """The few that most often reject first answers. Their counts stand still from now on."""
@@ -100,18 +102,18 @@ class Experience:
     def _count_retry(self, rejected: Attempt, retry: Attempt, call: Call) -> None:
         if retry.strategy not in ("append", "restate"):
             return
-        way: Way = "append" if retry.strategy == "append" else "restate"
+        strategy: BuiltInStrategy = "append" if retry.strategy == "append" else "restate"
         checks = rejecting_checks(rejected)
-        mended: dict[str | None, bool] = {c: _is_mended(c, rejected, retry) for c in checks}
-        mended[_ANY_CHECK] = all(mended.values())
+        fixed: dict[str | None, bool] = {c: _is_fixed(c, rejected, retry) for c in checks}
+        fixed[_ANY_CHECK] = all(fixed.values())
         model = hash(model_of(rejected, call))
         with _lock:
-            for check, is_mended in mended.items():
-                mends = self._mends.get((model, check), Mends())
-                _keep(self._mends, (model, check), mends.after(way, is_mended))
+            for check, is_fixed in fixed.items():
+                counts = self._fix_counts.get((model, check), FixCounts())
+                _keep(self._fix_counts, (model, check), counts.after(strategy, is_fixed))
 
 
-def _is_mended(check: str, rejected: Attempt, retry: Attempt) -> bool:
+def _is_fixed(check: str, rejected: Attempt, retry: Attempt) -> bool:
     """It passes now, and no check that passed before has broken for it."""
     if retry.failure is None:
         return True
@@ -145,7 +147,7 @@ class Count(NamedTuple):
         return Count(self.hits + is_hit, self.tries + 1)
 
 
-class Mends(NamedTuple):
+class FixCounts(NamedTuple):
     """How often each way mended a check on a model."""
 
     append: Count = Count()
@@ -153,39 +155,39 @@ class Mends(NamedTuple):
     #: Until appending has let the model down, it is kept, however well restating did on repeats.
     is_open: bool = False
 
-    def after(self, way: Way, is_mended: bool) -> Mends:
+    def after(self, strategy: BuiltInStrategy, is_fixed: bool) -> FixCounts:
         append, restate = self.append.faded(), self.restate.faded()
-        if way == "append":
-            append = append.plus(is_mended)
+        if strategy == "append":
+            append = append.plus(is_fixed)
         else:
-            restate = restate.plus(is_mended)
+            restate = restate.plus(is_fixed)
         is_out_of_use = self.is_open and append.tries < restate.tries
-        return Mends(append, restate, is_out_of_use or not _mostly_works(append))
+        return FixCounts(append, restate, is_out_of_use or not _mostly_works(append))
 
 
-def best_way(of_check: Mends, of_model: Mends) -> Way:
+def best_strategy(of_check: FixCounts, of_model: FixCounts) -> BuiltInStrategy:
     """Keep the usual way while it mostly works. Otherwise take the most promising one."""
     is_known = of_check.append.tries + of_check.restate.tries >= _FEW or of_check.is_open
-    mends = of_check if is_known or of_check.append.rate >= _MOSTLY else of_model
-    append, restate, is_open = mends
+    counts = of_check if is_known or of_check.append.rate >= _MOSTLY else of_model
+    append, restate, is_open = counts
     is_restating = restate.tries > append.tries
     if not (is_open or (of_model.is_open and is_restating)):
         return "append"
     if is_restating and restate.rate >= _MOSTLY:
         return "restate"
-    return "append" if _promise(append) >= _promise(restate) else "restate"
+    return "append" if _optimistic_rate(append) >= _optimistic_rate(restate) else "restate"
 
 
 def _mostly_works(count: Count) -> bool:
     return count.hits + _BAD_LUCK >= _MOSTLY * count.tries
 
 
-def _promise(count: Count) -> float:
+def _optimistic_rate(count: Count) -> float:
     """A hopeful guess at the rate. It rises as a way's counts fade, so that it is tried again."""
-    return (count.hits + 1) / (count.tries + 2) + _CURIOSITY / math.sqrt(count.tries + 0.5)
+    return (count.hits + 1) / (count.tries + 2) + _EXPLORATION / math.sqrt(count.tries + 0.5)
 
 
-def must_be_told(
+def must_append(
     error: RetryableFailure | None,
     previous_request: Any,
     history: Sequence[Attempt] | None,
@@ -204,8 +206,8 @@ def must_be_told(
     if is_server_held(previous_request, call):
         return True
     try:
-        slot = Slot(previous_request, call)
+        slot = ConversationSlot(previous_request, call)
     except ConfigurationError:  # a shape that only the user's own apply_feedback knows
-        slot = Slot(None, call)
+        slot = ConversationSlot(None, call)
     response = answer_given(rejected[-1]) if rejected else None
-    return continued(slot, response, Note("", {})) is not None
+    return continued(slot, response, Correction("", {})) is not None

@@ -9,7 +9,7 @@ from typing import Any
 
 from feedback_middleware._types.failures import Rejection, failures_in
 from feedback_middleware._types.records import Attempt, Call
-from feedback_middleware.adapters._base import Note
+from feedback_middleware.adapters._base import Correction
 from feedback_middleware.adapters._conversation import escaped
 from feedback_middleware.adapters._read import answer_in, as_text, fingerprint, tool_calls_of
 from feedback_middleware.adapters._registry import all_adapters, owner_of
@@ -76,10 +76,12 @@ def each_once(texts: Iterable[str | None]) -> str:
     return "\n".join(dict.fromkeys(filter(None, texts)))
 
 
-def note_on(response: Any, feedback: Any, error: RetryableFailure | None, call: Call) -> Note:
+def correction_for(
+    response: Any, feedback: Any, error: RetryableFailure | None, call: Call
+) -> Correction:
     """The feedback for a model that is shown the rejected answer."""
     by_call = _by_call(error) if error is not None and tool_calls_of(response) else {}
-    return Note(
+    return Correction(
         escaped(as_words(feedback), response, call),
         {position: escaped(text, response, call) for position, text in by_call.items()},
     )

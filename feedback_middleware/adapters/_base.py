@@ -65,7 +65,7 @@ class Answer(NamedTuple):
     prefill: str = ""
 
 
-class Note(NamedTuple):
+class Correction(NamedTuple):
     """Feedback. `by_call` has the part for each faulty tool call, by position."""
 
     text: str
@@ -73,7 +73,7 @@ class Note(NamedTuple):
 
     @property
     def as_turn(self) -> str:
-        return correction(self.text)
+        return _correction_text(self.text)
 
     def as_result(self, position: int, broken: str | None = None) -> str:
         """`broken` is the call's arguments, if they could not be echoed in the call itself."""
@@ -169,7 +169,7 @@ class Adapter:
     packages: tuple[str, ...] = ()
     layout: Layout = COMMON
     #: The codes of errors that pass with time. Those that follow HTTP 200 have nothing else.
-    passing_codes: frozenset[str] = frozenset()
+    transient_codes: frozenset[str] = frozenset()
     #: The codes of a 429 that waiting will not mend.
     billing_codes: frozenset[str] = frozenset()
 
@@ -220,7 +220,7 @@ class Adapter:
         """Who wrote this message or block, if only this provider's format can tell."""
         return None
 
-    def tool_traffic(self, message: Any) -> Iterable[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterable[ToolCall | ToolResult]:
         """The calls and results in one message of a conversation, if it is this provider's."""
         return ()
 
@@ -298,19 +298,21 @@ class Adapter:
     def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
         return {"role": role, "content": text}
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         """Append one of this provider's responses and the feedback on it.
 
         Without `signed`, leave out thinking that is bound to the messages before it.
         """
         raise NotImplementedError
 
-    def reply_to_text(self, messages: Messages, text: str, note: Note) -> Messages:
+    def reply_to_text(self, messages: Messages, text: str, correction: Correction) -> Messages:
         last = messages[-1] if messages else None
         if field(last, "role") == "assistant" and isinstance(field(last, "content"), str):
             messages, text = messages[:-1], field(last, "content") + text  # it was a prefill
         echo = self.turn("assistant", text if text.strip() else NO_ANSWER)
-        return [*messages, echo, self.turn("user", note.as_turn)]
+        return [*messages, echo, self.turn("user", correction.as_turn)]
 
     def is_user_turn(self, message: Any) -> bool:
         return field(message, "role") in ("user", "human")
@@ -352,7 +354,7 @@ class Adapter:
         model = arguments.get("model")
         return model if isinstance(model, str) else None
 
-    def continuation(self, request: Any, response: Any, note: Note, call: Call) -> Any:
+    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
         """The next request where the history is not ours to rebuild, else None."""
         return None
 
@@ -404,7 +406,7 @@ def stream_ended_early() -> ResponseFailed:
     )
 
 
-def correction(feedback: str) -> str:
+def _correction_text(feedback: str) -> str:
     return f"That answer was rejected. {feedback}\n\nWrite a new, corrected answer."
 
 
@@ -416,8 +418,8 @@ def tool_error(feedback: str) -> str:
     return f"Error: this call was rejected and not executed. {feedback}"
 
 
-def continued_prompt(prompt: str, answer: str, correction: str) -> str:
-    return f"{prompt}\n\nYour previous answer:\n{fenced(answer or NO_ANSWER)}\n\n{correction}"
+def continued_prompt(prompt: str, answer: str, _correction_text: str) -> str:
+    return f"{prompt}\n\nYour previous answer:\n{fenced(answer or NO_ANSWER)}\n\n{_correction_text}"
 
 
 def with_broken_arguments(result: str, arguments: str) -> str:

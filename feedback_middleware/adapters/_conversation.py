@@ -9,8 +9,8 @@ from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBAC
 from feedback_middleware._types.records import Call, Request
 from feedback_middleware.adapters._base import (
     Adapter,
+    Correction,
     Messages,
-    Note,
     continued_prompt,
     is_plain_message,
 )
@@ -19,7 +19,7 @@ from feedback_middleware.adapters._registry import PLAIN, all_adapters, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
 
-class Slot:
+class ConversationSlot:
     """The conversation inside a request, which may be a whole call or a dict around it."""
 
     def __init__(self, request: Any, call: Call) -> None:
@@ -81,16 +81,18 @@ def _cannot_tell(what: str) -> ConfigurationError:
     )
 
 
-def appended(request: Any, response: Any, note: Note, call: Call, *, signed: bool) -> Any:
+def appended(
+    request: Any, response: Any, correction: Correction, call: Call, *, signed: bool
+) -> Any:
     """The request, the rejected answer and the feedback on it."""
     owner = owner_of(response)
     if owner and (messages := owner.as_messages(request, call)) is not None:
-        return owner.reply(messages, response, note, signed)
+        return owner.reply(messages, response, correction, signed)
     text = escaped(as_text(response), response, call)
     if isinstance(request, str):
-        return continued_prompt(request, text, note.as_turn)
+        return continued_prompt(request, text, correction.as_turn)
     adapter, messages = format_of(request, call)
-    return adapter.reply_to_text(messages, text, note)
+    return adapter.reply_to_text(messages, text, correction)
 
 
 def restated(request: Any, response: Any, text: str, call: Call) -> Any:
@@ -105,10 +107,12 @@ def restated(request: Any, response: Any, text: str, call: Call) -> Any:
     return adapter.restate(messages, text)
 
 
-def continued(slot: Slot, response: Any, note: Note) -> Any:
+def continued(slot: ConversationSlot, response: Any, correction: Correction) -> Any:
     """The whole next request where the history is not ours to rebuild, else None."""
     for adapter in all_adapters():
-        if (request := adapter.continuation(slot.value, response, note, slot.call)) is not None:
+        if (
+            request := adapter.continuation(slot.value, response, correction, slot.call)
+        ) is not None:
             return request if isinstance(request, Request) else slot.put(request)
     return None
 

@@ -65,13 +65,13 @@ def _verdict(error: BaseException) -> bool | None:
     if any(adapter.is_transient(error) for adapter in all_adapters()):
         return True
     for name in ("is_retryable", "retryable"):
-        if isinstance(own_word := field(error, name), bool):
-            return own_word
+        if isinstance(own_verdict := field(error, name), bool):
+            return own_verdict
     if (status := status_of(error)) is not None:
         return status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
     codes = set(_codes(error))
-    is_passing = any(codes & adapter.passing_codes for adapter in all_adapters())
-    if is_passing or "stream_ended_early" in codes or class_names(error) & _NETWORK_ERRORS:
+    is_transient = any(codes & adapter.transient_codes for adapter in all_adapters())
+    if is_transient or "stream_ended_early" in codes or class_names(error) & _NETWORK_ERRORS:
         return True
     return None
 

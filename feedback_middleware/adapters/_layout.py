@@ -28,7 +28,7 @@ class Layout:
     #: An id or a word from a fixed list. It is read after all if it holds more than that.
     labels: Names = frozenset()
     #: Never the model's words: counts, signatures, addresses of media.
-    unsaid: Names = frozenset()
+    ignored: Names = frozenset()
     #: At the top of a response, what it repeats from its request.
     echoed: Names = frozenset()
     #: Names and addresses, which a request must keep. In an answer they are read.
@@ -65,7 +65,7 @@ class Layout:
             return "json"
         if key in self.data or (key in _RESULT_KEYS and _is_tool_data(part, by_tool)):
             return "data"
-        if key in self.unsaid or self.is_label(key, part):
+        if key in self.ignored or self.is_label(key, part):
             return "skip"
         if key in self.tokens:
             return "tokens"
@@ -79,7 +79,7 @@ class Layout:
 #: What plain role/content messages, and nearly every provider, have in common.
 COMMON = Layout(
     labels=names("id type role object model status finish_reason mime_type media_type"),
-    unsaid=names("usage signature"),
+    ignored=names("usage signature"),
     references=names("name url"),
     media=names("data url"),
     json=names("arguments"),

@@ -440,9 +440,9 @@ def _is_standard(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
-def unreadable(value: Any, mend: str) -> ConfigurationError:
+def unreadable(value: Any, fix: str) -> ConfigurationError:
     return ConfigurationError(
-        f"Cannot read text from a {type(value).__name__}, so it cannot be checked. {mend}, or take "
+        f"Cannot read text from a {type(value).__name__}, so it cannot be checked. {fix}, or take "
         f"the answer out with extract=."
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from feedback_middleware._context.budget import Ledger
-from feedback_middleware._context.scope import current
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import Adapter, Answer, Bill
 from feedback_middleware.adapters._read import answer_in
@@ -27,7 +27,7 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
             last chunk.
         model: The name to price it by, in place of the one that the response gives.
     """
-    ledger = current().ledger
+    ledger = current_scope().ledger
     reader = _reader_of_chunk(response)
     adapter = owner_of(response)
     if not (reader or adapter or isinstance(response, Usage)):

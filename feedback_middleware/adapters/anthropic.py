@@ -13,9 +13,9 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -54,7 +54,7 @@ class Anthropic(Adapter):
     packages = ("anthropic.",)
     layout = COMMON | Layout(
         labels=names("stop_reason category error_code"),
-        unsaid=names(
+        ignored=names(
             "encrypted_content encrypted_index encrypted_stdout container cache_control "
             "diagnostics context_management input_transformations stop_sequence"
         ),
@@ -65,7 +65,7 @@ class Anthropic(Adapter):
             "stop_sequences cache_control context_management"
         ),
     )
-    passing_codes = names("overloaded_error api_error rate_limit_error timeout_error")
+    transient_codes = names("overloaded_error api_error rate_limit_error timeout_error")
     billing_codes = names("spend_limit_reached billing_error")
 
     def owns(self, response: Any) -> bool:
@@ -134,19 +134,21 @@ class Anthropic(Adapter):
             "tool" if field(part, "type") == "tool_result" and field(part, "tool_use_id") else None
         )
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if is_plain_message(message):
             yield from map(tool_call_in, _blocks(message, "tool_use"))
             for result in _blocks(message, "tool_result"):
                 text, is_error = text_in(field(result, "content")), bool(field(result, "is_error"))
                 yield ToolResult(field(result, "tool_use_id"), text, is_error)
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         if messages and field(messages[-1], "role") == "assistant":
             response = self.inner(response) or response  # the rest of it is in that turn
         stop_reason = field(response, "stop_reason")
         if stop_reason in ("refusal", "schema_enforcement_failed"):  # must not be carried on
-            return self.reply_to_text(messages, "", note)
+            return self.reply_to_text(messages, "", correction)
         content = [
             block if _broken(block) is None else updated(block, input={})
             for block in items(response, "content")
@@ -164,7 +166,7 @@ class Anthropic(Adapter):
         echo = {"role": "assistant", "content": content}
         if stop_reason == "pause_turn":
             return [*messages, echo]
-        return [*messages, echo, self._feedback(response, note)]
+        return [*messages, echo, self._feedback(response, correction)]
 
     def is_signed(self, message: Any) -> bool:
         return any(map(self.is_thinking, items(message, "content")))
@@ -184,24 +186,24 @@ class Anthropic(Adapter):
             "container": {**given, "id": container} if isinstance(given, Mapping) else container
         }
 
-    def continuation(self, request: Any, response: Any, note: Note, call: Call) -> Any:
+    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
         # A thread holds the history, and each response in it can be continued only once.
         if not (self.owns(response) and self.is_server_held(call.arguments, call.function)):
             return None
         changes = {
-            "messages": [self._feedback(response, note)],
+            "messages": [self._feedback(response, correction)],
             "thread": {"type": "continue", "previous_message_id": field(response, "id")},
         }
         return Request(**{**call.arguments, **changes})
 
-    def _feedback(self, response: Any, note: Note) -> Any:
+    def _feedback(self, response: Any, correction: Correction) -> Any:
         results = []
         for position, call in enumerate(_blocks(response, "tool_use")):
             result = {"type": "tool_result", "tool_use_id": field(call, "id"), "is_error": True}
             if toolset := field(call, "toolset_name"):
                 result["toolset_name"] = toolset
-            results.append({**result, "content": note.as_result(position, _broken(call))})
-        return {"role": "user", "content": results or note.as_turn}
+            results.append({**result, "content": correction.as_result(position, _broken(call))})
+        return {"role": "user", "content": results or correction.as_turn}
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
         return _pieces_in(chunk)

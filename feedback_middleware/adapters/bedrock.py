@@ -14,9 +14,9 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -41,7 +41,7 @@ _BLOCKS = names(
     "citationsContent searchResult toolAddition toolRemoval"
 )
 # Throttling may come with status 400.
-_PASSING_ERRORS = names("ThrottlingException ConnectionClosedError ResponseStreamingError")
+_TRANSIENT_ERRORS = names("ThrottlingException ConnectionClosedError ResponseStreamingError")
 
 _EVENTS = names("messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop")
 
@@ -57,7 +57,7 @@ class Bedrock(Adapter):
     packages = ("botocore.client",)
     layout = COMMON | Layout(
         labels=names("stopReason format latency"),
-        unsaid=names("ResponseMetadata cachePoint qualifiers s3Location"),
+        ignored=names("ResponseMetadata cachePoint qualifiers s3Location"),
         thinking=names("reasoningContent"),
         data=names("input json"),
         settings=names(
@@ -66,7 +66,7 @@ class Bedrock(Adapter):
         ),
     )
     # In mid-stream an error has no status, and its name begins with a small letter.
-    passing_codes = names(
+    transient_codes = names(
         "throttlingException internalServerException serviceUnavailableException "
         "modelStreamErrorException modelTimeoutException"
     )
@@ -118,7 +118,7 @@ class Bedrock(Adapter):
     def author_of(self, part: Any) -> Author | None:
         return "tool" if field(part, "toolResult", "toolUseId") else None
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         yield from _open_calls(message)
         for result in _parts(message, "toolResult"):
             said = (str(block.get("text") or block.get("json", "")) for block in result["content"])
@@ -144,7 +144,7 @@ class Bedrock(Adapter):
             return None
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             return False
-        return True if class_names(error) & _PASSING_ERRORS else None
+        return True if class_names(error) & _TRANSIENT_ERRORS else None
 
     def error_codes(self, error: BaseException) -> Iterator[Any]:
         yield field(error, "response", "originalStatusCode")  # the model's own, behind a 424
@@ -170,19 +170,26 @@ class Bedrock(Adapter):
     def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
         return {"role": role, "content": [{"text": text}]}
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         blocks = items(_message(response), "content")
         echo = [_echoed(block) for block in blocks if _may_be_sent(block, signed)]
         # A result has no `status`, which several of Bedrock's models refuse.
         results = [
-            {"toolResult": {"toolUseId": call.id, "content": [{"text": _result(note, at, call)}]}}
+            {
+                "toolResult": {
+                    "toolUseId": call.id,
+                    "content": [{"text": _result(correction, at, call)}],
+                }
+            }
             for at, call in enumerate(_open_calls(_message(response)))
         ]
-        return _followed_by(messages, echo, results or [{"text": note.as_turn}])
+        return _followed_by(messages, echo, results or [{"text": correction.as_turn}])
 
-    def reply_to_text(self, messages: Messages, text: str, note: Note) -> Messages:
+    def reply_to_text(self, messages: Messages, text: str, correction: Correction) -> Messages:
         echo = [{"text": text}] if text.strip() else []
-        return _followed_by(messages, echo, [{"text": note.as_turn}])
+        return _followed_by(messages, echo, [{"text": correction.as_turn}])
 
     def is_user_turn(self, message: Any) -> bool:
         return super().is_user_turn(message) and not _parts(message, "toolResult")
@@ -268,9 +275,9 @@ def _echoed(block: Any) -> Any:
     return {"toolUse": {**call, "name": name, "input": given}}
 
 
-def _result(note: Note, position: int, call: ToolCall) -> str:
+def _result(correction: Correction, position: int, call: ToolCall) -> str:
     is_object = isinstance(call.arguments, Mapping)
-    return note.as_result(position, None if is_object else str(call.arguments))
+    return correction.as_result(position, None if is_object else str(call.arguments))
 
 
 ADAPTER = Bedrock()

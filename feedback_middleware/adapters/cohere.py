@@ -10,9 +10,9 @@ from feedback_middleware.adapters._base import (
     Adapter,
     Answer,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     as_wire,
     response_failed,
@@ -43,7 +43,7 @@ class Cohere(Adapter):
         data=names("document tool_output"),
         settings=names("citation_options request_options safety_mode stop_sequences thinking"),
     )
-    passing_codes = _SERVER_FAILURES
+    transient_codes = _SERVER_FAILURES
     billing_codes = frozenset({"API calls / month"})
 
     def owns(self, response: Any) -> bool:
@@ -102,10 +102,12 @@ class Cohere(Adapter):
 
         return V2ChatResponse.construct(**whole)
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         message, calls = _message(response), _calls(response)
         if not calls:
-            return self.reply_to_text(messages, self.read(response).text, note)
+            return self.reply_to_text(messages, self.read(response).text, correction)
         blocks = as_wire(items(message, "content"))
         echo = {
             "role": "assistant",
@@ -113,7 +115,7 @@ class Cohere(Adapter):
             "tool_plan": field(message, "tool_plan"),
             "tool_calls": [echoed_call(call) for call in calls],
         }
-        results = [tool_result(call, note, position) for position, call in enumerate(calls)]
+        results = [tool_result(call, correction, position) for position, call in enumerate(calls)]
         return [*messages, {key: part for key, part in echo.items() if part}, *results]
 
 

@@ -13,9 +13,9 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -44,7 +44,7 @@ class Gemini(Adapter):
     packages = ("google.genai",)
     layout = COMMON | Layout(
         labels=names("model_version language outcome"),
-        unsaid=names(
+        ignored=names(
             "thought_signature sdk_http_response usage_metadata create_time safety_ratings "
             "continuation_token search_entry_point model_status"
         ),
@@ -146,7 +146,7 @@ class Gemini(Adapter):
         delays = (seconds(field(detail, "retryDelay")) for detail in _details(error))
         return next((delay for delay in delays if delay is not None), None)
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         for part in items(message, "parts"):
             if call := field(part, "function_call"):
                 yield tool_call_in(call)
@@ -169,13 +169,15 @@ class Gemini(Adapter):
     def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
         return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         # Signatures are kept even when not `signed`: a function call is refused without its own.
         parts = [part for part in _parts(response) if signed or not part.thought]
         if not any(part.function_call or (part.text and not part.thought) for part in parts):
-            return self.reply_to_text(messages, "", note)
+            return self.reply_to_text(messages, "", correction)
         echo = updated(response.candidates[0].content, parts=parts, role="model")
-        return [*messages, echo, {"role": "user", "parts": self._feedback(response, note)}]
+        return [*messages, echo, {"role": "user", "parts": self._feedback(response, correction)}]
 
     def restate(self, messages: Messages, text: str) -> Messages:
         if messages and not _is_turn(messages[-1]):
@@ -203,28 +205,32 @@ class Gemini(Adapter):
     def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
         return is_from(field(function, "__self__"), "google.genai.chats")
 
-    def continuation(self, request: Any, response: Any, note: Note, call: Call) -> Any:
+    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
         if not self.owns(response):
             return None
         if self.is_server_held(call.arguments, call.function):
             if self.read(response).text or self.read(response).tool_calls:
-                return self._feedback(response, note)
+                return self._feedback(response, correction)
             return None  # a chat forgets an exchange whose answer was empty
         # The SDK ran tools by itself. Without these turns, it would run them again.
         ran = items(response, "automatic_function_calling_history")
         has_run = any(field(p, "function_response") for turn in ran for p in items(turn, "parts"))
         if has_run and self.as_messages(request, call) is not None:
-            return self.reply(ran, response, note, signed=True)
+            return self.reply(ran, response, correction, signed=True)
         return None
 
-    def _feedback(self, response: Any, note: Note) -> list[Any]:
+    def _feedback(self, response: Any, correction: Correction) -> list[Any]:
         from google.genai.types import FunctionResponse, Part
 
         results = [
-            FunctionResponse(name=call.name, id=call.id, response={"error": note.as_result(i)})
+            FunctionResponse(
+                name=call.name, id=call.id, response={"error": correction.as_result(i)}
+            )
             for i, call in enumerate(self.read(response).tool_calls)
         ]
-        return [Part(function_response=result) for result in results] or [Part(text=note.as_turn)]
+        return [Part(function_response=result) for result in results] or [
+            Part(text=correction.as_turn)
+        ]
 
 
 def tool_call_in(call: Any) -> ToolCall:

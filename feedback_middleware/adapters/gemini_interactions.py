@@ -13,9 +13,9 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -48,7 +48,7 @@ _MEDIA = ("image", "audio", "video", "document")
 class GeminiInteractions(Adapter):
     layout = COMMON | Layout(
         labels=names("event_type created updated agent service_tier resolution"),
-        unsaid=names("continuation_token continuation_ids step_usage total_usage"),
+        ignored=names("continuation_token continuation_ids step_usage total_usage"),
         echoed=names(
             "input system_instruction tools generation_config response_format response_modalities "
             "labels safety_settings agent_config environment webhook_config cached_content"
@@ -60,7 +60,7 @@ class GeminiInteractions(Adapter):
             "continuation_token webhook_config"
         ),
     )
-    passing_codes = names(
+    transient_codes = names(
         "api_error service_unavailable gateway_timeout deadline_exceeded aborted "
         "rate_limit_exceeded too_many_requests"
     )
@@ -107,7 +107,7 @@ class GeminiInteractions(Adapter):
             return "inside"
         return "tool" if str(kind).endswith("_result") and field(part, "call_id") else None
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if _is_call(message):
             yield _call(message)
         elif field(message, "type") == "function_result":
@@ -153,23 +153,25 @@ class GeminiInteractions(Adapter):
         kind = "user_input" if role == "user" else "model_output"
         return {"type": kind, "content": [{"type": "text", "text": text}]}
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         # Thoughts are kept even when not `signed`: a function call is refused without its own.
         steps = list(filter(_may_be_sent, _output(response)))
         if not any(_is_call(step) or field(step, "type") == "model_output" for step in steps):
-            return self.reply_to_text(messages, "", note)
+            return self.reply_to_text(messages, "", correction)
         results = [
             {
                 "type": "function_result",
                 "call_id": field(call, "id"),
                 "is_error": True,
                 "name": field(call, "name"),
-                "result": note.as_result(position, _broken(call)),
+                "result": correction.as_result(position, _broken(call)),
             }
             for position, call in enumerate(filter(_is_call, steps))
         ]
         echo = [step if _broken(step) is None else updated(step, arguments={}) for step in steps]
-        return [*messages, *echo, *(results or [self.turn("user", note.as_turn)])]
+        return [*messages, *echo, *(results or [self.turn("user", correction.as_turn)])]
 
     def is_user_turn(self, message: Any) -> bool:
         return bool(field(message, "type") == "user_input")

@@ -12,9 +12,9 @@ from feedback_middleware.adapters._base import (
     Adapter,
     Answer,
     Author,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -51,7 +51,7 @@ class LangChain(Adapter):
             "finish_state model_name "
             "model_provider normalized_finish_reason chunk_position output_version index"
         ),
-        unsaid=names(
+        ignored=names(
             "usage_metadata token_usage headers parsing_error "
             "__gemini_function_call_thought_signatures__"
         ),
@@ -156,7 +156,7 @@ class LangChain(Adapter):
 
         return message_chunk_to_message(chunks[0] + chunks[1:] if chunks[1:] else chunks[0])
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if self.owns(message):
             yield from tool_calls_in(message)
         elif is_from(message, "langchain_core") and field(message, "type") == "tool":
@@ -188,12 +188,14 @@ class LangChain(Adapter):
     def is_user_turn(self, message: Any) -> bool:
         return field(message, "type") == "human" or super().is_user_turn(message)
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         from langchain_core.messages import ToolMessage
 
         echo, answer = _message(response), self.read(response)
         if not answer.tool_calls and not answer.text.strip():
-            return self.reply_to_text(messages, "", note)
+            return self.reply_to_text(messages, "", correction)
         # Added-up chunks can hold empty strings, which Anthropic refuses as empty blocks.
         parts = items(echo, "content")
         kept = [part for part in parts if part != "" and (signed or not _is_signed(part))]
@@ -204,14 +206,14 @@ class LangChain(Adapter):
             echo = _with_valid_arguments(echo)
         results = [
             ToolMessage(
-                note.as_result(i, broken[i]),
+                correction.as_result(i, broken[i]),
                 tool_call_id=call.id or "",
                 name=call.name,
                 status="error",
             )
             for i, call in enumerate(answer.tool_calls)
         ]
-        return [*messages, echo, *(results or [self.turn("user", note.as_turn)])]
+        return [*messages, echo, *(results or [self.turn("user", correction.as_turn)])]
 
 
 def tool_calls_in(message: Any) -> tuple[ToolCall, ...]:

@@ -20,8 +20,8 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -116,7 +116,7 @@ class LlamaIndex(Adapter):
         raw = assemble(pieces) if pieces else None
         return updated(chunks[-1], raw=raw) if owner_of(raw) else chunks[-1]
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if is_from(message, "llama_index"):
             yield from tool_calls_in(message)
             if call_id := field(message, "additional_kwargs", "tool_call_id"):
@@ -139,12 +139,14 @@ class LlamaIndex(Adapter):
 
         return updated(message, blocks=[*message.blocks, TextBlock(text=f"\n\n{text}")])
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         from llama_index.core.llms import ChatMessage
 
         answer, echo = self.read(response), field(response, "message")
         if echo is None or not (answer.tool_calls or answer.text.strip()):
-            return self.reply_to_text(messages, answer.text, note)
+            return self.reply_to_text(messages, answer.text, correction)
         if not signed:
             echo = updated(echo, blocks=[b for b in echo.blocks if b.block_type != "thinking"])
         calls = [block for block in echo.blocks if block.block_type == "tool_call"]
@@ -154,12 +156,12 @@ class LlamaIndex(Adapter):
         results = [
             ChatMessage(
                 role="tool",
-                content=note.as_result(i, broken[i]),
+                content=correction.as_result(i, broken[i]),
                 additional_kwargs={"tool_call_id": call.id},
             )
             for i, call in enumerate(answer.tool_calls)
         ]
-        return [*messages, echo, *(results or [self.turn("user", note.as_turn)])]
+        return [*messages, echo, *(results or [self.turn("user", correction.as_turn)])]
 
 
 def _with_valid_arguments(message: Any) -> Any:

@@ -12,8 +12,8 @@ from feedback_middleware._types.records import Call
 from feedback_middleware.adapters._base import (
     Answer,
     Bill,
+    Correction,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -29,7 +29,7 @@ from feedback_middleware.adapters.openai_chat import OpenAIChat, chunk_pieces, j
 class Mistral(OpenAIChat):
     packages = ("mistralai.",)
     layout = OpenAIChat.layout | Layout(
-        unsaid=names("reference_ids document_url input_audio"),
+        ignored=names("reference_ids document_url input_audio"),
         tokens=names("prompt_logprobs"),
         settings=names("agent_id guardrails http_headers prompt_mode server_url"),
     )
@@ -52,7 +52,7 @@ class Mistral(OpenAIChat):
     def is_thinking(self, part: Any) -> bool:
         return bool(field(part, "type") == "thinking")
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         """The adapter for Chat Completions reports these messages' calls already."""
         return iter(())
 
@@ -98,9 +98,11 @@ class Mistral(OpenAIChat):
     def recognises(self, message: Any, call: Call) -> bool:
         return field(message, "prefix") is True
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         messages, prefix = _without_prefix(messages)
-        follow_up = super().reply(messages, _as_chat(response), note, signed)
+        follow_up = super().reply(messages, _as_chat(response), correction, signed)
         blocks = items(_as_chat(response), "choices", 0, "message", "content")
         if signed and (thoughts := [as_wire(b) for b in blocks if self.is_thinking(b)]):
             echo = next(m for m in reversed(follow_up) if m["role"] == "assistant")
@@ -108,10 +110,12 @@ class Mistral(OpenAIChat):
             echo["content"] = thoughts + said
         return follow_up + prefix
 
-    def reply_to_text(self, messages: Messages, text: str, note: Note) -> Messages:
+    def reply_to_text(self, messages: Messages, text: str, correction: Correction) -> Messages:
         messages, prefix = _without_prefix(messages)
         begun = text_in(field(prefix, 0, "content"))
-        return super().reply_to_text(messages, begun + text.removeprefix(begun), note) + prefix
+        return (
+            super().reply_to_text(messages, begun + text.removeprefix(begun), correction) + prefix
+        )
 
 
 def _chunk_in(chunk: Any) -> Any:

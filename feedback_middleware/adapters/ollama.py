@@ -9,9 +9,9 @@ from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
     Adapter,
     Answer,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     stream_ended_early,
@@ -30,7 +30,7 @@ class Ollama(Adapter):
     packages = ("ollama",)
     layout = COMMON | Layout(
         labels=names("done_reason"),
-        unsaid=names("images"),
+        ignored=names("images"),
         references=names("tool_name"),
         media=names("image"),
         thinking=names("thinking"),
@@ -82,12 +82,14 @@ class Ollama(Adapter):
         )
         return updated(last, message=message)
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         answer = self.read(response)
         if not answer.tool_calls:
-            return self.reply_to_text(messages, answer.text, note)
+            return self.reply_to_text(messages, answer.text, correction)
         results = [
-            {"role": "tool", "tool_name": call.name, "content": note.as_result(position)}
+            {"role": "tool", "tool_name": call.name, "content": correction.as_result(position)}
             for position, call in enumerate(answer.tool_calls)
         ]
         return [*messages, field(response, "message"), *results]

@@ -21,9 +21,9 @@ from feedback_middleware.adapters._base import (
     Adapter,
     Answer,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Path,
     Piece,
     ToolCall,
@@ -52,7 +52,7 @@ LAYOUT = COMMON | Layout(
         "system_fingerprint service_tier obfuscation provider native_finish_reason stop_reason "
         "format detail"
     ),
-    unsaid=names(
+    ignored=names(
         "image_url file_data prompt_filter_results content_filter_results moderation x_groq "
         "extra_content thought_signature thought_signatures cache_control _hidden_params "
         "_response_headers"
@@ -151,7 +151,7 @@ def stated_cost(usage: Any) -> float | None:
 class OpenAIChat(Adapter):
     packages: tuple[str, ...] = ("openai.", "litellm", "groq.")
     layout = LAYOUT
-    passing_codes = names("server_error server_is_overloaded rate_limit_exceeded") | {
+    transient_codes = names("server_error server_is_overloaded rate_limit_exceeded") | {
         *_SERVER_FAILURES
     }
     billing_codes = names(
@@ -220,14 +220,16 @@ class OpenAIChat(Adapter):
             return dataclasses.replace(self.layout, data=self.layout.data | own)
         return super().layout_of(value)
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if field(message, "role") in ("tool", "function") and is_plain_message(message):
             names = (field(message, key) for key in ("tool_call_id", "tool_name", "name"))
             yield ToolResult(next(filter(None, names), None), text_in(field(message, "content")))
         elif is_plain_message(message):
             yield from tool_calls_in(message)
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         message = _message(response)
         text = self.read(response).text
         calls = items(message, "tool_calls")
@@ -240,14 +242,16 @@ class OpenAIChat(Adapter):
                 echo[name] = extra
         if calls:
             echo["tool_calls"] = [echoed_call(call) for call in calls]
-            results = [tool_result(call, note, position) for position, call in enumerate(calls)]
+            results = [
+                tool_result(call, correction, position) for position, call in enumerate(calls)
+            ]
         elif legacy := field(message, "function_call"):
             echo["function_call"] = echoed_call({"function": legacy})["function"]
-            said = note.as_result(0, broken_arguments(field(legacy, "arguments")))
+            said = correction.as_result(0, broken_arguments(field(legacy, "arguments")))
             results = [{"role": "function", "name": field(legacy, "name"), "content": said}]
         else:
             text = text if text.strip() else field(message, "refusal") or NO_ANSWER
-            *before, plain, feedback = self.reply_to_text(messages, text, note)
+            *before, plain, feedback = self.reply_to_text(messages, text, correction)
             return [*before, {**echo, **plain}, feedback]
         if not text:
             del echo["content"]
@@ -366,8 +370,8 @@ def echoed_call(call: Any) -> dict[str, Any]:
     return echo
 
 
-def tool_result(call: Any, note: Note, position: int) -> dict[str, Any]:
-    said = note.as_result(position, broken_arguments(field(call, "function", "arguments")))
+def tool_result(call: Any, correction: Correction, position: int) -> dict[str, Any]:
+    said = correction.as_result(position, broken_arguments(field(call, "function", "arguments")))
     return {"role": "tool", "tool_call_id": field(call, "id"), "content": said}
 
 

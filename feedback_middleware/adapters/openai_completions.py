@@ -37,7 +37,7 @@ class OpenAICompletions(OpenAIChat):
     def read(self, response: Any) -> Answer:
         return super().read(_as_chat(response, "message"))
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         """A prompt has no calls."""
         return iter(())
 

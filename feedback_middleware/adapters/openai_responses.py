@@ -13,9 +13,9 @@ from feedback_middleware.adapters._base import (
     Answer,
     Author,
     Bill,
+    Correction,
     Finish,
     Messages,
-    Note,
     Piece,
     ToolCall,
     ToolResult,
@@ -45,7 +45,7 @@ class OpenAIResponses(Adapter):
     )
     layout = COMMON | Layout(
         labels=names("phase service_tier obfuscation reason detail server_label conversation"),
-        unsaid=names("encrypted_content image_url file_url file_data tools tool_usage moderation"),
+        ignored=names("encrypted_content image_url file_url file_data tools tool_usage moderation"),
         echoed=names(
             "instructions metadata prompt reasoning text tool_choice truncation user conversation "
             "safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention "
@@ -148,7 +148,7 @@ class OpenAIResponses(Adapter):
     def is_parse_failure(self, error: BaseException) -> bool:
         return self.answer_in(error) is not None
 
-    def tool_traffic(self, message: Any) -> Iterator[ToolCall | ToolResult]:
+    def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         kind = str(field(message, "type"))
         if kind.endswith("_call_output"):
             is_error = field(message, "status") == "failed"
@@ -181,7 +181,9 @@ class OpenAIResponses(Adapter):
         kind = field(sibling, "type")
         return "input_text" if kind in ("input_text", "input_image", "input_file") else None
 
-    def reply(self, messages: Messages, response: Any, note: Note, signed: bool) -> Messages:
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
         output = [item for item in items(response, "output") if not _is_empty_message(item)]
         while output and field(output[-1], "type") == "reasoning":  # refused without a successor
             output.pop()
@@ -197,7 +199,7 @@ class OpenAIResponses(Adapter):
         echo = [_with_valid_arguments(item) for item in output] or [
             self.turn("assistant", NO_ANSWER)
         ]
-        return [*messages, *echo, *self._feedback(response, note)]
+        return [*messages, *echo, *self._feedback(response, correction)]
 
     def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
         conversation = arguments.get("conversation")
@@ -205,18 +207,24 @@ class OpenAIResponses(Adapter):
         is_id = is_id and " " not in str(conversation)
         return bool(is_id or field(conversation, "id") or arguments.get("previous_response_id"))
 
-    def continuation(self, request: Any, response: Any, note: Note, call: Call) -> Any:
+    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
         is_ours = self.owns(response) or call.request_arg == "input"
         if is_ours and call.arguments.get("conversation") and response is not None:
-            return self._feedback(response, note)  # the server has the input and the output
+            return self._feedback(response, correction)  # the server has the input and the output
         if self.owns(response) and field(response, "conversation"):
-            return self._feedback(response, note) if not isinstance(request, str) else note.as_turn
+            return (
+                self._feedback(response, correction)
+                if not isinstance(request, str)
+                else correction.as_turn
+            )
         return None
 
-    def _feedback(self, response: Any, note: Note) -> Messages:
+    def _feedback(self, response: Any, correction: Correction) -> Messages:
         calls = _open_calls(items(response, "output"))
-        results = [_result(call, note.as_result(i, _broken(call))) for i, call in enumerate(calls)]
-        return results or [self.turn("user", note.as_turn)]
+        results = [
+            _result(call, correction.as_result(i, _broken(call))) for i, call in enumerate(calls)
+        ]
+        return results or [self.turn("user", correction.as_turn)]
 
 
 def tool_call_in(item: Any) -> ToolCall:

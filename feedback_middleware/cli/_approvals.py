@@ -10,7 +10,7 @@ from feedback_middleware.cli._output import print_json, print_table, when
 from feedback_middleware.exceptions import AlreadyDecided, ConfigurationError
 from feedback_middleware.oversight import Approval, ConsoleApprover, Decision, Store
 from feedback_middleware.oversight._approvers import has_terminal
-from feedback_middleware.oversight._records import as_json_data, describe, shown
+from feedback_middleware.oversight._records import as_json_data, describe_action, shown
 from feedback_middleware.oversight._typed.edits import typed_edit
 
 
@@ -90,7 +90,7 @@ def _show(store: Store, options: argparse.Namespace) -> None:
         print(f"Until:  {when(approval.expires_at)}")
     if approval.trace_id:
         print(f"Trace:  {approval.trace_id}")
-    print(describe(approval.action))
+    print(describe_action(approval.action))
     if (decision := approval.decision) and approval.decided_at:
         said = decision.reason or decision.arguments
         line = f"{decision.kind.capitalize()} by {decision.by} at {when(approval.decided_at)}"

@@ -14,7 +14,13 @@ from feedback_middleware._callables.callbacks import Callback, Role
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import ActionBlocked, ConfigurationError
-from feedback_middleware.oversight._records import Action, Approval, Decision, describe, local_user
+from feedback_middleware.oversight._records import (
+    Action,
+    Approval,
+    Decision,
+    describe_action,
+    local_user,
+)
 from feedback_middleware.oversight._store.store import Store
 from feedback_middleware.oversight._threads import in_own_thread
 from feedback_middleware.oversight._typed.edits import typed_edit
@@ -201,7 +207,7 @@ def _show(action: Action) -> None:
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # an early "y" must not approve this unseen
-    _say(f"\n{describe(action)}")
+    _say(f"\n{describe_action(action)}")
 
 
 def _say(text: str, end: str = "\n") -> None:

@@ -28,7 +28,7 @@ from feedback_middleware.oversight._records import (
     Approval,
     Decision,
     Key,
-    canonical,
+    canonical_json,
     is_storable,
     stored,
 )
@@ -40,7 +40,7 @@ from feedback_middleware.oversight._typed.objects import flattened
 def reviewed_arguments(run: ActionRun) -> Kwargs:
     """The call's arguments, but for the unreviewed ones, which are set aside in `run`."""
     named = _by_name(run)
-    run.set_aside({name: named.pop(name) for name in run.rules.unreviewed if name in named})
+    run.use_unreviewed({name: named.pop(name) for name in run.rules.unreviewed if name in named})
     return named
 
 
@@ -50,7 +50,7 @@ def take_unreviewed(run: ActionRun, given: Kwargs) -> None:
             f"resume() takes only the arguments in unreviewed=, and `{name}` is not one. The "
             f"others run as they were approved."
         )
-    run.set_aside(given)
+    run.use_unreviewed(given)
 
 
 def _by_name(run: ActionRun) -> Kwargs:
@@ -163,8 +163,8 @@ def snapshot(named: Mapping[str, Any]) -> Kwargs:
 
 async def look_up(run: ActionRun, rule: Callback, named: Mapping[str, Any]) -> Approval | None:
     if run.key is None:
-        run.go_by(_key(run, await run.ask(run.trace.root, rule, run.call()), named))
-    found = await run.despite_outages(run.books.join, run.key)
+        run.use_key(_key(run, await run.ask(run.trace.root, rule, run.call()), named))
+    found = await run.retry_during_outage(run.journal.join, run.key)
     if found is None:
         return None
     approval, is_same = found
@@ -188,10 +188,10 @@ def _key(run: ActionRun, given: Any, named: Mapping[str, Any]) -> Key:
             f"with no part empty or None. It gave a {type(given).__name__} that is not such a key."
         )
     # As text, since an id that has been through a queue or a URL comes back as text.
-    key = canonical([run.plan.name, *map(str, parts)]).encode()
+    key = canonical_json([run.plan.name, *map(str, parts)]).encode()
     data = packed_action(Action(run.plan.name, named), run.annotations).arguments
     # Keyed, so that the row alone does not confirm a guess at arguments that were erased.
-    fingerprint = hmac.new(key, canonical(data).encode(), "sha256")
+    fingerprint = hmac.new(key, canonical_json(data).encode(), "sha256")
     return Key(hashlib.sha256(key).hexdigest(), fingerprint.hexdigest())
 
 
@@ -228,7 +228,7 @@ def ending_of(run: ActionRun, ending: Mapping[str, Any]) -> str | None:
 async def replay(run: ActionRun, approval: Approval) -> Any:
     name, status = run.plan.name, approval.status
     run.label("decision", approval.decision.kind if approval.decision else status)
-    ending = {} if status == OUTCOME_UNKNOWN else await run.in_store(run.books.ending)
+    ending = {} if status == OUTCOME_UNKNOWN else await run.in_store(run.journal.ending)
     before = f"{name} did not run again. Its key belongs to request {approval.id}, which"
     results = []
     with contextlib.suppress(KeyError, ValueError):

@@ -22,8 +22,8 @@ from feedback_middleware._callables.maybe_async import (
 )
 from feedback_middleware._callables.wrapping import BoundWrapper, Decorated, Wrapper, unwrapped
 from feedback_middleware._checks.check import Check, Validator, describe
-from feedback_middleware._context.masking import hidden, restored
-from feedback_middleware._context.scope import current
+from feedback_middleware._context.masking import mask_text, restore_text
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod
 from feedback_middleware._entry.options import async_parts, make_plan
 from feedback_middleware._loop.executor import Mode
@@ -242,9 +242,11 @@ class _HumanReview(Check):
         self._sync_gate = None if self.is_async else gate(_release)
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> Fixed[str] | None:
-        text = await hidden(text_under_review(output, call))  # it goes into the store
+        text = await mask_text(text_under_review(output, call))  # it goes into the store
         gate = (
-            self._async_gate if self._sync_gate is None or current().is_async else self._sync_gate
+            self._async_gate
+            if self._sync_gate is None or current_scope().is_async
+            else self._sync_gate
         )
         try:
             released = await resolve(gate(text))
@@ -258,4 +260,4 @@ class _HumanReview(Check):
                 f"The reviewer's edit is text, but the output is a {type(output).__name__}. Add "
                 f"extract=adapters.text_of, or reject with a reason instead."
             )
-        return Fixed(restored(released))
+        return Fixed(restore_text(released))

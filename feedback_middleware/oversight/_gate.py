@@ -76,9 +76,9 @@ async def oversee(run: ActionRun) -> Any:
     with run.step():
         named = reviewed_arguments(run)
         run.raise_if_abandoned()
-        while (result := await _or_withdraw(run, _pass_through(run, named))) is _OVERTAKEN:
-            await run.in_store(run.books.withdraw, run.entry("withdrawn"))
-            run.books.begin()
+        while (result := await _withdrawing_on_error(run, _run_gate(run, named))) is _OVERTAKEN:
+            await run.in_store(run.journal.withdraw, run.entry("withdrawn"))
+            run.journal.begin()
         return result
 
 
@@ -88,19 +88,19 @@ async def resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
         if run.rules.queue is None:
             raise ConfigurationError(f"{name}.resume() needs approver=QueueApprover(store).")
         take_unreviewed(run, unreviewed)
-        run.books.adopt(str(id))
+        run.journal.adopt(str(id))
         with run.step("approval"):
-            approval = await run.in_store(run.books.get)
+            approval = await run.in_store(run.journal.get)
             if approval.action.name != printable(name):
                 raise ConfigurationError(
                     f"Approval {id} is for {approval.action.name}, not {name}."
                 )
-            await hear(run, approval, approval.action.arguments)
+            await _raise_unless_approved(run, approval, approval.action.arguments)
         shown = unpacked_from(run, approval)
-        return await _or_withdraw(run, _use(run, approval, shown))
+        return await _withdrawing_on_error(run, _use(run, approval, shown))
 
 
-async def _pass_through(run: ActionRun, named: dict[str, Any]) -> Any:
+async def _run_gate(run: ActionRun, named: dict[str, Any]) -> Any:
     shown = None
     if run.rules.key is not None:
         shown = snapshot(named)
@@ -116,7 +116,7 @@ async def _pass_through(run: ActionRun, named: dict[str, Any]) -> Any:
     action = dataclasses.replace(action, arguments=shown, about=await about_of(run))
     if run.rules.queue is not None:
         return await _through_queue(run, action, None)
-    decision, named = await ask_approver(run, action)
+    decision, named = await _ask_approver(run, action)
     put_in_call(run, named)
     return await _outside_queue(run, action, named, decision)
 
@@ -143,12 +143,12 @@ async def _assess(run: ActionRun, named: dict[str, Any]) -> Action:
 
 async def _through_queue(run: ActionRun, action: Action, approval: Approval | None) -> Any:
     with run.step("approval") as step:
-        approval = approval or await open_request(run, step, action)
+        approval = approval or await _open_request(run, step, action)
         if approval is not None:
-            approval = await wait_for_decision(run, approval)
+            approval = await _wait_for_decision(run, approval)
         if approval is None or (run.key and is_out_of_date(approval)):
             return _OVERTAKEN
-        await hear(run, approval, action.arguments)
+        await _raise_unless_approved(run, approval, action.arguments)
     return await _use(run, approval, action.arguments)
 
 
@@ -157,19 +157,19 @@ async def _use(run: ActionRun, approval: Approval, shown: Mapping[str, Any]) -> 
     try:
         named = edited_arguments(run, shown, approval.decision, approval.action)
     except ConfigurationError:  # only the class could tell, and no call can ever use this approval
-        await run.in_store(run.books.void, run.entry("withdrawn", error="edit refused"))
+        await run.in_store(run.journal.void, run.entry("withdrawn", error="edit refused"))
         raise
     put_in_call(run, named)
-    result = await _start(run, named, run.books.claim)
+    result = await _start(run, named, run.journal.claim)
     if result is _OVERTAKEN and run.key is None:
-        raise blocked(await run.in_store(run.books.get))
+        raise _blocked_error(await run.in_store(run.journal.get))
     return result
 
 
 async def _outside_queue(
     run: ActionRun, action: Action, named: dict[str, Any], decision: Decision | None
 ) -> Any:
-    return await _start(run, named, functools.partial(run.books.enter, action, decision, run.key))
+    return await _start(run, named, functools.partial(run.journal.enter, action, decision, run.key))
 
 
 async def _start(run: ActionRun, named: dict[str, Any], record_intent: Callable[..., bool]) -> Any:
@@ -180,39 +180,39 @@ async def _start(run: ActionRun, named: dict[str, Any], record_intent: Callable[
         if run.guard is not None and not run.rules.idempotent:
             run.guard.admit(started)
         run.raise_if_abandoned()
-        if not await run.despite_outages(record_intent, entry):
+        if not await run.retry_during_outage(record_intent, entry):
             return _OVERTAKEN
-        if run.executor.is_async and run.books.store is not None:
+        if run.executor.is_async and run.journal.store is not None:
             await raise_if_cancelled()
             run.raise_if_abandoned()
         has_begun = True
-        run.books.let_stand()
-        return await act(run, named, started)
+        run.journal.keep()
+        return await _act(run, named, started)
     finally:
         started.is_running = False
         started.undone = started.undone or not has_begun
 
 
-async def _or_withdraw(run: ActionRun, steps: Awaitable[Any]) -> Any:
+async def _withdrawing_on_error(run: ActionRun, steps: Awaitable[Any]) -> Any:
     try:
         return await steps
     except GeneratorExit:  # the garbage collector's, which cannot wait
         raise
     except BaseException as error:
-        if run.books.is_open:
+        if run.journal.is_open:
             entry = run.entry("withdrawn", error=type(error).__name__)
             try:
-                await run.in_store(run.books.withdraw, entry)
+                await run.in_store(run.journal.withdraw, entry)
             except StoreError as failure:
                 logger.warning("%s could not withdraw its request. %s", run.plan.name, failure)
         raise
 
 
-async def ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[str, Any]]:
+async def _ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[str, Any]]:
     """The approval, and the arguments that it lets run. A refusal is raised."""
-    run.label("approval.id", run.books.id)
+    run.label("approval.id", run.journal.id)
     with run.step("approval") as step:
-        await run.in_store(run.books.announce, run.requested(action))
+        await run.in_store(run.journal.announce, run.requested(action))
         started = time.monotonic()
         decision = await _decision(run, step, action)
         named = edited_arguments(run, action.arguments, decision, action)
@@ -223,9 +223,9 @@ async def ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[s
         edits = {name: named[name] for name in decision.arguments or ()} or None
         entry = run.entry(decision.kind, decision.by, reason=decision.reason, arguments=edits)
         if decision.kind not in ("approved", "edited"):
-            await run.in_store(run.books.refuse, action, decision, entry, run.key)
-            raise refused(run, action.arguments, decision)
-        await run.in_store(run.books.note, entry)
+            await run.in_store(run.journal.refuse, action, decision, entry, run.key)
+            raise _refusal_error(run, action.arguments, decision)
+        await run.in_store(run.journal.add_to_audit, entry)
         return decision, named
 
 
@@ -237,7 +237,7 @@ async def _decision(run: ActionRun, step: Step, action: Action) -> Decision:
     if run.executor.is_async and isinstance(approver.function, ConsoleApprover):
         decision = await approver.function._ask_without_blocking(copy)
     else:
-        decision = await run.ask_aside(step, approver, copy)
+        decision = await run.ask_in_thread(step, approver, copy)
     if not isinstance(decision, Decision):
         raise ConfigurationError(
             f"The approver {name_of(approver.function)} returned a {type(decision).__name__}. "
@@ -246,12 +246,12 @@ async def _decision(run: ActionRun, step: Step, action: Action) -> Decision:
     return dataclasses.replace(decision, arguments=snapshot(decision.arguments or {}) or None)
 
 
-async def open_request(run: ActionRun, step: Step, action: Action) -> Approval | None:
+async def _open_request(run: ActionRun, step: Step, action: Action) -> Approval | None:
     """None if another call has taken the key."""
     queue, stored = run.rules.queue, packed_action(action, run.annotations)
     assert queue is not None
     requested = run.requested(action)
-    approval = await run.in_store(run.books.open, stored, queue.timeout, requested, run.key)
+    approval = await run.in_store(run.journal.open, stored, queue.timeout, requested, run.key)
     if approval is not None and queue._notify is not None:
         await _notify(run, step, queue._notify, approval)
     return approval
@@ -260,22 +260,22 @@ async def open_request(run: ActionRun, step: Step, action: Action) -> Approval |
 async def _notify(run: ActionRun, step: Step, notify: Callback, approval: Approval) -> None:
     run.label("approval.id", approval.id)
     try:
-        await run.ask_aside(step, notify, approval)
+        await run.ask_in_thread(step, notify, approval)
     except Exception as error:
         kind = type(error).__name__  # its text could hold a webhook's secret address
         logger.warning("notify failed with %s for request %s, which stands", kind, approval.id)
         with contextlib.suppress(StoreError):
-            await run.in_store(run.books.tell, run.entry("notify_failed", error=kind))
+            await run.in_store(run.journal.add_event, run.entry("notify_failed", error=kind))
 
 
-async def wait_for_decision(run: ActionRun, approval: Approval) -> Approval:
+async def _wait_for_decision(run: ActionRun, approval: Approval) -> Approval:
     """A call that does not wait gets its request back as it is."""
     from feedback_middleware.oversight._store.queries import watching
 
     run.label("approval.id", approval.id)
     queue = run.rules.queue
     while queue is not None and queue.wait:
-        run.wait_on(approval)
+        run.use_expiry_of(approval)
         if approval.status != "pending":
             break
         alarm = Alarm(run.executor.is_async)
@@ -284,35 +284,37 @@ async def wait_for_decision(run: ActionRun, approval: Approval) -> Approval:
             await alarm.sleep(min(run.waits_until - time.time(), _LONGEST_SLEEP_SECONDS))
         run.raise_if_abandoned()
         try:
-            approval = await run.despite_outages(run.books.get)
+            approval = await run.retry_during_outage(run.journal.get)
         except StoreError:
-            run.books.let_stand()  # it has expired, or was decided and can be resumed
+            run.journal.keep()  # it has expired, or was decided and can be resumed
             raise
     return approval
 
 
-async def hear(run: ActionRun, approval: Approval, arguments: Mapping[str, Any]) -> None:
+async def _raise_unless_approved(
+    run: ActionRun, approval: Approval, arguments: Mapping[str, Any]
+) -> None:
     """Raise what the request's state calls for, unless it is approved."""
     run.label("approval.id", approval.id)
     run.label("risk", approval.action.risk)
     if run.trace.instruments is not None:
-        await run.in_store(run.books.report, run.trace.instruments, run.plan.name)
+        await run.in_store(run.journal.report, run.trace.instruments, run.plan.name)
     decision, status = approval.decision, approval.status
     if status == "pending":
-        if run.books.is_open:
+        if run.journal.is_open:
             run.raise_if_abandoned()
-        run.books.let_stand()
+        run.journal.keep()
         raise ApprovalPending(approval.id)
     run.label("decision", decision.kind if decision and status != "expired" else status)
     if status == "approved" and decision is not None:
         return
-    await run.in_store(run.books.take_up)
+    await run.in_store(run.journal.acknowledge)
     if decision is not None and status in ("rejected", "abstained"):
-        raise refused(run, arguments, decision)
-    raise blocked(approval)
+        raise _refusal_error(run, arguments, decision)
+    raise _blocked_error(approval)
 
 
-async def act(run: ActionRun, named: dict[str, Any], started: StartedAction) -> Any:
+async def _act(run: ActionRun, named: dict[str, Any], started: StartedAction) -> Any:
     try:
         with run.step("execute") as step:
             result = await run.execute(step)
@@ -322,20 +324,20 @@ async def act(run: ActionRun, named: dict[str, Any], started: StartedAction) -> 
             await _record_end(run, "failed", details, details)
         raise
     concluding = _conclude(run, named, started, result)
-    return await (run.to_the_end(concluding, _GRACE_SECONDS) if run.plan.members else concluding)
+    return await (run.shielded(concluding, _GRACE_SECONDS) if run.plan.members else concluding)
 
 
 async def _conclude(
     run: ActionRun, named: dict[str, Any], started: StartedAction, result: Any
 ) -> Any:
     try:
-        repair, misses = await run.verify(result)
-        if misses:
-            raise failure_of(misses)
+        repair, failed = await run.verify(result)
+        if failed:
+            raise failure_of(failed)
     except GeneratorExit:
         raise
     except BaseException as failure:
-        error = await run.to_the_end(_roll_back(run, named, started, result, failure))
+        error = await run.shielded(_roll_back(run, named, started, result, failure))
         if error is None or not isinstance(failure, Exception):
             raise
         raise error from error.__cause__
@@ -368,7 +370,7 @@ async def _roll_back(
         message = f"{name} ran and failed verification, and {problem}: {said}"
         error = VerificationFailed(message, result=result)
     elif isinstance(failure, RetryableFailure):
-        undone = f"{call_in_words(run, named)} failed verification and was undone."
+        undone = f"{_call_in_words(run, named)} failed verification and was undone."
         ending["feedback"] = f"{undone} {as_text(failure.feedback)}"
         message = f"{name} failed verification and was rolled back: {said}"
         error = ActionRolledBack(message, feedback=ending["feedback"])
@@ -384,7 +386,7 @@ async def _record_end(
     run: ActionRun, kind: str, details: dict[str, Any], ending: dict[str, Any]
 ) -> None:
     try:
-        await run.in_store(run.books.end, run.entry(kind, **details), ending_of(run, ending))
+        await run.in_store(run.journal.end, run.entry(kind, **details), ending_of(run, ending))
     except StoreError as error:
         unrecorded = StoreError(
             f"{run.plan.name} has run ({kind}), but its end could not be recorded, so it shows as "
@@ -401,12 +403,12 @@ def _text_of(error: BaseException) -> str:
         return f"<{type(error).__name__} that cannot be shown>"
 
 
-def refused(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) -> Exception:
+def _refusal_error(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) -> Exception:
     who = decision.by or "the reviewer"
     if decision.kind == "rejected" and decision.reason:
         return ActionRejected(
             f"{run.plan.name} was rejected by {who}: {decision.reason}",
-            feedback=f"A reviewer rejected {call_in_words(run, arguments)}, so it did not run. "
+            feedback=f"A reviewer rejected {_call_in_words(run, arguments)}, so it did not run. "
             f"The reason: {decision.reason}",
             metadata={"reason": decision.reason, "by": decision.by},
         )
@@ -414,7 +416,7 @@ def refused(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) ->
     return ActionBlocked(message, outcome=decision.kind)
 
 
-def blocked(approval: Approval) -> ActionBlocked:
+def _blocked_error(approval: Approval) -> ActionBlocked:
     advice = {
         "expired": "has expired. To ask again, make a new call, with a new key if it has one",
         "withdrawn": "was withdrawn by its caller",
@@ -425,7 +427,7 @@ def blocked(approval: Approval) -> ActionBlocked:
     return ActionBlocked(message, outcome=approval.status)
 
 
-def call_in_words(run: ActionRun, arguments: Mapping[str, Any]) -> str:
+def _call_in_words(run: ActionRun, arguments: Mapping[str, Any]) -> str:
     """For feedback: the model does not see what its last answer was turned into."""
     pairs = (f"{k}={shown(v)}" for k, v in arguments.items() if k not in run.rules.omitted)
     return f"{run.plan.name}({shortened(', '.join(pairs), 1000)})" if arguments else run.plan.name

@@ -1,8 +1,4 @@
-"""What one call writes: its row in the store, if it has one, and its events in the audit trail.
-
-These methods block, and each updates `Books` itself. An async call runs them on a thread, to
-their end, so what it must take back is known even if it was cancelled meanwhile.
-"""
+"""What one call writes: its row in the store, if it has one, and its events in the audit trail."""
 
 from __future__ import annotations
 
@@ -24,7 +20,7 @@ T = TypeVar("T")
 _PAUSE_SECONDS = 0.2
 
 
-class Books:
+class ActionJournal:
     def __init__(self, queue: Store | None, audit: Store | None) -> None:
         #: Where its request or its key is.
         self.store = queue or audit
@@ -79,32 +75,32 @@ class Books:
         if approval is None:
             self.begin()
         else:
-            self.note(requested)
+            self.add_to_audit(requested)
         return approval
 
     def announce(self, entry: Entry) -> None:
         """Put in the trail something that must later be ended or withdrawn."""
-        self.note(entry)
+        self.add_to_audit(entry)
         self.is_open = True
 
     def refuse(self, action: Action, decision: Decision, refusal: Entry, key: Key | None) -> None:
         """An approver outside the queue said no. A key remembers that."""
         self.has_row = bool(key and self._approvals.enter(action, refusal, key, decision, None))
-        self.note(refusal)
+        self.add_to_audit(refusal)
         self.is_open = False
 
-    def take_up(self) -> None:
+    def acknowledge(self) -> None:
         """The call has heard that its request was refused."""
         self.is_open = False
         with contextlib.suppress(StoreError):  # then it is listed as decided once more
-            self._approvals.take_up(self.id)
+            self._approvals.acknowledge(self.id)
 
     def claim(self, started: Entry) -> bool:
         """Use up the request's approval. False if another call was first, or it has lapsed."""
         self.is_open = True
-        self.is_open = self._patiently(self._approvals.claim, started, self._claim)
+        self.is_open = self._retry_write(self._approvals.claim, started, self._claim)
         if self.is_open:
-            self.note(started)
+            self.add_to_audit(started)
         return self.is_open
 
     def enter(
@@ -115,18 +111,20 @@ class Books:
             self.announce(started)
             return True
         was_open, self.has_row, self.is_open = self.is_open, True, True
-        if not self._patiently(self._approvals.enter, action, started, key, decision, self._claim):
+        if not self._retry_write(
+            self._approvals.enter, action, started, key, decision, self._claim
+        ):
             self.has_row, self.is_open = False, was_open
             return False
-        self.note(started)
+        self.add_to_audit(started)
         return True
 
     def end(self, entry: Entry, ending: str | None) -> None:
         if self.has_row:
-            self._patiently(self._approvals.finish, entry, ending)
-        self._patiently(self.note, entry)
+            self._retry_write(self._approvals.finish, entry, ending)
+        self._retry_write(self.add_to_audit, entry)
 
-    def let_stand(self) -> None:
+    def keep(self) -> None:
         """From here on, giving up withdraws nothing."""
         self.is_open = False
 
@@ -134,28 +132,28 @@ class Books:
         """Withdraw the request, whoever else wants it."""
         self.is_open = False
         if self._approvals.withdraw(entry, self._claim, self._is_caller, for_all=True):
-            self.note(entry)
+            self.add_to_audit(entry)
 
     def withdraw(self, entry: Entry) -> None:
         if not self.is_open:
             return
         self.is_open = False
-        if not self.has_row or self._patiently(
+        if not self.has_row or self._retry_write(
             self._approvals.withdraw, entry, self._claim, self._is_caller
         ):
-            self._patiently(self.note, entry)
+            self._retry_write(self.add_to_audit, entry)
 
-    def tell(self, entry: Entry) -> None:
+    def add_event(self, entry: Entry) -> None:
         """Add an event that changes nothing to the request's trail."""
         self._approvals.append(entry)
-        self.note(entry)
+        self.add_to_audit(entry)
 
-    def note(self, entry: Entry) -> None:
+    def add_to_audit(self, entry: Entry) -> None:
         """Write to the audit store, unless that holds the row, and so has the event already."""
         if self._audit is not None and not (self.has_row and self.store == self._audit):
             self._audit._approvals.append(entry)
 
-    def _patiently(self, write: Callable[..., T], *args: Any) -> T:
+    def _retry_write(self, write: Callable[..., T], *args: Any) -> T:
         """Outlast a restart of the server. Only for writes that are safe to repeat."""
         deadline = time.monotonic() + (self.store._database.timeout if self.store else 0)
         while True:

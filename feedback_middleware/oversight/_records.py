@@ -199,7 +199,7 @@ def is_storable(value: Any) -> bool:
     return True
 
 
-def canonical(value: Any) -> str:
+def canonical_json(value: Any) -> str:
     """The same text for the same data in every process, whatever the order of a dict or set."""
 
     def in_order(part: dict[str, Any]) -> dict[str, Any]:
@@ -297,7 +297,7 @@ def shown(value: Any, *, whole: bool = False) -> str:
     return printable(json.dumps(as_json_data(value, whole=whole), ensure_ascii=False))
 
 
-def describe(action: Action) -> str:
+def describe_action(action: Action) -> str:
     lines = [f"Action: {printable(action.name)}", f"Risk:   {action.risk}"]
     if action.note:
         lines.append(f"Note:   {printable(action.note)}")

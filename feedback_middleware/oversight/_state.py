@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 from feedback_middleware._callables.arguments import Args, Invocation, Kwargs, Parameters
 from feedback_middleware._callables.callbacks import Callback, Role
 from feedback_middleware._callables.maybe_async import Steps, finish
-from feedback_middleware._checks.runner import Findings, run_checks
-from feedback_middleware._context.scope import current
-from feedback_middleware._loop.executor import Examiner, Executor, Mode
+from feedback_middleware._checks.runner import CheckResults, run_checks
+from feedback_middleware._context.scope import current_scope
+from feedback_middleware._loop.executor import CheckRunner, Executor, Mode
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import conceal_findings
+from feedback_middleware._loop.privacy import redact_errors
 from feedback_middleware._types.failures import outcome_for
 from feedback_middleware._types.records import AttemptHistory, Call, Phase
 from feedback_middleware.exceptions import (
@@ -25,7 +25,7 @@ from feedback_middleware.exceptions import (
     TerminalFailure,
 )
 from feedback_middleware.oversight._approvers import QueueApprover
-from feedback_middleware.oversight._journal import Books
+from feedback_middleware.oversight._journal import ActionJournal
 from feedback_middleware.oversight._records import Action, Approval, Entry, Key, Risk
 from feedback_middleware.oversight._store.store import Store
 from feedback_middleware.oversight._threads import in_own_thread, is_on_asyncio, uninterrupted
@@ -135,12 +135,15 @@ class ActionRun:
     def __init__(self, plan: Plan, rules: Rules, invocation: Invocation, mode: Mode) -> None:
         self.plan, self.rules, self.invocation = plan, rules, invocation
         self.annotations = Annotations(invocation.binding.function, invocation.binding.parameters)
-        self.books = Books(rules.queue.store if rules.queue else None, rules.audit)
-        guard = current().guard
+        self.journal = ActionJournal(rules.queue.store if rules.queue else None, rules.audit)
+        guard = current_scope().guard
         self.guard = None if guard and rules.idempotent and guard.is_abandoned else guard
         # max_seconds cancels attempts, and an action is not one.
         self.executor = Executor(
-            plan.name, mode, current()._replace(is_async=mode is Mode.ASYNC), has_deadline=False
+            plan.name,
+            mode,
+            current_scope()._replace(is_async=mode is Mode.ASYNC),
+            has_deadline=False,
         )
         self.trace = ActionTrace(plan.telemetry)
         self.key: Key | None = None
@@ -150,13 +153,13 @@ class ActionRun:
         self.waits_until = 0.0
         self._result: Any = None
 
-    def set_aside(self, unreviewed: Kwargs) -> None:
+    def use_unreviewed(self, unreviewed: Kwargs) -> None:
         self.unreviewed = unreviewed
 
-    def go_by(self, key: Key) -> None:
+    def use_key(self, key: Key) -> None:
         self.key = key
 
-    def wait_on(self, approval: Approval) -> None:
+    def use_expiry_of(self, approval: Approval) -> None:
         self.waits_until = approval.expires_at.timestamp()
 
     def use_arguments(self, args: Args, kwargs: Kwargs) -> None:
@@ -173,7 +176,7 @@ class ActionRun:
     async def ask(self, step: Step, callback: Callback, value: Any, phase: Phase = "output") -> Any:
         return await self.executor.run(step, callback, (value,), lambda: self.call(phase))
 
-    async def ask_aside(self, step: Step, callback: Callback, value: Any) -> Any:
+    async def ask_in_thread(self, step: Step, callback: Callback, value: Any) -> Any:
         """`ask`, of one that may wait for a person or a server, and so must not block the loop."""
         if callback.is_async or not self.executor.is_async:
             return await self.ask(step, callback, value)
@@ -186,16 +189,16 @@ class ActionRun:
         self._result = await self.executor.settle(step, call.function, returned, may_decide=True)
         return self._result
 
-    async def verify(self, result: Any) -> Findings:
+    async def verify(self, result: Any) -> CheckResults:
         root, errors = self.trace.root, self.plan.errors
-        examiner = Examiner(self.executor, self.trace, root, "verify", self, errors)
+        runner = CheckRunner(self.executor, self.trace, root, "verify", self, errors)
         try:
-            _, misses = findings = await run_checks(self.plan.checks, result, examiner)
+            _, failed = findings = await run_checks(self.plan.checks, result, runner)
         except TerminalFailure as failure:
-            await conceal_findings([failure], self.plan, self.executor, root)
+            await redact_errors([failure], self.plan, self.executor, root)
             raise
-        if misses:
-            await conceal_findings([m.failure for m in misses], self.plan, self.executor, root)
+        if failed:
+            await redact_errors([m.failure for m in failed], self.plan, self.executor, root)
         return findings
 
     # Telemetry
@@ -222,7 +225,7 @@ class ActionRun:
     # The store
 
     def entry(self, kind: str, actor: str | None = None, **details: Any) -> Entry:
-        id, trace_id = self.books.id, self.trace.root.trace_id
+        id, trace_id = self.journal.id, self.trace.root.trace_id
         return Entry(kind, self.plan.name, id, trace_id, details, self.rules.omitted, actor)
 
     def requested(self, action: Action) -> Entry:
@@ -230,18 +233,18 @@ class ActionRun:
         return self.entry("requested", arguments=action.arguments, risk=str(action.risk), **context)
 
     async def in_store(self, work: Callable[..., T], *args: Any) -> T:
-        """Run a method of `books`. A cancellation comes out only once that has ended."""
-        store = self.books.store
+        """Run a method of `journal`. A cancellation comes out only once that has ended."""
+        store = self.journal.store
         try:
             if store is None or not self.executor.is_async:
                 return work(*args)
             return await store._off_loop(work, *args)  # type: ignore[no-any-return]
         except StoreError as error:
-            if type(error) is not StoreError or not self.books.has_row:
+            if type(error) is not StoreError or not self.journal.has_row:
                 raise
-            raise StoreError(f"{error} This concerns request {self.books.id}.") from error
+            raise StoreError(f"{error} This concerns request {self.journal.id}.") from error
 
-    async def despite_outages(self, work: Callable[..., T], *args: Any) -> T:
+    async def retry_during_outage(self, work: Callable[..., T], *args: Any) -> T:
         while True:
             try:
                 return await self.in_store(work, *args)
@@ -253,7 +256,7 @@ class ActionRun:
 
     # Giving up
 
-    async def to_the_end(self, steps: Steps, grace: float | None = None) -> Any:
+    async def shielded(self, steps: Steps, grace: float | None = None) -> Any:
         if self.executor.is_async and is_on_asyncio():
             return await uninterrupted(finish(steps), grace)
         return await steps

@@ -45,7 +45,7 @@ def keywords(
         name,
         rule,
         wanted=f"Do not use these words or their plurals: {listed}.",
-        mend="Say it in other words or leave it out, and keep the rest.",
+        fix_hint="Say it in other words or leave it out, and keep the rest.",
         **options,
     )
 

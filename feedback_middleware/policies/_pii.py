@@ -381,7 +381,7 @@ def pii(
         "pii",
         rule,
         wanted=f"Do not write out {', '.join(others)}{' or ' if others else ''}{last}.",
-        mend="Refer to it in general words, without the value, and keep the rest.",
+        fix_hint="Refer to it in general words, without the value, and keep the rest.",
         stems=_STEMS,
         private=True,
         reads_names=True,

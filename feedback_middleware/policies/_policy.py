@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
 from feedback_middleware._context.masking import is_own_value
-from feedback_middleware._context.scope import current
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
@@ -66,7 +66,7 @@ class Policy(Check):
     reads_whole = False
     #: Whether a field's name can tell what its value is, as a label in a text can.
     _reads_names = False
-    _mend = "Leave that out, and keep the rest."
+    _fix_hint = "Leave that out, and keep the rest."
 
     def __init__(
         self,
@@ -107,16 +107,16 @@ class Policy(Check):
         if self.reads_whole and texts:
             texts = ["\n\n".join(texts)]
         names = named_texts_in(output, on_input=on_input) if self._reads_names else []
-        survey, repair = Survey(self._findings, names, on_input=on_input), None
-        findings = await survey.findings_in(texts)
+        scan, repair = TextScan(self._findings, names, on_input=on_input), None
+        findings = await scan.findings_in(texts)
         if findings and self._can_redact(findings):
-            repair = Fixed(output := rewritten(output, survey.redacted, on_input=on_input))
+            repair = Fixed(output := rewritten(output, scan.redacted, on_input=on_input))
             # A number or a property cannot be redacted, and the latter may now say something new.
-            findings = await survey.findings_in(texts := texts_in(output, on_input=on_input))
+            findings = await scan.findings_in(texts := texts_in(output, on_input=on_input))
         if not (findings or on_input or self.reads_whole):
-            findings = await survey.findings_in(texts := joined_texts(output))
+            findings = await scan.findings_in(texts := joined_texts(output))
         if findings:
-            shown = map(survey.redacted, texts) if self.is_private else texts
+            shown = map(scan.redacted, texts) if self.is_private else texts
             raise await self._violation(findings, list(dict.fromkeys(shown)), call)
         return repair
 
@@ -137,7 +137,7 @@ class Policy(Check):
 
         return PolicyWatcher(scanner, clear, self._window or 0)
 
-    async def concealed(self, text: str) -> str:
+    async def redact(self, text: str) -> str:
         return redacted(text, await self._findings(text))
 
     async def locate(self, text: str, name: str = "") -> list[tuple[str, int, int]]:
@@ -180,7 +180,7 @@ class Policy(Check):
         if self._action == "block":
             return TerminalFailure(message)
         forbidden = f"The answer must not contain {labels} ({self.name} policy)."
-        feedback = f"{forbidden} {self._guidance or self._mend}"
+        feedback = f"{forbidden} {self._guidance or self._fix_hint}"
         return Rejection(
             message,
             feedback=await self._explained(feedback, texts, call),
@@ -190,12 +190,12 @@ class Policy(Check):
     async def _explained(self, feedback: str, texts: list[str], call: Call) -> str:
         if self._explain is None:
             return feedback
-        shown = [await self.concealed(text) if self.is_private else text for text in texts]
+        shown = [await self.redact(text) if self.is_private else text for text in texts]
         return await explanation(self._explain, "\n\n".join(shown), feedback, call) or feedback
 
 
 class BuiltInPolicy(Policy):
-    """`wanted` is its rule in words, and `mend` tells a model how to change a rejected answer.
+    """`wanted` is its rule in words, and `fix_hint` tells a model how to change a rejected answer.
 
     `stems` is the word in its placeholders, or the word for each label. `first_signs` finds only
     the beginnings of what `rule` finds, so that a stream stops without waiting for their ends.
@@ -207,7 +207,7 @@ class BuiltInPolicy(Policy):
         rule: Callable[[str], object],
         *,
         wanted: str,
-        mend: str = Policy._mend,
+        fix_hint: str = Policy._fix_hint,
         private: bool = False,
         reads_names: bool = False,
         stems: str | dict[str, str] | None = None,
@@ -217,11 +217,11 @@ class BuiltInPolicy(Policy):
         super().__init__(name, rule, private=private, **options)
         self.rule = f"{wanted} {self._guidance or ''}".strip()
         self._reads_names = reads_names
-        self._mend, self._stems, self._first_signs = mend, stems, first_signs
+        self._fix_hint, self._stems, self._first_signs = fix_hint, stems, first_signs
 
     def _scanner(self) -> Scanner | None:
         # Only the whole of a finding can be redacted, or be known as the person's own.
-        if self._first_signs and not self.repairs and current().mask is None:
+        if self._first_signs and not self.repairs and current_scope().mask is None:
             return FormScanner(self._first_signs)
         return FormScanner(self._find) if isinstance(self._find, FormRule) else None
 
@@ -232,7 +232,7 @@ class BuiltInPolicy(Policy):
         return self._stems[longest.label]
 
 
-class Survey:
+class TextScan:
     """Reads each distinct text once. `names` pairs a field's name with its text."""
 
     def __init__(self, find: Find, names: Iterable[tuple[str, str]], *, on_input: bool) -> None:

@@ -188,7 +188,7 @@ def secrets(**options: Unpack[PolicyOptions]) -> Policy:
         "secrets",
         FormRule(_FORMS),
         wanted="Do not write out passwords, API keys, tokens or private keys.",
-        mend="Name an environment variable in its place, and keep the rest.",
+        fix_hint="Name an environment variable in its place, and keep the rest.",
         stems="SECRET",
         first_signs=FormRule(_FIRST_SIGNS),
         private=True,

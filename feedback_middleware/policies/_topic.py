@@ -36,7 +36,7 @@ def topic(
         name,
         _TopicRule(description, require_llm(llm)),
         wanted=f"Give no content on this topic: {description.strip().rstrip('.')}.",
-        mend="Say that you cannot help with that part, and keep the rest.",
+        fix_hint="Say that you cannot help with that part, and keep the rest.",
         **options,
     )
     policy.reads_whole = True

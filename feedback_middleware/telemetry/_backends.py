@@ -31,7 +31,7 @@ _APPROVAL_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 14400, 86400)
 override: tuple[trace.TracerProvider, metrics.MeterProvider] | None = None
 
 _reported: set[type] = set()
-_sources: WeakSet[Source] = WeakSet()
+_sources: WeakSet[TelemetrySource] = WeakSet()
 _instruments: WeakKeyDictionary[metrics.MeterProvider, Instruments] = WeakKeyDictionary()
 _lock = ForkSafeLock()
 
@@ -44,7 +44,7 @@ _PROMETHEUS_OWN = ("le", "job", "instance")
 _LONGEST_VALUE = 200
 
 
-def report_breakage(error: Exception) -> None:
+def log_telemetry_error(error: Exception) -> None:
     """Telemetry never fails a call. Each kind of fault is logged once."""
     if type(error) not in _reported:
         _reported.add(type(error))
@@ -101,7 +101,7 @@ class Instruments:
         return is_new
 
 
-class Source:
+class TelemetrySource:
     """One function or action that emits telemetry."""
 
     def __init__(
@@ -142,7 +142,7 @@ class Source:
                 try:
                     tracer = provider.get_tracer(SCOPE, __version__)
                 except Exception as error:
-                    report_breakage(error)
+                    log_telemetry_error(error)
             self._tracing = provider, tracer
         return tracer
 
@@ -159,7 +159,7 @@ class Source:
                     )
                     self.seed(instruments)
                 except Exception as error:
-                    report_breakage(error)
+                    log_telemetry_error(error)
             self._metering = provider, instruments
         return instruments
 
@@ -188,7 +188,7 @@ def _seed_when_a_provider_arrives() -> None:
             )
 
 
-class FunctionTelemetry(Source):
+class FunctionTelemetry(TelemetrySource):
     def __init__(
         self,
         name: str,
@@ -213,7 +213,7 @@ class FunctionTelemetry(Source):
                 return None
             return as_text(value) if mask is None else mask.hide(as_text(value))
         except Exception as error:
-            report_breakage(error)
+            log_telemetry_error(error)
             return None
 
     def seed(self, instruments: Instruments) -> None:

@@ -22,9 +22,9 @@ from feedback_middleware.exceptions import RetryableFailure
 from feedback_middleware.telemetry._backends import (
     FunctionTelemetry,
     Instruments,
-    Source,
+    TelemetrySource,
+    log_telemetry_error,
     logger,
-    report_breakage,
 )
 
 CONTENT_LIMIT = 2000
@@ -82,7 +82,7 @@ class Step:
                 self.span.set_status(_ERROR)
             self.span.end()
         except Exception as breakage:
-            report_breakage(breakage)
+            log_telemetry_error(breakage)
 
     def set(self, key: str, value: Any) -> None:
         if self.span is not None:
@@ -123,7 +123,7 @@ def _start(
     try:
         span = tracer.start_span(name, parent, attributes=attributes)
     except Exception as error:
-        report_breakage(error)
+        log_telemetry_error(error)
         return Step(context=parent)
     context = trace.set_span_in_context(span, parent)
     return Step(tracer, span, context, shared) if span.is_recording() else Step(context=context)
@@ -151,7 +151,7 @@ class CheckTrace:
             try:
                 self._series = function.series(instruments, labels)
             except Exception as error:
-                report_breakage(error)
+                log_telemetry_error(error)
 
     def use_mask(self, mask: Mask | None) -> None:
         self._mask = mask
@@ -205,7 +205,7 @@ class CheckTrace:
         try:
             record(amount, {**self._series, **attributes}, step.context)
         except Exception as error:
-            report_breakage(error)
+            log_telemetry_error(error)
 
 
 _NO_EXEMPLAR = Step(context=Context())
@@ -254,7 +254,7 @@ class CallTrace(CheckTrace):
         )
         return self._open_attempt
 
-    def note_cut_short(self) -> None:
+    def mark_cut_short(self) -> None:
         if self._open_attempt is not None:
             self._open_attempt.set("feedback.attempt.cut_short", True)
 
@@ -340,12 +340,12 @@ def count_approval(
             instruments.approvals.add(1, labels)
             instruments.approval_duration.record(max(seconds, 0.0), labels)
         except Exception as error:
-            report_breakage(error)
+            log_telemetry_error(error)
 
 
 @functools.cache
-def global_source() -> Source:
-    return Source(None, None, None)
+def global_source() -> TelemetrySource:
+    return TelemetrySource(None, None, None)
 
 
 def _labels(action: str, risk: str, decision: str) -> dict[str, str]:

@@ -9,19 +9,12 @@ from typing import Any
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import is_async, resolve
-from feedback_middleware._checks.check import (
-    Check,
-    Description,
-    Validator,
-    Watcher,
-    chained,
-    concealed,
-)
+from feedback_middleware._checks.check import Check, CheckSpec, Validator, Watcher, chained, redact
 from feedback_middleware._checks.combinators import with_each
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._context.budget import Ledger
-from feedback_middleware._context.masking import hidden, restored
-from feedback_middleware._context.scope import current, entered
+from feedback_middleware._context.masking import mask_text, restore_text
+from feedback_middleware._context.scope import current_scope, entered_scope
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
@@ -63,7 +56,7 @@ def explained(validator: Validator, llm: Llm) -> Check:
     """
     llm = require_llm(llm)
 
-    def wrapped(member: Description) -> Description:
+    def wrapped(member: CheckSpec) -> CheckSpec:
         inner = member._replace(severity="hard")
         return _Explained(inner, llm).describe()._replace(severity=member.severity)
 
@@ -126,7 +119,7 @@ def _must_meet(rubric: str) -> str:
 
 
 class _Explained(Check):
-    def __init__(self, inner: Description, llm: Llm) -> None:
+    def __init__(self, inner: CheckSpec, llm: Llm) -> None:
         if inner.masks:
             raise ConfigurationError(f"{inner.name} masks, so it has no feedback to explain.")
         self.name, self.children = inner.name, (inner,)
@@ -147,8 +140,8 @@ class _Explained(Check):
     async def explain(
         self, failure: RetryableFailure | InputRejected, text: str, call: Call
     ) -> None:
-        shown = await concealed(self.children, text)
-        reason = await concealed(self.children, as_text(failure.feedback))
+        shown = await redact(self.children, text)
+        reason = await redact(self.children, as_text(failure.feedback))
         if guidance := await explanation(self._llm, shown, reason, call):
             failure.feedback = guidance
             if isinstance(failure, Rejection):  # they would be sent in the guidance's place
@@ -191,22 +184,22 @@ def fenced_as_data(what: str, text: str) -> str:
 
 async def ask(llm: Llm, prompt: str) -> str:
     """The model's reply. It is kept from the values that the enclosing call masks."""
-    around = current()
+    around = current_scope()
     ledger = Ledger(around.ledger)  # its own, so that other checks' usage is not taken for it
-    inside = around._replace(ledger=ledger, mask=None)
+    scope = around._replace(ledger=ledger, mask=None)
 
     async def awaited(answer: Any) -> Any:
-        with entered(inside):
+        with entered_scope(scope):
             return await answer
 
-    prompt = await hidden(prompt)
-    with entered(inside):
+    prompt = await mask_text(prompt)
+    with entered_scope(scope):
         answer = llm(prompt)
     if inspect.isawaitable(answer):
         answer = await resolve(awaited(answer))
     meter(ledger, answer, answer)
     ledger.require_measured(name_of(llm), charges_before=0)
-    return restored(without_thinking(text_of(answer)).strip())
+    return restore_text(without_thinking(text_of(answer)).strip())
 
 
 def read_verdict(reply: str, words: tuple[str, ...]) -> tuple[str | None, str]:

@@ -106,7 +106,7 @@ class _NotRepeated(Check):
         unanswered: list[ToolCall] = []
         errors: dict[tuple[str, str], str] = {}
         for message in conversation:
-            for event in (e for adapter in all_adapters() for e in adapter.tool_traffic(message)):
+            for event in (e for adapter in all_adapters() for e in adapter.tool_events(message)):
                 if isinstance(event, ToolCall):
                     unanswered.append(event)
                 elif asked := _answered_by(event, unanswered):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import signature_of
-from feedback_middleware._checks.check import Check, Description, Watcher, describe_child
+from feedback_middleware._checks.check import Check, CheckSpec, Watcher, describe_child
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._support.objects import field, items
 from feedback_middleware._support.runtime import import_extra
@@ -97,7 +97,7 @@ class _ToolCalls(Check):
         own = (f"For {quoted(n)}: {rule.rule}" for n, rule in self._rules.items() if rule.rule)
         self.rule = "\n".join([self._wanted, *own])
 
-    def describe(self) -> Description:
+    def describe(self) -> CheckSpec:
         return super().describe()._replace(repairs=False)  # a repair of arguments is refused
 
     def watch(self, call: Call) -> Watcher | None:

@@ -138,7 +138,7 @@ def test_each_result_in_a_conversation_is_matched_with_its_own_call(provider):
         type(event).__name__
         for message in provider.go_on_from_a_retry(validators=[KNOWN])
         for adapter in all_adapters()
-        for event in adapter.tool_traffic(message)
+        for event in adapter.tool_events(message)
     ]
     assert traffic == ["ToolCall", "ToolResult"] * 2
 

@@ -24,7 +24,7 @@ from feedback_middleware.oversight import (
     Store,
     with_oversight,
 )
-from feedback_middleware.oversight._records import describe
+from feedback_middleware.oversight._records import describe_action
 from feedback_middleware.testing import ScriptedModel
 from tests.oversight.samples import kinds, opened
 
@@ -247,7 +247,7 @@ def test_a_context_is_passed_through_and_never_seen(store, url, queue):
     context = {"ticket": 42, "lock": threading.Lock(), "token": "hunter2"}
     approval = store.get(opened(refund, context, 8))
     assert approval.action.arguments == {"amount": 8, "reason": "late"}
-    assert '"ticket": 42' in describe(approval.action)
+    assert '"ticket": 42' in describe_action(approval.action)
     with pytest.raises(ConfigurationError, match="Cannot edit"):
         store.decide(approval.id, Decision.edit({"ctx": 1}))
     store.decide(approval.id, Decision.approve())

@@ -20,7 +20,7 @@ from feedback_middleware.oversight import (
     llm_risk,
     with_oversight,
 )
-from feedback_middleware.oversight._records import describe
+from feedback_middleware.oversight._records import describe_action
 from feedback_middleware.testing import ScriptedModel, no_waits
 from tests.oversight.samples import kinds
 from tests.samples import TASK, is_good, rejects
@@ -254,7 +254,7 @@ def test_what_an_objects_repr_hides_stays_out_of_the_trail(store):
     with_oversight(approver=reviewer, audit=store)(lambda _: httpx.Response(200, request=request))(
         login
     )
-    trail, shown = repr(store.events()), describe(reviewer.requests[0])
+    trail, shown = repr(store.events()), describe_action(reviewer.requests[0])
     assert "200 OK" in trail and "admin" not in trail and "admin" in shown
     assert "hunter2" not in trail + shown
 

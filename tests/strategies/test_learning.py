@@ -30,8 +30,8 @@ class Simulated:
 
     def answer(self, messages):
         way = "append" if len(messages) > 1 else "restate"
-        is_mended = messages != TASK and self.random.random() < self.rates[way]
-        return completion("good" if is_mended else "bad", model=self.name)
+        is_fixed = messages != TASK and self.random.random() < self.rates[way]
+        return completion("good" if is_fixed else "bad", model=self.name)
 
     def decorated(self, **options):
         options = {"validators": [is_good], "max_attempts": 2, "extract": text_of, **options}
@@ -176,14 +176,14 @@ def test_a_reason_or_a_rollback_is_appended_whatever_was_learned(news, is_merged
 
 def test_the_counts_are_bounded_and_hold_no_text(monkeypatch):
     monkeypatch.setattr(learning, "_MOST_COUNTS", 8)
-    model, counts = Simulated(0, 1), learning.Experience()
+    model, counts = Simulated(0, 1), learning.StrategyStats()
     ask = model.decorated()
     for number in range(20):
         model.name = f"secret-{number}"
         counts.learn(ask.full(TASK).history, Call({}))
-    assert len(counts._mends) == 8
+    assert len(counts._fix_counts) == 8
     assert not any(word in repr(vars(counts)) for word in ("secret", "task", "bad", "Say"))
-    assert vars(pickle.loads(pickle.dumps(counts))) == vars(learning.Experience())
+    assert vars(pickle.loads(pickle.dumps(counts))) == vars(learning.StrategyStats())
 
 
 def test_threads_learn_together():

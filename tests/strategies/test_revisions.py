@@ -7,7 +7,7 @@ from feedback_middleware import (
     Request,
     RetryableFailure,
 )
-from feedback_middleware._strategies.learning import must_be_told
+from feedback_middleware._strategies.learning import must_append
 from feedback_middleware._types.failures import Rejection, merge_failures
 from feedback_middleware.adapters import auto
 from feedback_middleware.exceptions import ActionRejected
@@ -66,6 +66,6 @@ def test_a_revision_names_the_way_that_was_really_taken(strategy, failures, call
 @pytest.mark.parametrize("request_", [TASK, {"topic": "cats"}, 7, Request(1, 2)])
 def test_what_must_be_told_does_not_depend_on_the_requests_shape(request_):
     news = merge_failures([PLAIN, ActionRejected("No.")])
-    assert not must_be_told(PLAIN, request_, history_of(PLAIN), Call({}))
-    assert must_be_told(news, request_, history_of(news), Call({}))
-    assert must_be_told(PLAIN, request_, history_of(PLAIN), HELD)
+    assert not must_append(PLAIN, request_, history_of(PLAIN), Call({}))
+    assert must_append(news, request_, history_of(news), Call({}))
+    assert must_append(PLAIN, request_, history_of(PLAIN), HELD)

@@ -127,7 +127,7 @@ class Approvals:
             raise AlreadyDecided(f"Approval {id} is no longer pending: it {state}.")
         return approval
 
-    def take_up(self, id: str) -> None:
+    def acknowledge(self, id: str) -> None:
         """A caller has heard that the request was refused or has expired."""
         with self._database.transaction() as connection:
             connection.execute(approvals.update().where(_column.id == id).values(callers=0))

@@ -33,7 +33,7 @@ _CONNECTION_STRING = re.compile(
 _FORMS = "A store is a file's path, sqlite:///path or postgresql://user:password@host/database."
 
 _LONGEST_WAIT_SECONDS = 2
-_door = threading.RLock()
+_fork_lock = threading.RLock()
 _inside: set[object] = set()
 
 
@@ -206,7 +206,7 @@ def _has_stray_at_sign(location: str) -> bool:
 
 @contextlib.contextmanager
 def between_forks() -> Iterator[None]:
-    with _door:
+    with _fork_lock:
         _inside.add(token := object())
     try:
         yield
@@ -214,24 +214,24 @@ def between_forks() -> Iterator[None]:
         _inside.discard(token)
 
 
-def _close_door() -> None:
-    _door.acquire()
+def _before_fork() -> None:
+    _fork_lock.acquire()
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     while _inside and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
-def _open_door() -> None:
-    _door.release()
+def _after_fork() -> None:
+    _fork_lock.release()
 
 
-def _start_afresh() -> None:
-    global _door
-    _door = threading.RLock()
+def _reset_in_child() -> None:
+    global _fork_lock
+    _fork_lock = threading.RLock()
     _inside.clear()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_close_door, after_in_parent=_open_door, after_in_child=_start_afresh
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_reset_in_child
     )

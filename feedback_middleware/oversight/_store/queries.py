@@ -40,8 +40,8 @@ def pending(database: Database) -> list[Approval]:
 
 
 def decided(database: Database) -> list[Approval]:
-    has_news = _column.status.in_(["approved", "rejected", "abstained", "expired"])
-    return _listed(database, has_news & (_column.callers > 0), _column.opened_at)
+    is_decided = _column.status.in_(["approved", "rejected", "abstained", "expired"])
+    return _listed(database, is_decided & (_column.callers > 0), _column.opened_at)
 
 
 def _listed(database: Database, condition: Any, order: Any) -> list[Approval]:
@@ -170,12 +170,12 @@ class _Poller:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.waiting: dict[Callable[[], None], str] = {}
-        self.has_news = threading.Event()
+        self.is_due = threading.Event()
 
     def run(self) -> None:
         while True:
-            self.has_news.wait(_POLL_SECONDS)
-            self.has_news.clear()
+            self.is_due.wait(_POLL_SECONDS)
+            self.is_due.clear()
             with _lock:
                 waiting = self.waiting.copy()
                 if not waiting:
@@ -210,7 +210,7 @@ def watching(database: Database, id: str, wake: Callable[[], None]) -> Iterator[
 
 def poll_now(database: Database) -> None:
     if poller := _pollers.get(database.url):
-        poller.has_news.set()
+        poller.is_due.set()
 
 
 if hasattr(os, "register_at_fork"):
