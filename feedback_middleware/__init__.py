@@ -18,7 +18,7 @@ from feedback_middleware._types.records import (
     Usage,
 )
 from feedback_middleware.adapters import transient
-from feedback_middleware.adapters._usage import record_usage
+from feedback_middleware.adapters._api import record_usage
 from feedback_middleware.exceptions import (
     BatchHalted,
     BudgetExceeded,

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from feedback_middleware._loop import retry
 from feedback_middleware._support.objects import copied
 from feedback_middleware._types.records import Usage
-from feedback_middleware.adapters._usage import record_usage
+from feedback_middleware.adapters._api import record_usage
 from feedback_middleware.telemetry import _backends
 from feedback_middleware.telemetry._exporters import draw
 

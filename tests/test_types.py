@@ -1,5 +1,6 @@
 import inspect
 import json
+import pydoc
 import re
 import subprocess
 import sys
@@ -46,9 +47,14 @@ def public_functions():
 @pytest.mark.parametrize("function", dict.fromkeys(public_functions()), ids=lambda f: f.__name__)
 def test_a_public_functions_docstring_names_each_argument(function):
     names = list(inspect.signature(function).parameters)
-    if function is with_feedback:
-        names = ["extract", "request_arg", *Options.__annotations__]
     assert [name for name in names if not re.search(rf"\b{name}\b", function.__doc__)] == []
+
+
+def test_the_decorators_signature_shows_every_option_with_its_type_and_default():
+    shown = inspect.signature(with_feedback).parameters
+    assert shown.keys() == {"extract", "request_arg", *Options.__annotations__}
+    assert all(p.empty not in (p.annotation, p.default) for p in shown.values())
+    assert "max_attempts: 'int' = 3" in pydoc.render_doc(with_feedback)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")

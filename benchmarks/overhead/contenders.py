@@ -16,6 +16,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 
 import feedback_middleware
 from feedback_middleware import RetryableFailure, with_feedback
+from feedback_middleware.validators import contains, length
 
 Job = Callable[[], Awaitable[Any]]
 Messages = list[dict[str, str]]
@@ -64,6 +65,32 @@ def decorator(passes_at: int, **options: Any) -> Job:
     return lambda: ask(MESSAGES)
 
 
+def completion(text: str) -> ChatCompletion:
+    message = {"role": "assistant", "content": text}
+    choices = [{"index": 0, "finish_reason": "stop", "message": message}]
+    usage = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
+    return ChatCompletion(
+        id="1",
+        created=1,
+        model="gpt-4o-mini",
+        object="chat.completion",
+        choices=choices,
+        usage=usage,
+    )
+
+
+def on_a_response(passes_at: int) -> Job:
+    """As users run it: the SDK's own object, built-in checks and the default strategy."""
+    validators = [length(min=1), length(max=20), contains(GOOD, ignore_case=False)]
+    answers = [*["Red.", "Green."][: passes_at - 1], GOOD]
+    ask = with_feedback(validators=validators)(instant([completion(text) for text in answers]))
+
+    async def job() -> str:
+        return (await ask(MESSAGES)).choices[0].message.content
+
+    return job
+
+
 def runner(passes_at: int, library: Any) -> Job:
     model = instant(script(passes_at))
     validators = checks(lambda text: library.RetryableFailure(text, feedback=text))
@@ -99,14 +126,7 @@ def with_instructor(passes_at: int) -> Job:
             for validator in validators:
                 validator(self.name)
 
-    def completion(answer: str) -> ChatCompletion:
-        message = {"role": "assistant", "content": json.dumps({"name": answer})}
-        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
-        return ChatCompletion(
-            id="1", created=1, model="m", object="chat.completion", choices=choices
-        )
-
-    model = instant([completion(answer) for answer in script(passes_at)])
+    model = instant([completion(json.dumps({"name": answer})) for answer in script(passes_at)])
     create = instructor.patch(create=model, mode=instructor.Mode.JSON)
 
     async def ask() -> str:
@@ -144,6 +164,7 @@ def without_telemetry(passes_at: int) -> dict[str, Job]:
         "with_feedback, adapters.auto": decorator(
             passes_at, apply_feedback=feedback_middleware.adapters.auto
         ),
+        "with_feedback, adapters.auto, an OpenAI response": on_a_response(passes_at),
         "feedback_middleware.arun": runner(passes_at, feedback_middleware),
         "a bare tenacity decorator": bare_tenacity(passes_at),
         "Instructor": with_instructor(passes_at),

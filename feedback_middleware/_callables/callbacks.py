@@ -7,7 +7,7 @@ import inspect
 import re
 import types
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from feedback_middleware._callables.arguments import signature_of
@@ -18,16 +18,9 @@ _TEXT = {"str", "Text", "LiteralString", "AnyStr"}
 _BESIDE_TEXT = {"None", "NoneType", "Optional", "Union", "Annotated", "bytes"}
 _BESIDE_TEXT |= {"list", "List", "tuple", "Tuple", "Sequence", "Iterable"}
 
-# Their functions make callbacks, and are none themselves.
-_FACTORY_PACKAGES = ("feedback_middleware.validators", "feedback_middleware.policies")
-_CALLBACK_PACKAGES = (
-    *_FACTORY_PACKAGES,
-    "feedback_middleware._checks",
-    "feedback_middleware._strategies",
-)
 
 # `run` and `arun` meet the same functions on every call.
-_shapes: WeakKeyDictionary[Any, dict[Role, _Signature]] = WeakKeyDictionary()
+_signatures: WeakKeyDictionary[Any, dict[Role, _Signature]] = WeakKeyDictionary()
 
 
 class AcceptedInput(enum.IntEnum):
@@ -71,6 +64,21 @@ ON_FINISH = Role("on_finish", ("result",), 1)
 FALLBACK = Role("on_exhausted_retries", ("result",), 1)
 
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_factories: set[Callable[..., Any]] = set()
+
+
+def factory(function: F) -> F:
+    """Mark a function that makes a callback, so that passing it uncalled gets a clear error."""
+    _factories.add(function)
+    return function
+
+
+class BuiltInCallback:
+    """A callable of this package. All instances of a class have one signature."""
+
+
 class _Signature(NamedTuple):
     positional: tuple[str, ...]
     by_name: tuple[tuple[str, int], ...]
@@ -87,41 +95,37 @@ class Callback:
         "function",
         "is_async",
         "role",
-        "shape",
-        "wants_history",
+        "signature",
         "wants_only_one",
         "wants_text",
     )
 
     def __init__(self, function: Callable[..., Any], role: Role) -> None:
-        # Our own callable objects have the shape of their class.
-        is_ours = type(function).__module__.startswith(_CALLBACK_PACKAGES)
+        is_ours = isinstance(function, BuiltInCallback)
         if is_ours or type(function) is types.FunctionType:
-            known = _shapes.setdefault(type(function) if is_ours else function, {})
-            shape = known.get(role) or known.setdefault(role, _inspect(function, role))
+            known = _signatures.setdefault(type(function) if is_ours else function, {})
+            signature = known.get(role) or known.setdefault(role, _inspect(function, role))
         else:
-            shape = _inspect(function, role)
+            signature = _inspect(function, role)
         self.function = function
         self.role = role
-        self.shape = shape
-        self.wants_text = shape.takes is not AcceptedInput.ANYTHING
-        self.wants_history = "history" in (
-            *role.offers[: len(shape.positional)],
-            *dict(shape.by_name),
+        self.signature = signature
+        self.wants_text = signature.takes is not AcceptedInput.ANYTHING
+        self.wants_only_one = len(signature.positional) == 1 and not (
+            signature.by_name or signature.wants_call
         )
-        self.wants_only_one = len(shape.positional) == 1 and not (shape.by_name or shape.wants_call)
-        self.is_async = shape.is_async or getattr(function, "is_async", None) is True
+        self.is_async = signature.is_async or getattr(function, "is_async", None) is True
 
     def __call__(self, offered: tuple[Any, ...], make_call: Callable[[], Any]) -> Any:
-        shape = self.shape
-        named = {"call": make_call()} if shape.wants_call else {}
-        for name, index in shape.by_name:
+        signature = self.signature
+        named = {"call": make_call()} if signature.wants_call else {}
+        for name, index in signature.by_name:
             named[name] = offered[index]
-        return self.function(*offered[: len(shape.positional)], **named)
+        return self.function(*offered[: len(signature.positional)], **named)
 
     def refuse_arguments_of(self, parameters: Collection[str]) -> None:
         """Catch `def cited(answer, documents)`, which would silently be given the history."""
-        wanted = zip(self.shape.positional, self.role.offers, strict=False)
+        wanted = zip(self.signature.positional, self.role.offers, strict=False)
         for name, offer in list(wanted)[self.role.minimum :]:
             if name != offer and name in parameters:
                 raise ConfigurationError(
@@ -134,7 +138,7 @@ class Callback:
 def _inspect(function: Any, role: Role) -> _Signature:
     if not callable(function):
         raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
-    if inspect.isfunction(function) and str(function.__module__).startswith(_FACTORY_PACKAGES):
+    if inspect.isfunction(function) and function in _factories:
         raise ConfigurationError(f"Call {function.__name__} first: write {function.__name__}(...).")
     if role is EXTRACT and isinstance(function, type) and hasattr(function, "model_fields"):
         raise ConfigurationError(f"Write extract=validators.parse_as({function.__name__}).")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from feedback_middleware._callables.callbacks import VALIDATOR, Callback, name_of
+from feedback_middleware._callables.callbacks import VALIDATOR, BuiltInCallback, Callback, name_of
 from feedback_middleware._callables.maybe_async import drive, layers_of
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.exceptions import ConfigurationError
@@ -73,7 +73,7 @@ class Watcher(Protocol):
         """The text that is now cleared. A violation raises what the check would raise."""
 
 
-class Check:
+class Check(BuiltInCallback):
     """Subclasses write `check` once. It runs without an event loop unless it has to wait.
 
     The attributes are its traits, which `CheckSpec` explains.
@@ -118,7 +118,7 @@ class Check:
         return f"<validator {self.name}>"
 
 
-class Extractor:
+class Extractor(BuiltInCallback):
     """A built-in for `extract=`. It returns a value, where a validator returns nothing."""
 
     __name__: str

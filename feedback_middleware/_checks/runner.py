@@ -22,7 +22,7 @@ from feedback_middleware._checks.check import Check, CheckSpec
 from feedback_middleware._support.objects import isolated
 from feedback_middleware._types.failures import Rejection, is_soft, merge_failures, verdict_for
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
-from feedback_middleware.adapters._read import holds_a_response
+from feedback_middleware.adapters._api import holds_a_response
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 # Its own generator, so that sampling neither follows nor moves the application's seed.
@@ -214,7 +214,7 @@ async def _repair_in(
 
 def _refuse_other_than_text(name: str, validator: Callback, value: Any, call: Call) -> None:
     """`"word" in response` is False, and would pass a bad answer."""
-    is_strict = validator.shape.takes is AcceptedInput.ONLY_TEXT and call._trusts_annotations
+    is_strict = validator.signature.takes is AcceptedInput.ONLY_TEXT and call._trusts_annotations
     if is_strict or holds_a_response(value):
         raise ConfigurationError(
             f"The validator {name} takes a str, but was given a {type(value).__name__}. For a "

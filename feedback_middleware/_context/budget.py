@@ -197,7 +197,8 @@ class Ledger:
         self.postponed += seconds
 
     def _capping_usage(self) -> list[Ledger]:
-        return [ledger for ledger in self._outwards() if ledger.caps.limit_usage]
+        ledgers = self._outwards() if self.is_capped else ()
+        return [ledger for ledger in ledgers if ledger.caps.limit_usage]
 
     @property
     def caps_usage(self) -> bool:
@@ -221,6 +222,8 @@ class Ledger:
 
     def spent_cap(self, after_seconds: float = 0.0) -> str | None:
         """The cap that forbids another attempt, in words."""
+        if not self.is_capped:
+            return None
         for ledger in self._capping_usage():
             caps, usage = ledger.caps, ledger.usage
             if caps.max_tokens is not None and usage.total_tokens >= caps.max_tokens:

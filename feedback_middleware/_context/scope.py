@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedback_middleware._support.runtime import ForkSafeLock
 
@@ -26,6 +25,11 @@ class Scope(NamedTuple):
     mask: Mask | None = None
     #: Whether the enclosing call has an event loop, so that nothing here should block.
     is_async: bool = False
+    #: The answers that the enclosing call has had, each as the `Response` that names its adapter.
+    responses: Sequence[Any] = ()
+
+    def with_guard(self, guard: RetryGuard) -> Scope:
+        return Scope(self.ledger, guard, self.mask, self.is_async, self.responses)
 
 
 _NO_SCOPE = Scope()
@@ -42,13 +46,28 @@ def entered_scope(scope: Scope) -> Iterator[None]:
         scope_variable.reset(token)
 
 
-@dataclass(slots=True)
 class StartedAction:
     """An action that a retry would repeat, unless it was undone."""
 
-    name: str
-    is_running: bool = True
-    undone: bool = False
+    def __init__(self, name: str, *, is_running: bool = True) -> None:
+        self.name = name
+        self._is_running = is_running
+        self._is_undone = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._is_running
+
+    @property
+    def is_undone(self) -> bool:
+        return self._is_undone
+
+    def mark_undone(self) -> None:
+        """It was rolled back, or never began."""
+        self._is_undone = True
+
+    def mark_ended(self) -> None:
+        self._is_running = False
 
 
 class RetryGuard:
@@ -79,7 +98,7 @@ class RetryGuard:
 
     @property
     def standing_actions(self) -> list[str]:
-        return [action.name for action in self._actions if not action.undone]
+        return [action.name for action in self._actions if not action.is_undone]
 
     def admit(self, action: StartedAction) -> bool:
         """Tell every enclosing attempt of the action. False if it may not start."""

@@ -6,8 +6,11 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
 
 from feedback_middleware._callables.arguments import (
     CONVERSATION_NAMES,
@@ -22,11 +25,15 @@ from feedback_middleware._callables.arguments import (
 )
 from feedback_middleware._callables.maybe_async import is_async, layers_of, may_be_async
 from feedback_middleware._callables.wrapping import BoundWrapper, Decorated, Wrapper, unwrapped
-from feedback_middleware._checks.check import members_of
+from feedback_middleware._checks.check import Validator, members_of
+from feedback_middleware._context.budget import Budget
 from feedback_middleware._entry.options import (
+    ErrorRule,
+    ErrorTypes,
     Options,
     make_plan,
     refuse_async_parts,
+    refuse_unknown_options,
     with_lists_kept,
 )
 from feedback_middleware._loop.executor import Mode
@@ -35,6 +42,7 @@ from feedback_middleware._loop.plan import Plan
 from feedback_middleware._loop.state import ReturnMode
 from feedback_middleware._strategies.auto import auto
 from feedback_middleware._strategies.learning import StrategyStats
+from feedback_middleware._types.records import Call, RunResult
 from feedback_middleware.exceptions import ConfigurationError
 
 if TYPE_CHECKING:
@@ -43,6 +51,23 @@ if TYPE_CHECKING:
     from feedback_middleware._entry.signatures import Decorator, ExtractingDecorator
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _explaining_mistakes(function: F) -> F:
+    """Name the fix, where Python would say only that an argument is unexpected."""
+
+    @functools.wraps(function)
+    def checked(*misplaced: Any, **options: Any) -> Any:
+        if misplaced:
+            raise ConfigurationError(
+                "with_feedback takes only keyword options. Write @with_feedback(validators=[...]), "
+                "or with_feedback(validators=[...])(function)."
+            )
+        refuse_unknown_options(options.keys() - {"request_arg"})
+        return function(**options)
+
+    return cast(F, checked)
 
 
 @overload
@@ -60,7 +85,33 @@ def with_feedback(
 def with_feedback(
     *, extract: Callable[..., T], request_arg: str | None = None, **options: Unpack[Options]
 ) -> ExtractingDecorator[T]: ...
-def with_feedback(*misplaced: Any, **options: Any) -> Any:
+@_explaining_mistakes
+def with_feedback(
+    *,
+    validators: Iterable[Validator] = (),
+    input_validators: Iterable[Validator] = (),
+    extract: Callable[..., Any] | None = None,
+    feedback_on: ErrorTypes = (),
+    apply_feedback: Callable[..., Any] | None = auto,
+    request_arg: str | None = None,
+    max_attempts: int = 3,
+    retry_on: ErrorRule | Iterable[ErrorRule] = (),
+    stop: Callable[[Any], bool | Awaitable[bool]] | None = None,
+    wait: Callable[[Any], float | Awaitable[float]] | None = None,
+    escalate: Mapping[int, Mapping[str, Any] | Callable[..., Any]] | None = None,
+    budget: Budget | None = None,
+    stream: Literal["buffered", "live", "guarded"] = "buffered",
+    remind: bool = False,
+    holdout: float = 0.0,
+    on_exhausted_retries: Literal["raise", "return_last"]
+    | Callable[[RunResult[Any]], Any] = "raise",
+    on_finish: Callable[[RunResult[Any]], Any] | None = None,
+    name: str | None = None,
+    labels: Mapping[str, Any] | Callable[[Call], Mapping[str, Any]] | None = None,
+    capture_content: bool | None = None,
+    tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
+) -> Any:
     """Check a function's answer, tell the model what was wrong, and retry.
 
     The decorated function returns the first answer that passes. Its `.full(...)` returns a
@@ -71,10 +122,10 @@ def with_feedback(*misplaced: Any, **options: Any) -> Any:
         input_validators: Run once on the request. A rejection raises `InputRejected`.
         extract: Maps the raw response to the value that is validated and returned.
         feedback_on: Exception types whose text goes to the model as feedback.
-        apply_feedback: Builds the next request from the feedback. The default is `adapters.auto`.
+        apply_feedback: Builds the next request from the feedback.
         request_arg: The parameter that holds the request, or "*" for the whole call. By default
             it is found by its name.
-        max_attempts: The most calls of the model, for whatever reason. The default is 3.
+        max_attempts: The most calls of the model, for whatever reason.
         retry_on: Exception types, or a predicate such as `transient`, after which the same
             request is sent again.
         stop: A tenacity strategy that may end the retries before `max_attempts`.
@@ -97,12 +148,7 @@ def with_feedback(*misplaced: Any, **options: Any) -> Any:
         tracer_provider: Used in place of OpenTelemetry's global one.
         meter_provider: Likewise, for metrics.
     """
-    if misplaced:
-        raise ConfigurationError(
-            "with_feedback takes only keyword options. Write @with_feedback(validators=[...]), "
-            "or with_feedback(validators=[...])(function)."
-        )
-    return functools.partial(decorate, with_lists_kept({"apply_feedback": auto, **options}))
+    return functools.partial(decorate, with_lists_kept(locals()))
 
 
 def decorate(options: Mapping[str, Any], target: Any) -> Any:

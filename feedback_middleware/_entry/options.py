@@ -95,10 +95,18 @@ _WANTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
-def refuse_wrong_values(options: Mapping[str, Any]) -> None:
+def refuse_unknown_options(options: Iterable[str]) -> None:
+    for option in (option for option in options if option not in _KNOWN):
+        import difflib
+
+        guess = difflib.get_close_matches(option, _KNOWN, n=1)
+        hint = f"Did you mean {guess[0]}?" if guess else f"Known: {', '.join(sorted(_KNOWN))}."
+        raise ConfigurationError(f"There is no option {option!r}. {hint}")
+
+
+def _refuse_wrong_values(options: Mapping[str, Any]) -> None:
+    refuse_unknown_options(options)
     for option, value in options.items():
-        if option not in _KNOWN:
-            raise _unknown(option)
         if option in _WANTED:
             wanted, fits = _WANTED[option]
             _require(fits(value), option, wanted, value)
@@ -111,7 +119,7 @@ def with_lists_kept(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, **{name: tuple(options[name]) for name in once}}
 
 
-def error_rules(option: str, given: Any) -> tuple[Any, ...]:
+def _error_rules(option: str, given: Any) -> tuple[Any, ...]:
     rules = tuple(given) if isinstance(given, (tuple, list, set, frozenset)) else (given,)
     for rule in rules:
         if isinstance(rule, type) or option != "retry_on":
@@ -135,14 +143,6 @@ def escalations(escalate: Mapping[int, Any], max_attempts: int) -> tuple[tuple[i
     return tuple(sorted(escalate.items()))
 
 
-def _unknown(option: str) -> ConfigurationError:
-    import difflib
-
-    guess = difflib.get_close_matches(option, _KNOWN, n=1)
-    hint = f"Did you mean {guess[0]}?" if guess else f"Known: {', '.join(sorted(_KNOWN))}."
-    return ConfigurationError(f"There is no option {option!r}. {hint}")
-
-
 def _require(holds: bool, option: str, wanted: str, given: Any) -> None:
     if not holds:
         raise ConfigurationError(f"{option} must be {wanted}; got {given!r}.")
@@ -156,7 +156,7 @@ def make_plan(
 ) -> Plan:
     if not callable(function):
         raise ConfigurationError(f"Expected the function that calls the model; got {function!r}.")
-    refuse_wrong_values(options)
+    _refuse_wrong_values(options)
     get = options.get
 
     def callback(option: str, role: Role) -> Callback | None:
@@ -189,7 +189,7 @@ def make_plan(
         extract=callback("extract", EXTRACT),
         checks=checks,
         trusts_annotations=True,
-        errors=ErrorRules(*(error_rules(n, get(n, ())) for n in ("feedback_on", "retry_on"))),
+        errors=ErrorRules(*(_error_rules(n, get(n, ())) for n in ("feedback_on", "retry_on"))),
         max_attempts=max_attempts,
         no_history=AttemptHistory(max_attempts=max_attempts),
         stop=get("stop"),

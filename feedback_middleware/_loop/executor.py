@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from opentelemetry.context import attach, detach
 
-from feedback_middleware._callables.arguments import Args, Kwargs
+from feedback_middleware._callables.arguments import Args, Invocation, Kwargs
 from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, discard, drive, is_awaitable
 from feedback_middleware._checks.check import CheckSpec
@@ -48,136 +48,126 @@ class Mode(enum.Enum):
 
 
 class Executor:
-    """Its attributes are for reading. Only its methods change them."""
-
-    mask: Mask | None = None
+    """Runs other people's code for one call. It alone changes the mode and the scope."""
 
     def __init__(self, name: str, mode: Mode, scope: Scope, *, has_deadline: bool = True) -> None:
-        """`scope` is what the code sees around it, in this mode. Its ledger has the deadline."""
-        self.name = name
-        self.mode = mode
-        self.is_async = scope.is_async
-        self.scope = scope
-        self._has_deadline = has_deadline and scope.ledger is not None and scope.ledger.is_capped
+        """`scope` is what that code sees around it. Its ledger has the deadline."""
+        self._name = name
+        self._mode = mode
+        self._scope = scope
+        self._has_deadline = has_deadline
 
     # The mode
 
-    def decide(self, mode: Mode) -> None:
-        self.mode, self.is_async = mode, mode is Mode.ASYNC
-        if self.scope.is_async != self.is_async:
-            self.scope = self.scope._replace(is_async=self.is_async)
+    @property
+    def is_async(self) -> bool:
+        return self._scope.is_async
 
     async def go_async(self, culprit: Any, *, may_decide: bool) -> None:
         """Hand the rest of the call to the caller to await, if it can."""
-        if not (self.mode is Mode.ASYNC_GENERATOR or (may_decide and self.mode is Mode.UNDECIDED)):
+        mode = self._mode
+        if not (mode is Mode.ASYNC_GENERATOR or (may_decide and mode is Mode.UNDECIDED)):
             raise ConfigurationError(
-                f"{name_of(culprit)} is async, but {self.name} was called as a sync function. "
+                f"{name_of(culprit)} is async, but {self._name} was called as a sync function. "
                 f"Make both async (without the decorator, use arun), or both sync."
             )
-        self.decide(Mode.ASYNC)
+        self._switch_to(Mode.ASYNC)
         await GO_ASYNC
 
-    # The context
+    async def adopt_stream(self, source: Any, *, is_async: bool, is_wanted: bool) -> bool:
+        """The model has given a stream. True if the caller can be given one of the same kind."""
+        if is_async and not self.is_async and (not is_wanted or self._mode is Mode.SYNC):
+            await self.go_async(source, may_decide=True)
+        # A sync stream from an async function is read at once: a retry would have to be awaited.
+        can_hand_over = is_wanted and (is_async or not self.is_async)
+        if can_hand_over:
+            self._switch_to(Mode.ASYNC if is_async else Mode.SYNC)
+        return can_hand_over
+
+    def confirm_mode(self) -> None:
+        """An answer has arrived whole. If it needed no event loop, the call is sync for good."""
+        if not self.is_async:
+            self._switch_to(Mode.SYNC)
+
+    def leave_event_loop(self) -> None:
+        """Nobody will await this call again."""
+        self._switch_to(Mode.SYNC)
+
+    def _switch_to(self, mode: Mode) -> None:
+        self._mode = mode
+        if self.is_async != (mode is Mode.ASYNC):
+            self._scope = self._scope._replace(is_async=mode is Mode.ASYNC)
+
+    # The scope
 
     @property
     def guard(self) -> RetryGuard:
         """That of the current attempt."""
-        assert self.scope.guard is not None
-        return self.scope.guard
+        assert self._scope.guard is not None
+        return self._scope.guard
+
+    @property
+    def mask(self) -> Mask | None:
+        return self._scope.mask
+
+    def use_mask(self, mask: Mask) -> None:
+        self._scope = self._scope._replace(mask=mask)
 
     def start_retry(self) -> bool:
         """False if another attempt could repeat an action."""
         if (guard := self.guard.successor()) is not None:
-            ledger, _, mask, is_async = self.scope
-            self.scope = Scope(ledger, guard, mask, is_async)
+            self._scope = self._scope.with_guard(guard)
         return guard is not None
 
-    def use_mask(self, mask: Mask) -> None:
-        self.mask = mask
-        self.scope = self.scope._replace(mask=mask)
-
-    def show_mask(self, is_shown: bool) -> None:
-        """Checks may see the mask. The function may not, as it is on the model's side of it."""
-        self.scope = self.scope._replace(mask=self.mask if is_shown else None)
-
     def finish_attempts(self) -> None:
-        """The attempts are over. What runs now belongs to none of them, and has no deadline."""
+        """What runs from now on belongs to no attempt, and has no deadline."""
         self._has_deadline = False
-        self.scope = self.scope._replace(guard=RetryGuard(self.guard.parent))
+        self._scope = self._scope.with_guard(RetryGuard(self.guard.parent))
 
     @contextlib.contextmanager
     def in_shadow(self) -> Iterator[tuple[Executor, Ledger]]:
         """For code whose usage, time and actions must not count for the call."""
-        ledger, started = self.scope.ledger or Ledger(None), time.monotonic()
+        ledger, started = self._scope.ledger or Ledger(None), time.monotonic()
         own = Ledger(None, Caps(max_seconds=ledger.deadline - started, price=ledger.price), True)
-        executor = Executor(self.name, self.mode, self.scope._replace(ledger=own, guard=None))
+        executor = Executor(self._name, self._mode, self._scope._replace(ledger=own, guard=None))
         try:
             yield executor, own
         finally:
             own.close()
             ledger.postpone(time.monotonic() - started)
-            self.decide(executor.mode)
+            self._switch_to(executor._mode)
 
-    # Running
+    # Running the model's function. It does not see the mask, as it is on the model's side of it.
+
+    async def call_model(self, step: Step, sent: Invocation) -> Any:
+        scope = self._scope_of_model()
+        answer = _call_in(scope, step, sent.function, sent.args, sent.kwargs)
+        if not is_awaitable(answer):
+            return answer
+        await self._require_event_loop(sent.function, answer, may_decide=True)
+        return await _await_in(self._scope_of_model(), step, self.in_time(answer))
+
+    def read_model(self, step: Step, reading: Awaitable[Any]) -> Awaitable[Any]:
+        """Await the reading or closing of the model's stream. That keeps the deadline itself."""
+        return _await_in(self._scope_of_model(), step, reading)
+
+    def _scope_of_model(self) -> Scope:
+        return self._scope if self._scope.mask is None else self._scope._replace(mask=None)
+
+    # Running callbacks
 
     def call(
         self, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
     ) -> Any:
         """What the function returns, which may still have to be awaited."""
-        span_token = None if step.context is None else attach(step.context)
-        token = scope_variable.set(self.scope)
-        try:
-            return function(*args) if kwargs is None else function(*args, **kwargs)
-        finally:
-            scope_variable.reset(token)
-            if span_token is not None:
-                detach(span_token)
-
-    async def within(self, step: Step, awaitable: Awaitable[Any]) -> Any:
-        """Await in the step's context, with no deadline."""
-        span_token = None if step.context is None else attach(step.context)
-        token = scope_variable.set(self.scope)
-        is_collected = False
-        try:
-            return await awaitable
-        except GeneratorExit:
-            is_collected = True  # by the garbage collector, in a context that is not ours
-            raise
-        finally:
-            if not is_collected:
-                scope_variable.reset(token)
-                if span_token is not None:
-                    detach(span_token)
-
-    def in_time(self, awaitable: Awaitable[Any]) -> Awaitable[Any]:
-        ledger = self.scope.ledger
-        if ledger is None or ledger.deadline == math.inf:
-            return awaitable
-        return in_time(awaitable, ledger.deadline, self.scope.guard)
-
-    def awaited(
-        self, step: Step, source: Any, awaitable: Awaitable[Any], *, may_decide: bool = False
-    ) -> Awaitable[Any]:
-        """Await what `source` returned, in time. With `may_decide`, it may decide the mode."""
-        if not self.is_async:
-            return self._awaited_once_async(step, source, awaitable, may_decide)
-        return self.within(step, self.in_time(awaitable) if self._has_deadline else awaitable)
-
-    async def _awaited_once_async(
-        self, step: Step, source: Any, awaitable: Awaitable[Any], may_decide: bool
-    ) -> Any:
-        try:
-            await self.go_async(source, may_decide=may_decide)
-        except BaseException:
-            discard(awaitable)
-            raise
-        return await self.awaited(step, source, awaitable)
+        return _call_in(self._scope, step, function, args, kwargs or {})
 
     async def settle(self, step: Step, source: Any, value: Any, *, may_decide: bool = False) -> Any:
-        """What `source` returned, awaited if need be."""
-        if is_awaitable(value):
-            return await self.awaited(step, source, value, may_decide=may_decide)
-        return value
+        """What `source` returned, awaited if need be. With `may_decide`, it may decide the mode."""
+        if not is_awaitable(value):
+            return value
+        await self._require_event_loop(source, value, may_decide=may_decide)
+        return await _await_in(self._scope, step, self.in_time(value))
 
     def run(self, step: Step, function: Callable[..., Any], /, *args: Any) -> Awaitable[Any]:
         """Call a callback. Await the result for its value."""
@@ -188,6 +178,14 @@ class Executor:
         """Run a coroutine of this package's that calls callbacks, and waits only if they do."""
         return self.run(step, drive, steps)
 
+    # Waiting
+
+    def in_time(self, awaitable: Awaitable[Any]) -> Awaitable[Any]:
+        ledger = self._scope.ledger
+        if not (self._has_deadline and ledger and ledger.is_capped) or ledger.deadline == math.inf:
+            return awaitable
+        return _until(awaitable, ledger.deadline, self._scope.guard)
+
     async def sleep(self, seconds: float) -> None:
         if self.is_async:
             import asyncio
@@ -196,9 +194,49 @@ class Executor:
         else:
             time.sleep(seconds)
 
+    async def _require_event_loop(self, source: Any, awaitable: Any, *, may_decide: bool) -> None:
+        if not self.is_async:
+            try:
+                await self.go_async(source, may_decide=may_decide)
+            except BaseException:
+                discard(awaitable)
+                raise
 
-async def in_time(awaitable: Awaitable[Any], deadline: float, guard: RetryGuard | None) -> Any:
-    """Await in this task, and cancel at the deadline, but not in the midst of an action."""
+
+def _call_in(
+    scope: Scope, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs
+) -> Any:
+    span_token = None if step.context is None else attach(step.context)
+    token = scope_variable.set(scope)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        scope_variable.reset(token)
+        if span_token is not None:
+            detach(span_token)
+
+
+async def _await_in(scope: Scope, step: Step, awaitable: Awaitable[Any]) -> Any:
+    span_token = None if step.context is None else attach(step.context)
+    token = scope_variable.set(scope)
+    is_collected = False
+    try:
+        return await awaitable
+    except GeneratorExit:
+        is_collected = True  # by the garbage collector, in a context that is not ours
+        raise
+    finally:
+        if not is_collected:
+            scope_variable.reset(token)
+            if span_token is not None:
+                detach(span_token)
+
+
+async def _until(awaitable: Awaitable[Any], deadline: float, guard: RetryGuard | None) -> Any:
+    """Await in this task, and cancel at the deadline, but not in the midst of an action.
+
+    `asyncio.timeout` cannot wait for the action, and Python 3.10 lacks it.
+    """
     import asyncio
 
     task = asyncio.current_task()
@@ -236,7 +274,7 @@ class OutOfTime(BudgetExceeded):
         super().__init__("max_seconds ran out during an attempt")
 
 
-class Subject(Protocol):
+class CheckedCall(Protocol):
     """What a validator may ask about the call that it checks."""
 
     plan: Plan
@@ -246,10 +284,10 @@ class Subject(Protocol):
     def call(self, phase: Phase) -> Call: ...
 
 
-class _Copy:
+class _IsolatedCall:
     """The call as a shadow check sees it: whatever it edits is its own."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: CheckedCall) -> None:
         self.plan, self._subject = subject.plan, subject
 
     def history(self) -> AttemptHistory:
@@ -262,15 +300,15 @@ class _Copy:
 
 
 class CheckRunner:
-    """The `CheckContext` of one value. It keeps the verdicts."""
+    """The `CheckContext` of one value. It gives each check a span, and keeps the verdicts."""
 
     def __init__(
         self,
         executor: Executor,
-        trace: CheckTrace | None,
+        trace: CheckTrace,
         parent: Step,
         phase: Phase,
-        subject: Subject,
+        subject: CheckedCall,
         errors: ErrorRules,
     ) -> None:
         self._executor, self._trace, self._parent = executor, trace, parent
@@ -286,8 +324,6 @@ class CheckRunner:
         return self._subject.call(self._phase)
 
     def start(self, check: CheckSpec) -> Step:
-        if self._trace is None:
-            return self._parent
         return self._trace.start_check(self._parent, self._phase, check.severity, check.name)
 
     @property
@@ -310,8 +346,7 @@ class CheckRunner:
         verdict: str | None,
         error: BaseException | None = None,
     ) -> None:
-        if self._trace is not None:
-            self._trace.end_check(step, check.name, verdict, error)
+        self._trace.end_check(step, check.name, verdict, error)
         if verdict in ("pass", "shadow_pass"):
             # The input may be several values, and one that passes undoes no other's verdict.
             self.verdicts.setdefault(check.name, verdict)
@@ -330,9 +365,14 @@ class CheckRunner:
     @contextlib.contextmanager
     def in_shadow(self) -> Iterator[CheckRunner]:
         with self._executor.in_shadow() as (executor, ledger):
-            parts = (self._trace, self._parent, self._phase, _Copy(self._subject), self._errors)
+            parts = (
+                self._trace,
+                self._parent,
+                self._phase,
+                _IsolatedCall(self._subject),
+                self._errors,
+            )
             runner = CheckRunner(executor, *parts)
             runner.verdicts, runner.bad_fields = self.verdicts, self.bad_fields
             yield runner
-            if self._trace is not None:
-                self._trace.count_shadow_usage(ledger)
+            self._trace.count_shadow_usage(ledger)

@@ -24,9 +24,9 @@ from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, astep, d
 from feedback_middleware._loop.attempt import attempt
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import make_replayable, redact_errors, screen_input
+from feedback_middleware._loop.privacy import prepare_input, redact_errors
 from feedback_middleware._loop.retry import RetryController, learn, remind, revise
-from feedback_middleware._loop.state import STREAM_OPENED, ReturnMode, Run, begin
+from feedback_middleware._loop.state import STREAM_OPENED, ReturnMode, Run
 from feedback_middleware._loop.stream_out import AsyncStream, Stream, remaining_chunks
 from feedback_middleware._types.failures import errors_in, outcome_for
 from feedback_middleware._types.records import Attempt, Outcome, RunResult
@@ -44,84 +44,71 @@ _FINALISER_SECONDS = 0.2
 
 
 async def execute(run: Run) -> Any:
+    """The whole call. The result is what its caller gets."""
     try:
         ending = await _attempt_until_done(run)
     except GeneratorExit as error:
-        end_abandoned(run, error)
+        _end_abandoned(run, error)
         raise
     except BaseException as error:
-        ending = ending_for(run, error)
-    if ending is None:
-        return return_plainly(run)
+        ending = _ending_for(run, error)
     try:
-        return await deliver(run, ending)
+        return await _deliver(run, ending)
     finally:
         del ending  # or its failure's traceback would hold this frame, and so itself
 
 
-async def _attempt_until_done(run: Run) -> Ending | None:
-    """None if an answer has passed, and only its value is wanted."""
-    plan, state, ledger, controller = run.plan, run.state, run.ledger, None
-    if not isinstance(state.request, (str, list)):
-        make_replayable(state)
-    if plan.input_checks and not ledger.spent_cap():
-        await screen_input(run)
-    if plan.remind:
-        remind(run)
-
-    while not (cap := ledger.spent_cap() if ledger.is_capped else None):
+async def _attempt_until_done(run: Run) -> Ending:
+    state, ledger, controller = run.state, run.ledger, None
+    await prepare_input(run)
+    remind(run)
+    while not (cap := ledger.spent_cap()):
         await attempt(run)
-        if plan.remind or state.strategy in ("append", "restate"):
-            learn(run)
+        learn(run)
         if state.failure is None:
-            is_plain = run.returns == "output" and not (plan.on_finish or run.buffer.is_used)
-            return None if is_plain else Ending("passed", state.last, None)
-
+            return Ending("passed", state.last, None)
         controller = controller or RetryController(run)
         pause = await controller.pause_after_failure()
         if pause is None or not run.executor.start_retry():
-            return give_up(run, ledger.spent_cap())
-        if ledger.is_capped and (cap := ledger.spent_cap(after_seconds=pause)):
+            return _give_up(run, ledger.spent_cap())
+        if cap := ledger.spent_cap(after_seconds=pause):
             break
-
-        if run.buffer.shown:
-            await run.buffer.restart()
+        await run.buffer.restart()
         if isinstance(state.failure, RetryableFailure):
             await revise(run)
         if pause:
             await run.executor.sleep(pause)
-
-    return give_up(run, cap)
+    return _give_up(run, cap)
 
 
 def call_sync(
     plan: Plan, invocation: Invocation, returns: ReturnMode, mode: Mode = Mode.SYNC
 ) -> Any:
     """The call's value. If the function turns out to be async, an awaitable of it."""
-    run = begin(plan, invocation, mode, returns)
+    run = Run(plan, invocation, mode, returns)
     steps = execute(run)
     signal = step(steps)
     if signal is not GO_ASYNC:
         return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
     if mode is Mode.ASYNC_GENERATOR:
-        run.buffer.note_opened()
+        run.buffer.mark_open()
         return _stream_of(run, steps)
-    return _carry_on(run, steps)
+    return _continue_async(run, steps)
 
 
 async def call_async(plan: Plan, invocation: Invocation, returns: ReturnMode) -> Any:
-    run = begin(plan, invocation, Mode.ASYNC, returns)
+    run = Run(plan, invocation, Mode.ASYNC, returns)
     signal = await astep(steps := execute(run))
     return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
 
 
-async def _carry_on(run: Run, steps: Steps) -> Any:
+async def _continue_async(run: Run, steps: Steps) -> Any:
     signal = await astep(steps)
     return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
 
 
 def _stream_of(run: Run, steps: Steps) -> Any:
-    return run.buffer.wrap(AsyncStream(steps) if run.executor.is_async else Stream(steps))
+    return run.buffer.wrapped(AsyncStream(steps) if run.executor.is_async else Stream(steps))
 
 
 @dataclass(slots=True)
@@ -136,17 +123,17 @@ class Ending:
         return self.outcome in ("passed", "degraded")
 
 
-def ending_for(run: Run, error: BaseException) -> Ending:
+def _ending_for(run: Run, error: BaseException) -> Ending:
     """An exception has left the loop."""
     if isinstance(error, OutOfTime):
-        return give_up(run, str(error))
+        return _give_up(run, str(error))
     is_over_budget = all(isinstance(member, BudgetExceeded) for member in errors_in(error))
     if is_over_budget and (cap := run.ledger.spent_cap()):
-        return give_up(run, cap)  # a call further in met a cap that we share
+        return _give_up(run, cap)  # a call further in met a cap that we share
     return Ending(outcome_for(error), run.state.last, error)
 
 
-def give_up(run: Run, spent_cap: str | None) -> Ending:
+def _give_up(run: Run, spent_cap: str | None) -> Ending:
     """No attempt may follow. The first ending that applies is the call's."""
     state, last = run.state, run.state.last
     failure = last.failure if last else None
@@ -171,7 +158,8 @@ def give_up(run: Run, spent_cap: str | None) -> Ending:
     return Ending("exhausted" if isinstance(failure, RetryableFailure) else "error", last, failure)
 
 
-async def deliver(run: Run, ending: Ending) -> Any:
+async def _deliver(run: Run, ending: Ending) -> Any:
+    """Return or raise the result, and close the span."""
     outcome, error, result, value = ending.outcome, ending.failure, None, None
     last_stands = error is None or (ending.has_answer and ending.attempt is run.state.last)
     run.executor.guard.end(has_failed=not (last_stands or outcome == "paused"))
@@ -179,16 +167,16 @@ async def deliver(run: Run, ending: Ending) -> Any:
         if run.returns == "output" and ending.has_answer:
             assert ending.attempt is not None
             try:
-                value = await _as_promised(run, ending.attempt, ending.attempt.output, False)
+                value = await _value_or_chunks(run, ending.attempt, ending.attempt.output, False)
             except Exception as undeliverable:  # known before `on_finish` is told the outcome
                 ending = Ending("error", ending.attempt, undeliverable)
         run.executor.finish_attempts()
         if ending.failure is not None and outcome != "cancelled":
             earlier = (attempt.failure for attempt in run.state.history())
-            await redact_errors([ending.failure, *earlier], run.plan, run.executor, run.root)
+            await redact_errors([ending.failure, *earlier], run.plan, run.executor, run.trace.root)
         result = _result(run, ending)
         outcome, error = ending.outcome, _error_to_raise(ending, result)
-        await _notify(run, ending, result)
+        await _call_on_finish(run, ending, result)
         if run.returns != "output" and _is_returned_by_full(run, ending):
             return result
         if ending.has_answer:
@@ -202,40 +190,27 @@ async def deliver(run: Run, ending: Ending) -> Any:
             outcome, error = outcome_for(raised), raised
         raise
     finally:
-        Log(run.plan.telemetry, run.root, run.executor.mask).failure(
+        Log(run.plan.telemetry, run.trace.root, run.executor.mask).failure(
             outcome, run.state.number, error
         )
-        if run.trace:
-            run.trace.end(outcome, error, run.ledger)
+        run.trace.end(outcome, error, run.ledger)
         run.ledger.close()
         run.state.release()
         del ending, error, result  # or the error's traceback would hold this frame, and so itself
 
 
-def return_plainly(run: Run) -> Any:
-    """An answer has passed, and nobody asks for more than its value."""
-    ledger, value = run.ledger, run.state.output
-    run.executor.guard.end(has_failed=False)
-    if ledger.charges:
-        ledger.mark_counted(value)  # a repaired or restored copy still shows the usage
-    if run.trace:
-        run.trace.end("passed", None, ledger)
-    ledger.close()
-    return value
-
-
-def end_abandoned(run: Run, error: GeneratorExit) -> None:
+def _end_abandoned(run: Run, error: GeneratorExit) -> None:
     """End a call that nobody holds any more.
 
     A finaliser can run inside any lock, the metric SDK's too. So the ending gets a thread, and
     if that has to wait for this one, it is left to finish later.
     """
     ending = Ending("cancelled", run.state.last, error)
-    run.executor.decide(Mode.SYNC)
+    run.executor.leave_event_loop()
 
     def end() -> None:
         with contextlib.suppress(GeneratorExit):
-            drive(deliver(run, ending))
+            drive(_deliver(run, ending))
 
     _run_in_thread(end)
 
@@ -264,25 +239,25 @@ async def _fall_back(run: Run, ending: Ending, result: RunResult[Any]) -> Any:
     fallback, attempt = run.plan.on_exhausted, ending.attempt
     assert attempt is not None
     if not isinstance(fallback, Callback):
-        return await _as_promised(run, attempt, attempt.output, False)
-    return await _as_promised(run, attempt, await _ask(run, fallback, result), True)
+        return await _value_or_chunks(run, attempt, attempt.output, False)
+    return await _value_or_chunks(run, attempt, await _call_back(run, fallback, result), True)
 
 
-async def _as_promised(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> Any:
-    """The value or, if the function streams, the chunks that the consumer is still owed."""
+async def _value_or_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> Any:
+    """The value or, if the function streams, the chunks that the consumer does not have yet."""
     if run.buffer.is_open or run.buffer.chunks_of(attempt.attempt_number) is not None:
         chunks = iter(await remaining_chunks(run, attempt, value, is_fallback))
-        return chunks if run.buffer.is_open else run.buffer.wrap(chunks)
+        return chunks if run.buffer.is_open else run.buffer.wrapped(chunks)
     if run.ledger.charges:
         run.ledger.mark_counted(value)  # a repaired or restored copy still shows the usage
     return value
 
 
-async def _notify(run: Run, ending: Ending, result: RunResult[Any]) -> None:
+async def _call_on_finish(run: Run, ending: Ending, result: RunResult[Any]) -> None:
     if run.plan.on_finish is None:
         return
     try:
-        await _ask(run, run.plan.on_finish, result)
+        await _call_back(run, run.plan.on_finish, result)
     except Exception:
         if ending.outcome not in _RAISED_BY_FULL:
             raise
@@ -290,8 +265,8 @@ async def _notify(run: Run, ending: Ending, result: RunResult[Any]) -> None:
         logger.exception("on_finish of %s failed", run.plan.name)
 
 
-async def _ask(run: Run, callback: Callback, result: RunResult[Any]) -> Any:
-    root = run.root
+async def _call_back(run: Run, callback: Callback, result: RunResult[Any]) -> Any:
+    root = run.trace.root
     returned = run.executor.call(root, callback, ((result,), run.state.call))
     return await run.executor.settle(root, callback.function, returned, may_decide=True)
 
@@ -312,7 +287,7 @@ def _error_to_raise(ending: Ending, result: RunResult[Any]) -> BaseException | N
 
 
 def _result(run: Run, ending: Ending) -> RunResult[Any]:
-    state, attempt = run.state, ending.attempt
+    state, attempt, root = run.state, ending.attempt, run.trace.root
     return RunResult(
         attempt and attempt.output,
         attempt and attempt.raw_output,
@@ -322,7 +297,7 @@ def _result(run: Run, ending: Ending) -> RunResult[Any]:
         ending.outcome == "exhausted",
         ending.outcome,
         run.ledger.usage,
-        None if run.root.context is None else run.root.trace_id,
+        None if root.context is None else root.trace_id,
         run.plan.name,
         dict(run.labels),
         dict(state.input_verdicts),

@@ -12,7 +12,7 @@ from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.text import FEEDBACK_LIMIT, with_middle_cut
 from feedback_middleware._types.failures import errors_in, merge_failures
 from feedback_middleware._types.records import AttemptHistory, Call, Labels
-from feedback_middleware.adapters._errors import parse_failure_in
+from feedback_middleware.adapters._api import parse_failure_in
 from feedback_middleware.exceptions import RetryableFailure, _OwnError
 from feedback_middleware.telemetry._backends import FunctionTelemetry
 

@@ -14,11 +14,18 @@ from feedback_middleware._loop.executor import CheckRunner, Executor
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware._loop.state import CallState, Run
 from feedback_middleware._loop.stream_in import is_sync_stream
+from feedback_middleware._support.objects import COLLECTIONS, is_record
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection, chain_of
 from feedback_middleware._types.records import Fixed, Request
-from feedback_middleware.adapters._read import as_text, is_server_held
-from feedback_middleware.adapters._rewrite import named_texts_in, rewritten, texts_in
+from feedback_middleware.adapters._api import (
+    Response,
+    as_text,
+    is_server_held,
+    named_texts_in,
+    rewritten,
+    texts_in,
+)
 from feedback_middleware.exceptions import (
     ConfigurationError,
     InputRejected,
@@ -39,9 +46,14 @@ _CUT_QUOTE = re.compile(
 )
 
 
-async def screen_input(run: Run) -> None:
-    state, runner = run.state, run.runner(run.root, "input")
-    state.note_input_verdicts(runner.verdicts)
+async def prepare_input(run: Run) -> None:
+    """Once, before the first attempt: set up the mask, and run the input validators."""
+    state = run.state
+    _make_replayable(state)
+    if not run.plan.input_checks or run.ledger.spent_cap():
+        return
+    runner = run.check_runner(run.trace.root, "input")
+    state.set_input_verdicts(runner.verdicts)
     await _create_mask(run, runner)
     if state.invocation.binding.request_arg == FEEDBACK:
         await _screen_every_argument(run, runner)
@@ -49,7 +61,7 @@ async def screen_input(run: Run) -> None:
         state.accept_input(state.invocation.with_request(repair.value))
 
 
-def make_replayable(state: CallState) -> None:
+def _make_replayable(state: CallState) -> None:
     """An iterator would be empty on the second attempt."""
     request = state.request
     if isinstance(request, Request):
@@ -65,11 +77,11 @@ async def _screen_every_argument(run: Run, runner: CheckRunner) -> None:
     state, given = run.state, run.state.invocation
     parameters = given.binding.parameters
     for name, value in parameters.given(given.args, given.kwargs).items():
-        if holds_text(value) and (repair := await _screen(run, runner, value)):
+        if _holds_text(value) and (repair := await _screen(run, runner, value)):
             state.accept_input(state.invocation.with_arguments({name: repair.value}))
     for index in range(len(parameters.positions), len(given.args)):
         args, kwargs = state.invocation.args, state.invocation.kwargs
-        if holds_text(args[index]) and (repair := await _screen(run, runner, args[index])):
+        if _holds_text(args[index]) and (repair := await _screen(run, runner, args[index])):
             args = (*args[:index], repair.value, *args[index + 1 :])
             state.accept_input(state.invocation.with_call(args, kwargs))
 
@@ -108,8 +120,7 @@ async def _create_mask(run: Run, runner: CheckRunner) -> None:
     own_texts = texts_in(outgoing, on_input=True, whose="person")
     mask.start([text for name, text in texts if not name], own_texts)
     run.executor.use_mask(mask)
-    if run.trace:
-        run.trace.use_mask(mask)
+    run.trace.use_mask(mask)
 
 
 async def mask_request(run: Run, step: Step, mask: Mask, sent: Invocation) -> Invocation:
@@ -124,11 +135,12 @@ async def mask_request(run: Run, step: Step, mask: Mask, sent: Invocation) -> In
     return _with_outgoing(sent, outgoing, hidden)
 
 
-def unmask_answer(mask: Mask, raw_output: Any) -> tuple[Any, Rejection | None]:
+def unmask_answer(mask: Mask, response: Response) -> tuple[Response, Rejection | None]:
     """The answer with its values back, and a failure if a placeholder stands for none."""
     if not mask.placeholders:
-        return raw_output, None
-    restored = rewritten(raw_output, mask.restore)
+        return response, None
+    raw, last_part = (rewritten(part, mask.restore) for part in (response.raw, response.last_part))
+    restored = response._replace(raw=raw, last_part=last_part)
     unknown = _unknown_placeholders_in(restored, mask)
     if not unknown:
         return restored, None
@@ -153,7 +165,7 @@ def _outgoing(invocation: Invocation) -> Request:
     unnamed = args[len(binding.parameters.positions) :]
     named = invocation.arguments.items()
     return Request(
-        *unnamed, **{n: v for n, v in named if n == binding.request_arg or holds_text(v)}
+        *unnamed, **{n: v for n, v in named if n == binding.request_arg or _holds_text(v)}
     )
 
 
@@ -163,16 +175,16 @@ def _with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invoca
     return invocation.with_call((*named_args, *new.args), invocation.kwargs).with_arguments(changes)
 
 
-def _unknown_placeholders_in(restored: Any, mask: Mask) -> list[str]:
-    """What the request itself had is no stray, with or without its brackets."""
+def _unknown_placeholders_in(restored: Response, mask: Mask) -> list[str]:
+    """Those that the model invented or mangled. What the request itself had is none of them."""
     pattern = _placeholder_pattern(mask.kinds)
-    texts = [*texts_in(restored), as_text(restored)]
+    texts = [*texts_in(restored.raw), as_text(restored)]
     found = dict.fromkeys(like for text in texts for like in pattern.findall(text))
     if not found:
         return []
     given = {like for text in mask.first_texts for like in pattern.findall(text)}
     given.update([name for like in given for name in _NAME.findall(like)])
-    return [stray for stray in found if stray not in given]
+    return [like for like in found if like not in given]
 
 
 def _placeholder_pattern(kinds: list[str]) -> re.Pattern[str]:
@@ -220,9 +232,8 @@ def _is_ours(error: BaseException | None) -> bool:
     return isinstance(error, (RetryableFailure, TerminalFailure))
 
 
-def holds_text(value: Any) -> bool:
+def _holds_text(value: Any) -> bool:
     """A string, or what may contain one: a collection, a dataclass or a Pydantic model."""
-    if isinstance(value, (list, tuple, set, frozenset)):
-        return any(holds_text(item) for item in value)
-    is_record = hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump")
-    return isinstance(value, (str, bytes, dict)) or (is_record and not isinstance(value, type))
+    if isinstance(value, COLLECTIONS):
+        return any(_holds_text(item) for item in value)
+    return isinstance(value, (str, bytes, dict)) or is_record(value)

@@ -8,21 +8,19 @@ from typing import Any
 import tenacity
 
 from feedback_middleware._callables.callbacks import APPLY_FEEDBACK, Callback, name_of
-from feedback_middleware._callables.maybe_async import is_awaitable
 from feedback_middleware._loop.state import Run
-from feedback_middleware._strategies.auto import Strategy, reminded
-from feedback_middleware._strategies.learning import must_append
+from feedback_middleware._strategies.auto import Revision, Strategy, reminded
+from feedback_middleware._strategies.rejections import must_append
 from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import errors_in, verdict_for
 from feedback_middleware._types.records import AttemptHistory, StrategyName
-from feedback_middleware.adapters._errors import server_delay
-from feedback_middleware.adapters._read import as_text
+from feedback_middleware.adapters._api import as_text, server_delay
 from feedback_middleware.exceptions import (
     ConfigurationError,
     MissingApplyFeedbackError,
     RetryableFailure,
 )
-from feedback_middleware.telemetry._spans import NO_STEP, Step
+from feedback_middleware.telemetry._spans import Step
 
 MAX_SERVER_DELAY = 60.0
 _BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30)
@@ -95,14 +93,14 @@ def _is_out_of_attempts(state: RetryState) -> bool:
 
 async def _wait(state: RetryState) -> Any:
     run = state._run
-    return await run.executor.run(run.root, run.plan.wait or _default_wait, state)
+    return await run.executor.run(run.trace.root, run.plan.wait or _default_wait, state)
 
 
 async def _stop(state: RetryState) -> bool:
     run = state._run
     if _is_out_of_attempts(state):
         return True
-    return bool(run.plan.stop and await run.executor.run(run.root, run.plan.stop, state))
+    return bool(run.plan.stop and await run.executor.run(run.trace.root, run.plan.stop, state))
 
 
 def _give_up(state: tenacity.RetryCallState) -> None:
@@ -110,7 +108,10 @@ def _give_up(state: tenacity.RetryCallState) -> None:
 
 
 def remind(run: Run) -> None:
+    """Under `remind=`, add rules to the first request."""
     plan, state = run.plan, run.state
+    if not plan.remind:
+        return
     assert plan.stats is not None
     in_shadow = {check.name for check in plan.members if check.severity == "shadow"}
     rules = {name: rule for name, rule in plan.rules.items() if name not in in_shadow}
@@ -118,23 +119,23 @@ def remind(run: Run) -> None:
 
 
 def learn(run: Run) -> None:
+    """Count a first answer for `remind=`, and a retry for `auto`."""
     state, stats = run.state, run.plan.stats
-    is_judged = isinstance(state.failure, (RetryableFailure, type(None)))
-    if stats is not None and is_judged:
-        stats.learn(state.history(), state.call())
+    is_counted = run.plan.remind or state.strategy in ("append", "restate")
+    if stats and is_counted and isinstance(state.failure, (RetryableFailure, type(None))):
+        run.executor.call(run.trace.root, stats.learn, (state.history(), state.call()))
 
 
 async def revise(run: Run) -> None:
-    """Answer the rejection of the last attempt."""
+    """Set the next request, with feedback on the last attempt's rejection."""
     state, failure = run.state, run.state.failure
     assert isinstance(failure, RetryableFailure)
-    step = run.trace.start_feedback(state.number, state.rejected_by) if run.trace else NO_STEP
+    step = run.trace.start_feedback(state.number, state.rejected_by)
     try:
-        if run.plan.holdout and _is_held_out(run, failure):
+        if run.plan.holdout and _is_held_out(run, step, failure):
             state.send_next(state.request, "blind")
         else:
-            if run.trace:
-                run.trace.capture(step, "feedback", failure.feedback, as_text)
+            run.trace.capture(step, "feedback", failure.feedback, as_text)
             state.send_next(*await _with_feedback(run, step, failure))
     except BaseException as error:
         step.end(error=error if verdict_for(error) else None)
@@ -142,13 +143,15 @@ async def revise(run: Run) -> None:
     step.end({"feedback.strategy": state.strategy})
 
 
-def _is_held_out(run: Run, failure: RetryableFailure) -> bool:
-    """A call is drawn once, at its first rejection. One that must be told leaves the draw."""
+def _is_held_out(run: Run, step: Step, failure: RetryableFailure) -> bool:
+    """A call is drawn once, at its first rejection. One that needs its feedback is left out."""
     state = run.state
-    if must_append(failure, state.request, state.history(), state.call()):
-        state.note_draw(None)
+    if run.executor.call(
+        step, must_append, (failure, state.request, state.history(), state.call())
+    ):
+        state.set_held_out(None)
     elif state.rejections == 1:
-        state.note_draw(_chance.random() < run.plan.holdout)
+        state.set_held_out(_chance.random() < run.plan.holdout)
     return bool(state.held_out)
 
 
@@ -162,13 +165,12 @@ async def _with_feedback(
             f"{state.rejected_by} asked {run.plan.name} for a retry, but there is no "
             f"apply_feedback. Pass apply_feedback=adapters.auto, or your own function."
         ) from failure
-    history = state.history() if callback.wants_history else None
-    offered = (failure.feedback, copied(state.request), failure, history)
+    offered = (failure.feedback, copied(state.request), failure, state.history())
     if isinstance(callback.function, Strategy):
-        return callback.function.revise(*offered, state.call(), run.plan.stats, run.plan.rules)
-    request = run.executor.call(step, callback, (offered, state.call))
-    if is_awaitable(request):
-        request = await run.executor.awaited(step, callback.function, request)
+        arguments = (*offered, state.call(), run.plan.stats, run.plan.rules)
+        revision: Revision = run.executor.call(step, callback.function.revise, arguments)
+        return revision
+    request = await run.executor.run(step, callback, offered, state.call)
     if request is None:
         raise ConfigurationError(
             f"apply_feedback {name_of(callback.function)} returned None. It must return the "

@@ -1,4 +1,21 @@
-"""Read a model's stream inside an attempt."""
+"""Read the model's stream inside an attempt, and pass on what the consumer may have already.
+
+Every chunk goes into the call's `StreamBuffer`. What happens next depends on `stream=`:
+
+- "buffered" shows nothing. `stream_out` hands the chunks over once the answer has passed.
+- "live" shows each chunk at once.
+- "guarded", and "live" under a mask, send each chunk through a `StreamFilter`. That restores
+  placeholders, feeds the text to the checks that can watch a stream, and releases a copy of the
+  chunk with the text that they have cleared.
+
+The filter keeps two rules:
+
+- Text leaves only once every watching check has cleared it, with its placeholders restored.
+- Chunks leave in order. From the first that says more than its text, such as a tool call, none
+  leaves until the whole answer has passed.
+
+At the end the chunks are assembled into one answer, which the attempt checks as any other.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +23,25 @@ import contextlib
 import inspect
 import io
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from feedback_middleware._callables.maybe_async import Steps
 from feedback_middleware._checks.check import Chain, CheckSpec, members_of
 from feedback_middleware._context.masking import Restorer
-from feedback_middleware._loop.executor import Mode, OutOfTime
+from feedback_middleware._loop.executor import OutOfTime
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware._loop.state import Run
 from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware._types.records import Restart
-from feedback_middleware.adapters._read import text_of
-from feedback_middleware.adapters._streams import (
+from feedback_middleware.adapters._api import (
+    Filtered,
     assemble,
     deltas_of,
     must_hold,
     size_of,
     streams_drafts,
+    text_of,
     with_deltas,
 )
 from feedback_middleware.telemetry._spans import Step
@@ -45,7 +64,7 @@ def _only_looks_so(value: Any) -> bool:
     return not is_iterator or issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"
 
 
-class Reading(NamedTuple):
+class StreamResult(NamedTuple):
     """What a stream came to. After a violation, `answer` may be only the text so far."""
 
     answer: Any
@@ -54,55 +73,41 @@ class Reading(NamedTuple):
     violation: Violation | None = None
 
 
-async def read_stream(run: Run, step: Step, stream: Any) -> Reading:
+async def read_stream(run: Run, step: Step, stream: Any) -> StreamResult:
     """The stream is closed, however reading ends."""
-    executor = run.executor
+    executor, buffer, function = run.executor, run.buffer, run.state.invocation.function
     is_async = hasattr(type(stream), "__anext__") and (
         executor.is_async or not is_sync_stream(stream)
     )
-    chunks = run.buffer.start_keeping(run.state.number)
+    buffer.start(run.state.number)
     try:
-        await _hand_over(run, is_async)
-        violation, is_whole = await executor.within(
-            step, _drain(run, step, stream, is_async, chunks)
-        )
+        is_wanted = run.returns == "output"
+        can_open = await executor.adopt_stream(function, is_async=is_async, is_wanted=is_wanted)
+        if can_open and not buffer.is_open:
+            await buffer.open()
+        violation, is_whole = await executor.read_model(step, _drain(run, step, stream, is_async))
     except GeneratorExit:
         if not is_async:
             await _close(stream, can_await=False)
         raise
     except BaseException:
-        await executor.within(step, _close(stream, executor.is_async))
+        await executor.read_model(step, _close(stream, executor.is_async))
         raise
-    await executor.within(step, _close(stream, executor.is_async))
+    await executor.read_model(step, _close(stream, executor.is_async))
+    chunks = buffer.chunks_of(run.state.number) or ()
     if not is_whole:
         run.ledger.charge_unknown()
-        if run.trace:
-            run.trace.mark_cut_short()
-        return Reading(_first_text(chunks), None, violation)
-    answer = assemble(chunks, run.state.invocation.function)
-    return Reading(answer, chunks[-1] if chunks else answer, violation)
-
-
-async def _hand_over(run: Run, is_async: bool) -> None:
-    """Give the caller a stream of the same kind, if it wants one and has none yet."""
-    executor = run.executor
-    if (
-        is_async
-        and not executor.is_async
-        and (run.returns != "output" or executor.mode is Mode.SYNC)
-    ):
-        await executor.go_async(run.state.invocation.function, may_decide=True)
-    # A sync stream from an async function is drained now: a retry would have to be awaited.
-    if run.returns == "output" and not run.buffer.is_open and (is_async or not executor.is_async):
-        executor.decide(Mode.ASYNC if is_async else Mode.SYNC)
-        await run.buffer.open()
+        run.trace.mark_cut_short()
+        return StreamResult(_first_text(chunks), None, violation)
+    answer = assemble(chunks, function)
+    return StreamResult(answer, chunks[-1] if chunks else answer, violation)
 
 
 async def _drain(
-    run: Run, step: Step, stream: Any, is_async: bool, chunks: list[Any]
+    run: Run, step: Step, stream: Any, is_async: bool
 ) -> tuple[Violation | None, bool]:
-    """Read into `chunks`. The result is a guard's violation, and whether all has been read."""
-    number, limits = run.state.number, _Limits(run)
+    """The result is a watching check's violation, and whether the stream was read to its end."""
+    buffer, number, limits = run.buffer, run.state.number, _Limits(run)
     stream_filter = _stream_filter(run, step)
     may_be_returned = run.plan.on_exhausted == "return_last"
     # A cap can count only a stream that has been read to its end.
@@ -114,24 +119,21 @@ async def _drain(
             break
         limits.admit(chunk)
         if isinstance(chunk, Restart):  # from a live stream further in
-            chunks.clear()
+            buffer.start(number)
             stream_filter = _stream_filter(run, step)
-            if run.buffer.shown:
-                await run.buffer.restart()
+            await buffer.restart()
             continue
-        chunks.append(chunk)
-        leaving = [chunk] if stream_filter is None else await stream_filter.take(chunk)
+        buffer.add(number, chunk)
+        released = [chunk] if stream_filter is None else await stream_filter.take(chunk)
         if stream_filter and stream_filter.violation and may_stop_early:
             return stream_filter.violation, False
-        for cleared in leaving if run.buffer.is_open and run.plan.stream != "buffered" else ():
-            if stream_filter is None or cleared != "":
-                await run.buffer.show(number, cleared)
-    if (
-        stream_filter is None or may_be_returned
-    ):  # then the checks reject it whole, so it has an output
+        for cleared in released if buffer.is_open and run.plan.stream != "buffered" else ():
+            await buffer.show(number, cleared)
+    if stream_filter is None:
         return None, True
-    await stream_filter.finish()
-    return stream_filter.violation, True
+    # An answer that may be returned needs an output, so the checks must reject it whole.
+    buffer.add_filtered(number, await stream_filter.finish(is_checked=not may_be_returned))
+    return None if may_be_returned else stream_filter.violation, True
 
 
 def _stream_filter(run: Run, step: Step) -> StreamFilter | None:
@@ -157,7 +159,7 @@ class _Limits:
             raise OutOfTime
 
 
-def _first_text(chunks: list[Any]) -> str:
+def _first_text(chunks: Sequence[Any]) -> str:
     deltas = [delta for chunk in chunks for delta in deltas_of(chunk)]
     return "".join(delta.text for delta in deltas if delta.channel == deltas[0].channel)
 
@@ -169,6 +171,9 @@ async def _close(stream: Any, can_await: bool) -> None:
         with contextlib.suppress(Exception):
             if inspect.isawaitable(closing := close()) and can_await:
                 await closing
+
+
+# Guarded and masked streams
 
 
 class Violation(NamedTuple):
@@ -184,21 +189,6 @@ def watching_checks(plan: Plan) -> list[CheckSpec]:
     return [check for check in members_of(plan.checks) if is_text or check.mandatory]
 
 
-class _Channel:
-    """One running text, such as that of one choice."""
-
-    def __init__(self, run: Run) -> None:
-        mask = run.executor.mask
-        self.chain = Chain(watching_checks(run.plan), run.state.call())
-        self.released: list[str] = []
-        self._restorer = Restorer(mask) if mask else None
-
-    async def feed(self, text: str, is_last: bool) -> str:
-        if self._restorer is not None:
-            text = self._restorer.feed(text, is_last=is_last)
-        return await self.chain.feed(text, is_last=is_last)
-
-
 class _Released(Mapping[Hashable, str]):
     """Each channel's text so far. It is joined only for the few chunks that repeat it."""
 
@@ -206,7 +196,7 @@ class _Released(Mapping[Hashable, str]):
         self._channels = channels
 
     def __getitem__(self, channel: Hashable) -> str:
-        return "".join(self._channels[channel].released)
+        return self._channels[channel].released_text
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._channels)
@@ -215,12 +205,77 @@ class _Released(Mapping[Hashable, str]):
         return len(self._channels)
 
 
+class _Channel:
+    """One running text, such as that of one choice."""
+
+    def __init__(self, run: Run) -> None:
+        mask = run.executor.mask
+        self.chain = Chain(watching_checks(run.plan), run.state.call())
+        self._restorer = Restorer(mask) if mask else None
+        #: For each delta: its text with the placeholders restored, and what the checks cleared.
+        self._restored: list[str] = []
+        self._cleared: list[str] = []
+        #: What was still held back when the stream ended.
+        self._last_restored = self._last_cleared = ""
+        self._released_count = 0
+
+    @property
+    def released_text(self) -> str:
+        return "".join(self._cleared[: self._released_count])
+
+    async def feed(self, text: str, is_checked: bool) -> str:
+        if self._restorer is not None:
+            text = self._restorer.feed(text, is_last=False)
+        self._restored.append(text)
+        self._cleared.append("")
+        if is_checked:
+            self._cleared[-1] = await self.chain.feed(text, is_last=False)
+        return self._cleared[-1]
+
+    def release(self) -> None:
+        """All that has been cleared so far has left."""
+        self._released_count = len(self._cleared)
+
+    async def finish(self, is_checked: bool) -> None:
+        if self._restorer is not None:
+            self._last_restored = self._restorer.feed("", is_last=True)
+        if is_checked:
+            self._last_cleared = await self.chain.feed(self._last_restored, is_last=True)
+        else:  # no check that could redact is allowed then, so the rest is what the model wrote
+            whole = "".join([*self._restored, self._last_restored])
+            self._last_cleared = whole[len("".join(self._cleared)) :]
+
+    def divided(self) -> tuple[list[str], str]:
+        """The final text of each delta, and the tail that was held back from the released ones.
+
+        Held deltas keep their own text where they can, so that none moves to another block.
+        """
+        count = self._released_count
+        released, held = self._cleared[:count], self._restored[count:]
+        unreleased = "".join([*self._cleared[count:], self._last_cleared])
+        if held:
+            held[-1] += self._last_restored
+        tail = unreleased[: len(unreleased) - len("".join(held))]
+        if tail + "".join(held) != unreleased or (tail and not released):  # some was redacted
+            held, tail = self._cleared[count:], ""
+            held[-1] += self._last_cleared
+        if tail:
+            released[-1] += tail
+        return [*released, *held], tail
+
+
 class StreamFilter:
-    """Of one attempt's stream."""
+    """Decides, chunk by chunk, what the consumer of one attempt's stream may have already."""
 
     def __init__(self, run: Run, step: Step) -> None:
         self._run, self._step = run, step
         self._channels: dict[Hashable, _Channel] = {}
+        #: For each of the model's chunks, the channel of each of its deltas.
+        self._seen: list[list[Hashable]] = []
+        self._released: list[Any] = []
+        self._released_count = 0
+        #: By channel, the last released chunk that had text. A copy of it can carry more.
+        self._carriers: dict[Hashable, Any] = {}
         #: Chunks with no text, such as the end of a block. Text held back may belong before them.
         self._waiting: list[Any] = []
         self._is_holding = False
@@ -229,40 +284,54 @@ class StreamFilter:
     async def take(self, chunk: Any) -> list[Any]:
         """The chunks that may leave, now that this one has come."""
         deltas = deltas_of(chunk)
-        texts = [await self._feed(channel, text, is_last=False) for channel, text in deltas]
+        self._seen.append([delta.channel for delta in deltas])
+        texts = []
+        for name, text in deltas:
+            if name not in self._channels:
+                self._channels[name] = self._run.executor.call(self._step, _Channel, (self._run,))
+            channel = self._channels[name]
+            texts.append(await self._watch(channel, channel.feed(text, self.violation is None)))
         self._is_holding = self._is_holding or self.violation is not None or must_hold(chunk)
         if self._is_holding:
             return []
         if not deltas and self._channels:
             self._waiting.append(chunk)
             return []
+
         so_far = _Released(self._channels)
         leaving = [with_deltas(waiting, [], so_far) for waiting in self._waiting]
-        self._waiting = []
-        for (channel, _), text in zip(deltas, texts, strict=True):
-            self._channels[channel].released.append(text)
-        return [*leaving, with_deltas(chunk, texts, so_far)]
+        for name, _ in deltas:
+            self._channels[name].release()
+            self._carriers[name] = chunk
+        leaving.append(with_deltas(chunk, texts, so_far))
+        leaving = [cleared for cleared in leaving if cleared != ""]
+        self._released += leaving
+        self._waiting, self._released_count = [], len(self._seen)
+        return leaving
 
-    async def finish(self) -> None:
+    async def finish(self, *, is_checked: bool) -> Filtered:
         """Have the checks read what they held back. It leaves with the rest, if all passes."""
-        for channel in self._channels:
-            await self._feed(channel, "", is_last=True)
+        for channel in self._channels.values():
+            await self._watch(channel, channel.finish(is_checked and self.violation is None))
+        divided = {name: channel.divided() for name, channel in self._channels.items()}
+        whole = {name: "".join(texts) for name, (texts, _) in divided.items()}
+        released = list(self._released)
+        for name, (_, tail) in divided.items():
+            if tail:
+                names = [delta.channel for delta in deltas_of(self._carriers[name])]
+                texts = [tail if at == names.index(name) else "" for at in range(len(names))]
+                so_far = {**whole, name: self._channels[name].released_text + tail}
+                released.append(with_deltas(self._carriers[name], texts, so_far))
+        upcoming = {name: iter(texts) for name, (texts, _) in divided.items()}
+        deltas = [[next(upcoming[name]) for name in names] for names in self._seen]
+        return Filtered(released, self._released_count, deltas)
 
-    async def _feed(self, name: Hashable, text: str, *, is_last: bool) -> str:
-        if self.violation is not None:
-            return ""
-        executor = self._run.executor
-        executor.show_mask(True)
+    async def _watch(self, channel: _Channel, steps: Steps) -> Any:
+        """Run a step of the channel. What a check raises there becomes the violation."""
         try:
-            if name not in self._channels:
-                self._channels[name] = executor.call(self._step, _Channel, (self._run,))
-            return str(
-                await executor.run_ours(self._step, self._channels[name].feed(text, is_last))
-            )
+            return await self._run.executor.run_ours(self._step, steps)
         except Exception as error:
-            if name not in self._channels or (check := self._channels[name].chain.current) is None:
+            if channel.chain.current is None:
                 raise
-            self.violation = Violation(check, error)
+            self.violation = Violation(channel.chain.current, error)
             return ""
-        finally:
-            executor.show_mask(False)

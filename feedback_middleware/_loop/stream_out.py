@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from contextvars import copy_context
 from typing import Any
 
@@ -19,9 +19,14 @@ from feedback_middleware._checks.runner import run_child
 from feedback_middleware._loop.state import Run
 from feedback_middleware._loop.stream_in import watching_checks
 from feedback_middleware._types.records import Attempt, Restart
-from feedback_middleware.adapters._read import as_text, tool_calls_of
-from feedback_middleware.adapters._rewrite import texts_in
-from feedback_middleware.adapters._streams import assemble, deltas_of, rewritten_chunks, with_deltas
+from feedback_middleware.adapters._api import (
+    Filtered,
+    as_text,
+    assemble,
+    rewritten_chunks,
+    texts_in,
+    tool_calls_of,
+)
 from feedback_middleware.exceptions import ConfigurationError
 
 _closing: set[Any] = set()
@@ -42,7 +47,7 @@ class _Reader:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._context = copy_context()
-        #: The chunks still owed, once the loop has ended.
+        #: The chunks that are left, once the loop has ended.
         self._rest: Iterator[Any] | None = None
 
     def _take(self, signal: Signal) -> list[Any]:
@@ -152,7 +157,8 @@ class AsyncStream(_Reader):
 
 async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> list[Any]:
     """What the consumer still has to get, so that it ends up with exactly `value`."""
-    buffer = run.buffer
+    buffer, shown, number = run.buffer, run.buffer.shown, attempt.attempt_number
+    is_begun = buffer.shown_attempt == number and not is_fallback
     chunks = None if is_fallback else await _own_chunks(run, attempt, value)
     if chunks is None:
         if not (buffer.carries_only_text and isinstance(value, str)):
@@ -161,22 +167,19 @@ async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: 
                 f"policy read only what extract took from it. Only text can stand in for the "
                 f"original chunks. Yield and extract strings, do not stream, or use .full()."
             )
+        if is_begun and buffer.filtered_of(number) and value.startswith(begun := assemble(shown)):
+            return list(filter(None, [value.removeprefix(begun)]))
         chunks = [value]
-    if not buffer.shown:
-        return chunks
-    is_begun = buffer.shown_attempt == attempt.attempt_number and not is_fallback
-    remainder: list[Any] | None
-    if run.plan.stream == "live" and run.executor.mask is None:  # it has all of them, or others
-        remainder = [] if is_begun and chunks is buffer.chunks_of(attempt.attempt_number) else None
-    else:
-        remainder = _after(buffer.shown, chunks, buffer.carries_only_text) if is_begun else None
-    return [Restart(), *chunks] if remainder is None else remainder
+    elif is_begun and len(shown) <= len(chunks) and all(map(operator.is_, shown, chunks)):
+        return list(chunks[len(shown) :])
+    return [Restart(), *chunks] if shown else list(chunks)
 
 
-async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> list[Any] | None:
+async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> Sequence[Any] | None:
     """The model's chunks, restored and redacted, if they can stand for the value."""
-    chunks, is_text = run.buffer.chunks_of(attempt.attempt_number), run.buffer.carries_only_text
-    is_repaired = run.state.was_repaired(attempt)
+    buffer, number = run.buffer, attempt.attempt_number
+    chunks, filtered = buffer.chunks_of(number), buffer.filtered_of(number)
+    is_text, is_repaired = buffer.carries_only_text, run.state.was_repaired(attempt)
     # `extract` may parse the text for the validators; other text in its place is a replacement.
     is_replaced = isinstance(value, str) and (is_repaired or value != attempt.raw_output)
     if chunks is None or (is_text and is_replaced):
@@ -187,14 +190,18 @@ async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> list[Any] | Non
     if is_repaired and not (is_guards_work and _is_only_text(attempt.raw_output)):
         if is_text or not all(check.repairs for check in fixing):
             return None
-        chunks = await _rewritten(run, chunks, fixing, guards)
-        answer = assemble(chunks, run.state.invocation.function)
-        return chunks if _say_the_same(answer, value) else None
+        # If the checks redacted the whole answer otherwise than its flow, the stream starts over.
+        for done in [filtered, None] if filtered else [None]:
+            changed = await _rewritten(run, chunks, done, fixing, guards)
+            if _say_the_same(assemble(changed, run.state.invocation.function), value):
+                return changed
+        return None
     if _holds_unread_text(run, attempt, value):
         return None
     mask = run.executor.mask
-    is_changed = guards or (mask and mask.placeholders)
-    return await _rewritten(run, chunks, [], guards) if is_changed else chunks
+    if guards or (mask and mask.placeholders):
+        return await _rewritten(run, chunks, filtered, [], guards)
+    return [*filtered.released, *chunks[filtered.released_count :]] if filtered else chunks
 
 
 def _redacting_guards(run: Run) -> list[CheckSpec]:
@@ -216,55 +223,32 @@ def _is_only_text(raw_output: Any) -> bool:
 
 
 async def _rewritten(
-    run: Run, chunks: list[Any], redacting: Sequence[CheckSpec], guards: Sequence[CheckSpec]
+    run: Run,
+    chunks: Sequence[Any],
+    filtered: Filtered | None,
+    redacting: Sequence[CheckSpec],
+    guards: Sequence[CheckSpec],
 ) -> list[Any]:
     """A redaction may have to be awaited, so the texts are collected first and changed after."""
     changes: dict[str, str] = {}
-    rewritten_chunks(chunks, lambda text: changes.setdefault(text, text))
+    rewritten_chunks(chunks, lambda text: changes.setdefault(text, text), filtered)
     mask, history, call = run.executor.mask, run.state.history(), run.state.call()
     for text in changes:
         changed = mask.restore(text) if mask else text
         for check in redacting:
             redaction = run_child(check, changed, history, call)
-            if repair := await run.executor.run_ours(run.root, redaction):
+            if repair := await run.executor.run_ours(run.trace.root, redaction):
                 changed = repair.value
         if guards:
             clearing = Chain(guards, call).feed(changed, is_last=True)
-            changed = await run.executor.run_ours(run.root, clearing)
+            changed = await run.executor.run_ours(run.trace.root, clearing)
         changes[text] = changed
-    changed_chunks = rewritten_chunks(chunks, lambda text: changes.get(text, text))
-    return list(filter(None, changed_chunks)) if run.buffer.carries_only_text else changed_chunks
+    changed_chunks = rewritten_chunks(chunks, lambda text: changes.get(text, text), filtered)
+    return [chunk for chunk in changed_chunks if chunk != ""]
 
 
 def _say_the_same(answer: Any, value: Any) -> bool:
-    has_same_texts = isinstance(value, str) or {*texts_in(answer)} <= {*texts_in(value)}
-    return has_same_texts and as_text(answer) == as_text(value)
-
-
-def _after(shown: Sequence[Any], chunks: list[Any], is_text: bool) -> list[Any] | None:
-    """What follows the chunks that were shown. None if they are not how these chunks begin."""
-    if is_text:
-        begun, whole = assemble(list(shown)), assemble(chunks)
-        return None if not whole.startswith(begun) else list(filter(None, [whole[len(begun) :]]))
-    begun_texts, due = _texts(shown), _texts(chunks[: len(shown)])
-    if not all(due[channel].startswith(text) for channel, text in begun_texts.items()):
-        return None
-    # Text that was held back leaves in a copy of the last chunk that had some.
-    carriers = {
-        delta.channel: chunk for chunk in chunks[: len(shown)] for delta in deltas_of(chunk)
-    }
-    held_back = []
-    for channel, chunk in carriers.items():
-        if tail := due[channel][len(begun_texts[channel]) :]:
-            texts = [""] * len(channels := [delta.channel for delta in deltas_of(chunk)])
-            texts[channels.index(channel)] = tail
-            held_back.append(with_deltas(chunk, texts, due))
-    return [*held_back, *chunks[len(shown) :]]
-
-
-def _texts(chunks: Sequence[Any]) -> defaultdict[Hashable, str]:
-    pieces: defaultdict[Hashable, list[str]] = defaultdict(list)
-    for chunk in chunks:
-        for channel, text in deltas_of(chunk):
-            pieces[channel].append(text)
-    return defaultdict(str, {channel: "".join(texts) for channel, texts in pieces.items()})
+    """Text that a guard held back may have moved to the next block."""
+    said = as_text(value)
+    others = set() if isinstance(value, str) else {*texts_in(answer)} - {*texts_in(value)}
+    return as_text(answer) == said and all(text in said for text in others)

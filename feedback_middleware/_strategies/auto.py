@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.arguments import FEEDBACK
-from feedback_middleware._strategies.learning import BuiltInStrategy, StrategyStats, must_append
+from feedback_middleware._callables.callbacks import BuiltInCallback
+from feedback_middleware._strategies.learning import BuiltInStrategy, StrategyStats
 from feedback_middleware._strategies.rejections import (
     answer_given,
     as_words,
@@ -15,19 +16,12 @@ from feedback_middleware._strategies.rejections import (
     each_once,
     feedback_of,
     has_repeats,
+    must_append,
     rejected_among,
     wanted_after,
 )
-from feedback_middleware._support.objects import field
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
-from feedback_middleware.adapters._conversation import (
-    ConversationSlot,
-    appended,
-    continued,
-    escaped,
-    format_of,
-    restated,
-)
+from feedback_middleware.adapters._api import Conversation, Response
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 
@@ -38,11 +32,11 @@ class Revision(NamedTuple):
     strategy: BuiltInStrategy
 
 
-class Strategy:
+class Strategy(BuiltInCallback):
     """An `apply_feedback` that picks the provider by the request's and the response's shape."""
 
-    def __init__(self, mode: BuiltInStrategy) -> None:
-        self._mode = mode
+    def __init__(self, strategy: BuiltInStrategy) -> None:
+        self._strategy = strategy
 
     def __call__(
         self,
@@ -72,37 +66,42 @@ class Strategy:
     ) -> Revision:
         """As calling it, with the function's `stats` and its checks' `rules` to go by."""
         rejected = rejected_among(history)
-        slot = ConversationSlot(previous_request, call or Call({}))
-        task = ConversationSlot(history[0].request, slot.call).value if history else slot.value
-        call = slot.call
-        if slot.is_feedback_parameter:
-            given = task if history else call.arguments.get(FEEDBACK)
+        latest = Conversation(previous_request, call or Call({}))
+        task = Conversation(history[0].request, latest.call) if history else latest
+        call = latest.call
+        if latest.is_feedback_parameter:
+            given = task.value if history else call.arguments.get(FEEDBACK)
             earlier = (feedback_of(attempt.failure) for attempt in rejected[:-1])
-            return Revision(slot.put(each_once([given, *earlier, as_words(feedback)])), "restate")
+            return Revision(latest.put(each_once([given, *earlier, as_words(feedback)])), "restate")
 
-        response = answer_given(rejected[-1]) if rejected else None
-        correction = correction_for(response, feedback, error, call)
-        if (request := continued(slot, response, correction)) is not None:
+        response = answer_given(rejected[-1]) if rejected else Response(None)
+        correction = correction_for(response, feedback, error, latest)
+        if (request := latest.continued(response, correction)) is not None:
             return Revision(request, "append")
 
-        strategy = self._mode
-        if strategy == "append" and not must_append(error, previous_request, history, call):
+        strategy = self._strategy
+        if strategy == "append":
             strategy = "restate" if has_repeats(rejected) else self._pick(rejected, call, stats)
+            if strategy != "append" and must_append(error, previous_request, history, call):
+                strategy = "append"
         if strategy == "restate":
             wanted = [wanted_after(attempt, rules or {}) for attempt in rejected]
             if not rejected or feedback is not getattr(rejected[-1].failure, "feedback", None):
                 wanted[-1:] = [[as_words(feedback)]]  # a function around this one has reworded it
-            request = restated(task, response, each_once(chain(*wanted)), call)
+            request = task.restated(response, each_once(chain(*wanted)))
         elif strategy == "append":
-            request = appended(slot.value, response, correction, call, signed=True)
+            request = latest.appended(response, correction, signed=True)
         else:  # signed thinking is valid only after the very messages that it followed
-            request = appended(task, response, correction, call, signed=False)
-        return Revision(slot.put(request), strategy)
+            request = task.appended(response, correction, signed=False)
+        return Revision(latest.put(request), strategy)
+
+    def __repr__(self) -> str:
+        return f"adapters.auto.{self._strategy}()"
 
     def _pick(
         self, rejected: list[Attempt], call: Call, stats: StrategyStats | None
     ) -> BuiltInStrategy:
-        return self._mode
+        return self._strategy
 
 
 class Auto(Strategy):
@@ -125,6 +124,9 @@ class Auto(Strategy):
     ) -> BuiltInStrategy:
         return stats.strategy_after(rejected[-1], call) if stats and rejected else "append"
 
+    def __repr__(self) -> str:
+        return "adapters.auto"
+
 
 auto = Auto("append")
 
@@ -138,8 +140,11 @@ def reminded(request: Any, rules: Mapping[str, str], stats: StrategyStats, call:
         return request
     text = each_once(rules[check] for check in stats.choose_reminders(rules))
     try:  # also with no text, so that a request with no place for it fails on the first call
-        slot = ConversationSlot(request, call)
-        revised = slot.put(_ending_with(text, slot))
+        conversation = Conversation(request, call)
+        if conversation.is_feedback_parameter:
+            revised = conversation.put(each_once([conversation.value, text]))
+        else:
+            revised = conversation.put(conversation.ending_with(text))
     except ConfigurationError as error:
         raise ConfigurationError(
             f"remind=True cannot tell where rules go in a request of type "
@@ -147,15 +152,3 @@ def reminded(request: Any, rules: Mapping[str, str], stats: StrategyStats, call:
             f"parameter with request_arg=, or declare `feedback: str | None = None`."
         ) from error
     return revised if text else request
-
-
-def _ending_with(text: str, slot: ConversationSlot) -> Any:
-    if slot.is_feedback_parameter:
-        return each_once([slot.value, text])
-    text = escaped(text, None, slot.call)
-    if isinstance(slot.value, str):
-        return f"{slot.value}\n\n{text}"
-    adapter, messages = format_of(slot.value, slot.call)
-    # Only the last turn may change, or the provider's cache of the turns before it is lost.
-    last = -2 if field(messages, -1, "role") == "assistant" else -1  # a prefill stays last
-    return [*messages[:last], *adapter.restate(messages[last:], text)]

@@ -8,17 +8,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from feedback_middleware._strategies.rejections import (
     answer_given,
-    model_of,
     needs_rejected_answer,
     rejected_among,
     rejecting_checks,
 )
 from feedback_middleware._support.runtime import ForkSafeLock
 from feedback_middleware._types.records import Attempt, Call
-from feedback_middleware.adapters._base import Correction
-from feedback_middleware.adapters._conversation import ConversationSlot, continued
-from feedback_middleware.adapters._read import is_server_held
-from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+from feedback_middleware.adapters._api import model_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -72,7 +68,7 @@ class StrategyStats:
 
     def strategy_after(self, rejected: Attempt, call: Call) -> BuiltInStrategy:
         """Restate if that is the best way for any of the checks that rejected this attempt."""
-        model = hash(model_of(rejected, call))
+        model = hash(model_of(answer_given(rejected), call.arguments))
         checks = [_ANY_CHECK, *rejecting_checks(rejected)]
         with _lock:
             of_model, *of_checks = (
@@ -106,7 +102,7 @@ class StrategyStats:
         checks = rejecting_checks(rejected)
         fixed: dict[str | None, bool] = {c: _is_fixed(c, rejected, retry) for c in checks}
         fixed[_ANY_CHECK] = all(fixed.values())
-        model = hash(model_of(rejected, call))
+        model = hash(model_of(answer_given(rejected), call.arguments))
         with _lock:
             for check, is_fixed in fixed.items():
                 counts = self._fix_counts.get((model, check), FixCounts())
@@ -185,29 +181,3 @@ def _mostly_works(count: Count) -> bool:
 def _optimistic_rate(count: Count) -> float:
     """A hopeful guess at the rate. It rises as a way's counts fade, so that it is tried again."""
     return (count.hits + 1) / (count.tries + 2) + _EXPLORATION / math.sqrt(count.tries + 0.5)
-
-
-def must_append(
-    error: RetryableFailure | None,
-    previous_request: Any,
-    history: Sequence[Attempt] | None,
-    call: Call,
-) -> bool:
-    """Whether the feedback has to follow the answer that it is about.
-
-    A person's reason and news of a rollback do, for the rest of the call. So does all feedback in
-    a conversation that the server holds.
-    """
-    rejected = rejected_among(history)
-    if needs_rejected_answer(error) or any(
-        needs_rejected_answer(attempt.failure) for attempt in rejected
-    ):
-        return True
-    if is_server_held(previous_request, call):
-        return True
-    try:
-        slot = ConversationSlot(previous_request, call)
-    except ConfigurationError:  # a shape that only the user's own apply_feedback knows
-        slot = ConversationSlot(None, call)
-    response = answer_given(rejected[-1]) if rejected else None
-    return continued(slot, response, Correction("", {})) is not None

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from feedback_middleware._types.failures import Rejection, failures_in
 from feedback_middleware._types.records import Attempt, Call
-from feedback_middleware.adapters._base import Correction
-from feedback_middleware.adapters._conversation import escaped
-from feedback_middleware.adapters._read import answer_in, as_text, fingerprint, tool_calls_of
-from feedback_middleware.adapters._registry import all_adapters, owner_of
-from feedback_middleware.exceptions import ActionRejected, ActionRolledBack, RetryableFailure
+from feedback_middleware.adapters._api import (
+    Conversation,
+    Correction,
+    Response,
+    answer_in,
+    as_text,
+    fingerprint,
+    identify,
+    is_server_held,
+    tool_calls_of,
+)
+from feedback_middleware.exceptions import (
+    ActionRejected,
+    ActionRolledBack,
+    ConfigurationError,
+    RetryableFailure,
+)
 
 _NEAR_COPY = 0.7
 
@@ -22,20 +34,13 @@ def rejected_among(attempts: Iterable[Attempt] | None) -> list[Attempt]:
     return [a for a in attempts or () if isinstance(a.failure, RetryableFailure)]
 
 
-def answer_given(attempt: Attempt) -> Any:
-    raw = attempt.raw_output
-    if raw is None:
-        return answer_in(attempt.failure and attempt.failure.__cause__)
-    is_unknown = not isinstance(raw, str) and owner_of(raw) is None
-    return attempt.output if is_unknown and attempt.output is not None else raw
-
-
-def model_of(attempt: Attempt, call: Call) -> str | None:
-    answer = answer_given(attempt)
-    owner = owner_of(answer)
-    if owner and isinstance(name := owner.read(answer).model, str):
-        return name
-    return next(filter(None, (a.model_in(call.arguments) for a in all_adapters())), None)
+def answer_given(attempt: Attempt) -> Response:
+    """What to show the model as its answer. If no adapter owns that, it is what was extracted."""
+    if attempt.raw_output is None:
+        return identify(answer_in(attempt.failure and attempt.failure.__cause__))
+    response = identify(attempt.raw_output)
+    is_unknown = not isinstance(response.raw, str) and response.adapter is None
+    return identify(attempt.output) if is_unknown and attempt.output is not None else response
 
 
 def rejecting_checks(attempt: Attempt) -> list[str]:
@@ -43,11 +48,32 @@ def rejecting_checks(attempt: Attempt) -> list[str]:
 
 
 def needs_rejected_answer(failure: BaseException | None) -> bool:
-    """Whether it holds a person's reason or tells of a rollback."""
+    """Whether it holds a person's reason or tells of a rollback, which mean nothing alone."""
     parts = failures_in(failure) if isinstance(failure, RetryableFailure) else ()
     of_rules = (inner for part in parts if isinstance(part, Rejection) for inner in part.of_rules)
-    is_told = any(isinstance(part, (ActionRejected, ActionRolledBack)) for part in parts)
-    return is_told or any(map(needs_rejected_answer, of_rules))
+    is_of_action = any(isinstance(part, (ActionRejected, ActionRolledBack)) for part in parts)
+    return is_of_action or any(map(needs_rejected_answer, of_rules))
+
+
+def must_append(
+    error: RetryableFailure | None, request: Any, history: Sequence[Attempt] | None, call: Call
+) -> bool:
+    """Whether the feedback has to follow the answer that it is about.
+
+    A person's reason and news of a rollback do, for the rest of the call. So does all feedback in
+    a conversation that the server holds.
+    """
+    rejected = rejected_among(history)
+    if any(map(needs_rejected_answer, [error, *(attempt.failure for attempt in rejected)])):
+        return True
+    if is_server_held(request, call):
+        return True
+    try:
+        conversation = Conversation(request, call)
+    except ConfigurationError:  # a shape that only the user's own apply_feedback knows
+        conversation = Conversation(None, call)
+    response = answer_given(rejected[-1]) if rejected else Response(None)
+    return conversation.continued(response, Correction("", {})) is not None
 
 
 def as_words(feedback: Any) -> str:
@@ -77,13 +103,14 @@ def each_once(texts: Iterable[str | None]) -> str:
 
 
 def correction_for(
-    response: Any, feedback: Any, error: RetryableFailure | None, call: Call
+    response: Response, feedback: Any, error: RetryableFailure | None, conversation: Conversation
 ) -> Correction:
     """The feedback for a model that is shown the rejected answer."""
-    by_call = _by_call(error) if error is not None and tool_calls_of(response) else {}
+    by_call = {} if error is None else _by_call(error)
+    by_call = by_call if by_call and tool_calls_of(response) else {}
     return Correction(
-        escaped(as_words(feedback), response, call),
-        {position: escaped(text, response, call) for position, text in by_call.items()},
+        conversation.escaped(as_words(feedback), response),
+        {position: conversation.escaped(text, response) for position, text in by_call.items()},
     )
 
 
@@ -102,7 +129,8 @@ def has_repeats(rejected: list[Attempt]) -> bool:
     """The same answer again, or nearly the same with the same fault."""
     if len(rejected) < 2:
         return False
-    said = [(fingerprint(answer), a) for a in rejected if (answer := answer_given(a)) is not None]
+    answers = ((answer_given(attempt), attempt) for attempt in rejected)
+    said = [(fingerprint(answer), attempt) for answer, attempt in answers if answer.raw is not None]
     if len({text for text, _ in said}) < len(said):
         return True
     return any(

@@ -5,12 +5,16 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import json
+import reprlib
 from collections import deque
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from feedback_middleware._types.records import Request
+
+COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def field(value: Any, *path: str | int) -> Any:
@@ -19,7 +23,8 @@ def field(value: Any, *path: str | int) -> Any:
         if value is None:
             break
         if isinstance(key, int):
-            value = value[key] if isinstance(value, (list, tuple)) and key < len(value) else None
+            is_there = isinstance(value, (list, tuple)) and -len(value) <= key < len(value)
+            value = value[key] if is_there else None
         elif type(value) is dict or isinstance(value, Mapping):
             value = value.get(key)
         else:
@@ -42,12 +47,26 @@ def is_model(value: Any) -> bool:
     return hasattr(type(value), "model_copy")
 
 
+def is_record(value: Any) -> bool:
+    """An instance of a dataclass, of a Pydantic model, or of a class that is dumped like one."""
+    return hasattr(type(value), "__dataclass_fields__") or hasattr(type(value), "model_dump")
+
+
 def fields_of(value: Any) -> dict[Any, Any]:
-    """The fields of a dict or of an SDK's object, those that the SDK does not know included."""
+    """What a mapping or an object holds by name. A model's unknown fields are included."""
     if isinstance(value, Mapping):
         return dict(value)
-    extras = value.model_extra if is_model(value) else None
-    return {**getattr(value, "__dict__", {}), **(extras or {})}
+    if is_model(value):
+        return {**vars(value), **(value.model_extra or {})}
+    if hasattr(type(value), "__dataclass_fields__"):
+        names = (part.name for part in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return dict(getattr(value, "__dict__", {}))
+
+
+def parts_of(value: Any) -> dict[Any, Any]:
+    """Take any value apart by one level: a collection by position, and all else by name."""
+    return dict(enumerate(value)) if isinstance(value, COLLECTIONS) else fields_of(value)
 
 
 def updated(value: Any, /, **changes: Any) -> Any:
@@ -77,12 +96,13 @@ def updated_at(value: Any, path: tuple[str | int, ...], new: Any) -> Any:
 
 
 def is_from(value: Any, package: str | tuple[str, ...]) -> bool:
+    """Whether its class, or a base of it, is from a module whose name begins so."""
     kind: type = type(value)
-    return kind is not dict and kind is not str and _descends_from(kind, package)
+    return descends_from(kind, package)
 
 
 @functools.lru_cache(maxsize=4096)
-def _descends_from(kind: type, package: str | tuple[str, ...]) -> bool:
+def descends_from(kind: type, package: str | tuple[str, ...]) -> bool:
     return any(base.__module__.startswith(package) for base in kind.__mro__)
 
 
@@ -117,10 +137,45 @@ def isolated(value: Any) -> Any:
         return {key: isolated(item) for key, item in value.items()}
     if isinstance(value, Request):
         return Request(*isolated(value.args), **isolated(value.kwargs))
-    is_record = dataclasses.is_dataclass(value) or hasattr(value, "model_dump")
-    if is_record or isinstance(value, (list, dict, set, tuple, bytearray, deque, SimpleNamespace)):
+    if is_record(value) or isinstance(
+        value, (list, dict, set, tuple, bytearray, deque, SimpleNamespace)
+    ):
         try:
             return copy.deepcopy(value)
         except Exception:  # it holds a lock or a connection
             return copy.copy(value)
     return value
+
+
+def plain_data(value: Any) -> Any:
+    """One step from a parsed object towards JSON."""
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(mode="json", by_alias=True, warnings=False)
+    if is_record(value):
+        return fields_of(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=repr)
+    if has_own_text(value):
+        return str(value)
+    raise TypeError(type(value).__name__)
+
+
+def canonical(arguments: Any) -> str:
+    try:
+        return json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=repr)
+    except TypeError:
+        return repr(arguments)
+    except RecursionError:
+        return reprlib.repr(arguments)
+
+
+def with_parts(value: Any, parts: dict[Any, Any], changes: dict[Any, Any]) -> Any:
+    """The value itself if nothing differs, else a copy."""
+    changes = {key: part for key, part in changes.items() if part is not parts[key]}
+    if not changes:
+        return value
+    if isinstance(value, Mapping):
+        return {**parts, **changes}
+    if isinstance(value, COLLECTIONS):
+        return getattr(value, "_make", type(value))({**parts, **changes}.values())
+    return updated(value, **changes)

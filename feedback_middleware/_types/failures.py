@@ -46,13 +46,10 @@ class Rejection(RetryableFailure):
         self.parts = list(parts)
         self.is_soft = is_soft
         self.of_rules = list(of_rules)
-        # Users read these two here. The package itself reads only the attributes.
-        details = {"tool_calls": self.by_call, "failures": self.parts}
         super().__init__(
             message,
             feedback=message if feedback is None else feedback,
             apply_feedback=apply_feedback,
-            metadata={name: detail for name, detail in details.items() if detail} or None,
         )
 
 

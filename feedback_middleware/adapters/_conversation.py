@@ -1,26 +1,161 @@
-"""Where the conversation is in a request, and in which provider's format."""
+"""Build the request that follows a rejected answer, in any provider's format.
+
+`Conversation` finds the prompt or the messages inside a request, and offers the ways to add
+feedback to them. The format is that of the adapter which owns the rejected response. If the
+function returned only text, it is that of the first adapter to recognise a message.
+`ConversationAdapter` is what a provider implements for this. Its defaults write plain
+role/content messages.
+
+docs/strategies.md reports what the wordings in this file achieved.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Parameters
+from feedback_middleware._support.objects import field, updated
+from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.records import Call, Request
-from feedback_middleware.adapters._base import (
-    Adapter,
-    Correction,
-    Messages,
-    continued_prompt,
-    is_plain_message,
-)
+from feedback_middleware.adapters._base import Messages, Response, ToolCall, ToolResult
 from feedback_middleware.adapters._read import as_text
-from feedback_middleware.adapters._registry import PLAIN, all_adapters, owner_of
+from feedback_middleware.adapters._registry import adapters_of, all_adapters
 from feedback_middleware.exceptions import ConfigurationError
 
+NO_ANSWER = "(no answer)"
+_VALID_SIBLING = (
+    "Not executed, because another call in the same turn was rejected. Send this call again."
+)
 
-class ConversationSlot:
-    """The conversation inside a request, which may be a whole call or a dict around it."""
+
+class Correction(NamedTuple):
+    """Feedback that follows the rejected answer. `by_call` has that for each faulty tool call."""
+
+    text: str
+    by_call: Mapping[int, str]
+
+    @property
+    def as_turn(self) -> str:
+        return f"That answer was rejected. {self.text}\n\nWrite a new, corrected answer."
+
+    def as_result(self, position: int, broken: str | None = None) -> str:
+        """`broken` is the call's arguments, if they could not be echoed in the call itself."""
+        if self.by_call and position not in self.by_call:
+            result = _VALID_SIBLING
+        else:
+            feedback = self.by_call.get(position, self.text)
+            result = f"Error: this call was rejected and not executed. {feedback}"
+        if broken is None:
+            return result
+        shown = fenced(shortened(broken, FEEDBACK_LIMIT))
+        return f"{result}\nIts arguments were not a valid JSON object. You wrote:\n{shown}"
+
+
+class ConversationAdapter(ABC):
+    """Reads and extends conversations in one provider's format."""
+
+    @abstractmethod
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
+        """Append one of this provider's responses and the feedback on it.
+
+        Each tool call needs a result. Without `signed`, leave out thinking that is bound to the
+        messages before it.
+        """
+
+    def reply_to_text(self, messages: Messages, text: str, correction: Correction) -> Messages:
+        last = messages[-1] if messages else None
+        if field(last, "role") == "assistant" and isinstance(field(last, "content"), str):
+            messages, text = messages[:-1], field(last, "content") + text  # it was a prefill
+        echo = self.turn("assistant", text if text.strip() else NO_ANSWER)
+        return [*messages, echo, self.turn("user", correction.as_turn)]
+
+    def restate(self, messages: Messages, text: str) -> Messages:
+        """Add the text to the last user turn, unless signed thinking has followed that turn."""
+        for index in reversed(range(len(messages))):
+            message = messages[index]
+            if self.is_user_turn(message):
+                return [*messages[:index], self.extended(message, text), *messages[index + 1 :]]
+            if any(adapter.is_signed(message) for adapter in _formats()):
+                return [*messages[:-1], self.extended(messages[-1], text)]
+        return [*messages, self.turn("user", text)]
+
+    def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
+        return {"role": role, "content": text}
+
+    def extended(self, message: Any, text: str) -> Any:
+        """A copy of a user's turn with text added."""
+        content = field(message, "content") or ""
+        if isinstance(content, str):
+            return updated(message, content=f"{content}\n\n{text}")
+        parts = list(content)
+        kind = next(filter(None, (a.text_type(p) for a in _formats() for p in parts)), "text")
+        return updated(message, content=[*parts, {"type": kind, "text": text}])
+
+    # Reading messages. A conversation of plain dicts may be any provider's, so all are asked.
+
+    def recognises(self, message: Any, call: Call) -> bool:
+        """Whether this message can only be in this provider's format."""
+        return False
+
+    def as_messages(self, request: Any, call: Call) -> Messages | None:
+        """The request as a list, if one of this provider's responses can be added to it."""
+        is_plain = isinstance(request, (list, tuple)) and all(map(is_plain_message, request))
+        return list(request) if is_plain else None
+
+    def has_own_messages(self, message: Any) -> bool:
+        """Whether this message has a role, yet a plain role/content one cannot stand beside it."""
+        return False
+
+    def is_user_turn(self, message: Any) -> bool:
+        return field(message, "role") in ("user", "human")
+
+    def is_signed(self, message: Any) -> bool:
+        """Whether this message holds thinking that is bound to every turn before it."""
+        return False
+
+    def text_type(self, sibling: Any) -> str | None:
+        """The type of a text block beside this one, if it is not "text"."""
+        return None
+
+    def tool_events(self, message: Any) -> Iterable[ToolCall | ToolResult]:
+        """The calls and results in one message of a conversation, if it is this provider's."""
+        return ()
+
+    # State that the server keeps
+
+    def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
+        """Whether a call with these arguments adds to a history that is not in them."""
+        return False
+
+    def continuation(
+        self, request: Any, response: Response, correction: Correction, call: Call
+    ) -> Any:
+        """The next request where the history is not ours to rebuild, else None."""
+        return None
+
+    def retry_arguments(self, response: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The keyword arguments that a request must add, if it echoes this response."""
+        return {}
+
+
+class _PlainMessages(ConversationAdapter):
+    """For role/content messages that no provider recognises."""
+
+    def reply(
+        self, messages: Messages, response: Any, correction: Correction, signed: bool
+    ) -> Messages:
+        return self.reply_to_text(messages, as_text(response), correction)
+
+
+class Conversation:
+    """The prompt or messages in a request, which may be a whole call or a dict around them.
+
+    The methods that add feedback return a new prompt or list. `put` makes a request of that.
+    """
 
     def __init__(self, request: Any, call: Call) -> None:
         self.value, self.call = request, call
@@ -35,6 +170,71 @@ class ConversationSlot:
     def is_feedback_parameter(self) -> bool:
         """Whether the function puts the feedback in its prompt by itself."""
         return self.call.request_arg == FEEDBACK
+
+    def appended(self, response: Response, correction: Correction, *, signed: bool) -> Any:
+        """The conversation, the rejected answer and the feedback on it."""
+        if found := self._in_format_of(response):
+            adapter, messages = found
+            # The earlier parts of a turn that was resumed are in the last message already.
+            is_resumed = (
+                response.last_part is not None and field(messages, -1, "role") == "assistant"
+            )
+            raw = response.last_part if is_resumed else response.raw
+            return adapter.reply(messages, raw, correction, signed)
+        text = self.escaped(as_text(response), response)
+        if isinstance(self.value, str):
+            answer = fenced(text or NO_ANSWER)
+            return f"{self.value}\n\nYour previous answer:\n{answer}\n\n{correction.as_turn}"
+        adapter, messages = self._in_own_format()
+        return adapter.reply_to_text(messages, text, correction)
+
+    def restated(self, response: Response, text: str) -> Any:
+        """The conversation with the text in its last user turn, and no rejected answer."""
+        text = self.escaped(text, response)
+        if isinstance(self.value, str):
+            return f"{self.value}\n\n{text}"
+        adapter, messages = self._in_format_of(response) or self._in_own_format()
+        return adapter.restate(messages, text)
+
+    def ending_with(self, text: str) -> Any:
+        """Only the last turn changes, so the provider's cache of the earlier ones still serves."""
+        text = self.escaped(text, Response(None))
+        if isinstance(self.value, str):
+            return f"{self.value}\n\n{text}"
+        adapter, messages = self._in_own_format()
+        last = -2 if field(messages, -1, "role") == "assistant" else -1  # a prefill stays last
+        return [*messages[:last], *adapter.restate(messages[last:], text)]
+
+    def continued(self, response: Response, correction: Correction) -> Any:
+        """The whole next request where the history is not ours to rebuild, else None."""
+        for adapter in _formats():
+            request = adapter.continuation(self.value, response, correction, self.call)
+            if request is not None:
+                return request if isinstance(request, Request) else self.put(request)
+        return None
+
+    def escaped(self, text: str, response: Response) -> str:
+        for adapter in all_adapters():
+            text = adapter.escape(text, response, self.call)
+        return text
+
+    def _in_format_of(self, response: Response) -> tuple[ConversationAdapter, Messages] | None:
+        adapter = response.adapter
+        if not isinstance(adapter, ConversationAdapter):
+            return None
+        messages = adapter.as_messages(self.value, self.call)
+        return None if messages is None else (adapter, messages)
+
+    def _in_own_format(self) -> tuple[ConversationAdapter, Messages]:
+        value, call = self.value, self.call
+        parts = value if isinstance(value, (list, tuple)) else [value]
+        for adapter in _formats():
+            is_ours = any(adapter.recognises(part, call) for part in parts)
+            if is_ours and (messages := adapter.as_messages(value, call)) is not None:
+                return adapter, messages
+        if parts is value and all(map(is_plain_message, parts)):
+            return _PlainMessages(), list(parts)
+        raise _cannot_tell(f"a request of type {type(value).__name__}")
 
     def _find_in(self, request: Request) -> None:
         call, args, kwargs = self.call, request.args, request.kwargs
@@ -62,17 +262,6 @@ class ConversationSlot:
         self.put = lambda value: Request(*args[:at], value, *args[at + 1 :], **kwargs)
 
 
-def format_of(request: Any, call: Call) -> tuple[Adapter, Messages]:
-    parts = request if isinstance(request, (list, tuple)) else [request]
-    for adapter in all_adapters():
-        is_ours = any(adapter.recognises(part, call) for part in parts)
-        if is_ours and (messages := adapter.as_messages(request, call)) is not None:
-            return adapter, messages
-    if parts is request and all(map(is_plain_message, parts)):
-        return PLAIN, list(parts)
-    raise _cannot_tell(f"a request of type {type(request).__name__}")
-
-
 def _cannot_tell(what: str) -> ConfigurationError:
     return ConfigurationError(
         f"adapters.auto cannot tell where feedback goes in {what}. It knows strings and message "
@@ -81,43 +270,37 @@ def _cannot_tell(what: str) -> ConfigurationError:
     )
 
 
-def appended(
-    request: Any, response: Any, correction: Correction, call: Call, *, signed: bool
-) -> Any:
-    """The request, the rejected answer and the feedback on it."""
-    owner = owner_of(response)
-    if owner and (messages := owner.as_messages(request, call)) is not None:
-        return owner.reply(messages, response, correction, signed)
-    text = escaped(as_text(response), response, call)
-    if isinstance(request, str):
-        return continued_prompt(request, text, correction.as_turn)
-    adapter, messages = format_of(request, call)
-    return adapter.reply_to_text(messages, text, correction)
+def _formats() -> tuple[ConversationAdapter, ...]:
+    return adapters_of(ConversationAdapter)
 
 
-def restated(request: Any, response: Any, text: str, call: Call) -> Any:
-    """The request with the text in its last user turn, and no rejected answer."""
-    text = escaped(text, response, call)
-    if isinstance(request, str):
-        return f"{request}\n\n{text}"
-    owner = owner_of(response)
-    if owner and (messages := owner.as_messages(request, call)) is not None:
-        return owner.restate(messages, text)
-    adapter, messages = format_of(request, call)
-    return adapter.restate(messages, text)
+def is_plain_message(message: Any) -> bool:
+    has_role = isinstance(field(message, "role"), str)
+    return has_role and not any(adapter.has_own_messages(message) for adapter in _formats())
 
 
-def continued(slot: ConversationSlot, response: Any, correction: Correction) -> Any:
-    """The whole next request where the history is not ours to rebuild, else None."""
-    for adapter in all_adapters():
-        if (
-            request := adapter.continuation(slot.value, response, correction, slot.call)
-        ) is not None:
-            return request if isinstance(request, Request) else slot.put(request)
-    return None
+def tool_events_in(messages: Iterable[Any]) -> Iterator[ToolCall | ToolResult]:
+    return (event for m in messages for adapter in _formats() for event in adapter.tool_events(m))
 
 
-def escaped(text: str, response: Any, call: Call) -> str:
-    for adapter in all_adapters():
-        text = adapter.escape(text, response, call)
-    return text
+def is_server_held(request: Any, call: Call) -> bool:
+    """Whether the call adds to a conversation that a server, or the SDK, keeps."""
+    given = request.kwargs if isinstance(request, Request) else request
+    arguments = {**call.arguments, **(given if isinstance(given, Mapping) else {})}
+    return any(adapter.is_server_held(arguments, call.function) for adapter in _formats())
+
+
+def with_start(response: Response, request: Any, earlier: Response | None) -> Response:
+    """The response with what it continues. `earlier` is the last one that was rejected."""
+    if response.adapter is None:
+        return response
+    given = request.kwargs if isinstance(request, Request) else request
+    messages = given.get("messages") if isinstance(given, Mapping) else given
+    return response.adapter.with_start(response, messages, earlier)
+
+
+def retry_arguments(response: Response | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments to add to these, for the request that follows this response."""
+    if response is None or not isinstance(response.adapter, ConversationAdapter):
+        return {}
+    return response.adapter.retry_arguments(response.raw, arguments)

@@ -13,9 +13,9 @@ from typing import Any
 from feedback_middleware._support.objects import field, is_from, is_model
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
 from feedback_middleware._types.failures import Rejection
-from feedback_middleware.adapters._base import UNFINISHED, Adapter
-from feedback_middleware.adapters._read import answer_in, answer_of
-from feedback_middleware.adapters._registry import all_adapters
+from feedback_middleware.adapters._base import UNFINISHED, Adapter, ErrorAdapter
+from feedback_middleware.adapters._read import answer_of
+from feedback_middleware.adapters._registry import adapters_of
 from feedback_middleware.exceptions import RetryableFailure
 
 # By name, as httpx, httpx2, aiohttp, requests and urllib3 share no base class.
@@ -57,12 +57,12 @@ def _is_permanent(error: BaseException) -> bool:
     said = " ".join([*_codes(error), str(error)]) if status_of(error) == 429 else ""
     return bool(class_names(error) & _PERMANENT_ERRORS) or any(
         adapter.is_transient(error) is False or any(code in said for code in adapter.billing_codes)
-        for adapter in all_adapters()
+        for adapter in adapters_of(ErrorAdapter)
     )
 
 
 def _verdict(error: BaseException) -> bool | None:
-    if any(adapter.is_transient(error) for adapter in all_adapters()):
+    if any(adapter.is_transient(error) for adapter in adapters_of(ErrorAdapter)):
         return True
     for name in ("is_retryable", "retryable"):
         if isinstance(own_verdict := field(error, name), bool):
@@ -70,7 +70,7 @@ def _verdict(error: BaseException) -> bool | None:
     if (status := status_of(error)) is not None:
         return status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
     codes = set(_codes(error))
-    is_transient = any(codes & adapter.transient_codes for adapter in all_adapters())
+    is_transient = any(codes & adapter.transient_codes for adapter in adapters_of(ErrorAdapter))
     if is_transient or "stream_ended_early" in codes or class_names(error) & _NETWORK_ERRORS:
         return True
     return None
@@ -79,7 +79,7 @@ def _verdict(error: BaseException) -> bool | None:
 def server_delay(error: BaseException) -> float | None:
     for link in causes(error):
         asked = headers_of(link).get("retry-after")
-        delays = [adapter.retry_delay(link) for adapter in all_adapters()]
+        delays = [adapter.retry_delay(link) for adapter in adapters_of(ErrorAdapter)]
         for delay in (*delays, seconds(asked), _seconds_until(asked)):
             if delay is not None:
                 return delay
@@ -120,13 +120,13 @@ def status_of(error: BaseException) -> int | None:
 
 def headers_of(error: BaseException) -> dict[str, Any]:
     found = [field(error, "headers"), field(error, "response", "headers")]
-    found += [adapter.error_headers(error) for adapter in all_adapters()]
+    found += [adapter.error_headers(error) for adapter in adapters_of(ErrorAdapter)]
     return {str(k).lower(): v for h in found if isinstance(h, Mapping) for k, v in h.items()}
 
 
 def _codes(error: BaseException) -> list[str]:
     found = [field(error, name) for name in ("code", "status", "type", "error_code")]
-    found += [code for adapter in all_adapters() for code in adapter.error_codes(error)]
+    found += [code for adapter in adapters_of(ErrorAdapter) for code in adapter.error_codes(error)]
     return [format(code) for code in found if isinstance(code, (str, int))]
 
 
@@ -168,7 +168,7 @@ def being_parsed(error: BaseException, adapter: Adapter) -> Iterator[Any]:
 
 def parse_failure_in(error: BaseException) -> RetryableFailure | None:
     """What to tell the model, if a parsing helper raised this error over its answer."""
-    if not any(adapter.is_parse_failure(error) for adapter in all_adapters()):
+    if not any(adapter.is_parse_failure(error) for adapter in adapters_of(ErrorAdapter)):
         return None
     unfinished = UNFINISHED.get(answer_of(answer_in(error)).ending)
     failure = Rejection(unfinished or _faults(error), fields=() if unfinished else _fields(error))
@@ -195,3 +195,9 @@ def _faults(error: Any) -> str:
     ]
     heading = "The JSON must be corrected in these places:"
     return shortened("\n".join([heading, *lines]), FEEDBACK_LIMIT)
+
+
+def answer_in(error: BaseException | None) -> Any:
+    """The answer that a parsing helper gave up on, if it can still be had."""
+    found = (adapter.answer_in(error) for adapter in adapters_of(ErrorAdapter)) if error else ()
+    return next((answer for answer in found if answer is not None), None)

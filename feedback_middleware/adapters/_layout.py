@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
+
+from feedback_middleware._support.objects import field, fields_of
 
 Treatment = Literal["skip", "envelope", "data", "json", "thinking", "tokens"]
 Names = frozenset[str]
@@ -19,6 +22,10 @@ _DATA_URL = re.compile(r"data:[\w.+/=;-]*;base64,")
 
 def names(text: str) -> Names:
     return frozenset(text.split())
+
+
+def marks(key: str, *values: str | bool) -> frozenset[tuple[str, str | bool]]:
+    return frozenset((key, value) for value in values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +42,10 @@ class Layout:
     references: Names = frozenset()
     #: Not read if it is base64.
     media: Names = frozenset()
+    #: A model's reasoning, which is never read or changed in an answer.
     thinking: Names = frozenset()
+    #: A field and its value, by which a whole block or event is known to be reasoning.
+    thinking_marks: frozenset[tuple[str, str | bool]] = frozenset()
     #: Someone's own data, in which keys, numbers and fields called "id" count too.
     data: Names = frozenset()
     #: Such data, perhaps written as JSON text.
@@ -50,7 +60,15 @@ class Layout:
     groups: Names = frozenset()
 
     def __or__(self, other: Layout) -> Layout:
-        return Layout(**{name: ours | getattr(other, name) for name, ours in vars(self).items()})
+        return Layout(**{k: ours | getattr(other, k) for k, ours in fields_of(self).items()})
+
+    def is_thinking(self, part: Any) -> bool:
+        values = ((key, field(part, key)) for key in self._marking_fields)
+        return any(isinstance(v, (str, bool)) and (k, v) in self.thinking_marks for k, v in values)
+
+    @functools.cached_property
+    def _marking_fields(self) -> set[str]:
+        return {key for key, _ in self.thinking_marks}
 
     def is_label(self, key: str, part: Any) -> bool:
         is_named = key in self.labels or key.endswith(_LABEL_ENDINGS)

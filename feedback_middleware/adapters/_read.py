@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import json
 import re
@@ -10,10 +9,19 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from feedback_middleware._support.objects import fields_of, has_own_text, is_from, is_model
-from feedback_middleware._types.records import Call, Request, Usage
-from feedback_middleware.adapters._base import Answer, ToolCall
-from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware._support.objects import (
+    COLLECTIONS,
+    canonical,
+    fields_of,
+    has_own_text,
+    is_from,
+    is_record,
+    parts_of,
+    plain_data,
+)
+from feedback_middleware._types.records import Usage
+from feedback_middleware.adapters._base import Answer, Response, ToolCall
+from feedback_middleware.adapters._registry import all_adapters, identify, owner_of
 from feedback_middleware.adapters._rewrite import Chunks, decoded, refuse_unusable
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -28,8 +36,7 @@ def text_of(response: Any) -> str:
     Args:
         response: A provider's response. A string is its own text, and a parsed value's is its JSON.
     """
-    answer = answer_of(response)
-    return answer.text.removeprefix(answer.prefill)
+    return answer_of(identify(response)._replace(prefill="")).text
 
 
 def tool_calls_of(response: Any) -> list[ToolCall]:
@@ -38,8 +45,8 @@ def tool_calls_of(response: Any) -> list[ToolCall]:
     Args:
         response: A provider's response. Anything else has none.
     """
-    adapter = owner_of(response)
-    return list(adapter.read(response).tool_calls) if adapter else []
+    raw, adapter, *_ = identify(response)
+    return list(adapter.read(raw).tool_calls) if adapter else []
 
 
 def usage_of(response: Any) -> Usage | None:
@@ -58,24 +65,30 @@ def alternatives_of(response: Any) -> list[Any]:
     return adapter.alternatives(response) if adapter else []
 
 
-def answer_of(response: Any) -> Answer:
-    if isinstance(response, str):
-        return Answer(response)
-    if adapter := owner_of(response):
-        return adapter.read(response)
-    if isinstance(response, bytes):
-        return Answer(decoded(response))
-    if response is None:
-        return Answer("")
-    if inspect.iscoroutine(response):
+def answer_of(value: Any) -> Answer:
+    """Any answer, as checks read it: a response, with its prefill; text; or data, as JSON."""
+    raw, adapter, prefill, _ = identify(value)
+    if adapter is not None:
+        answer = adapter.read(raw)
+        return answer._replace(text=prefill + answer.text) if prefill else answer
+    if raw is None or isinstance(raw, (str, bytes)):
+        return Answer(decoded(raw) if isinstance(raw, bytes) else raw or "")
+    if inspect.iscoroutine(raw):
         raise ConfigurationError("The function returned a coroutine. Is an `await` missing in it?")
     try:
-        return Answer(json.dumps(response, ensure_ascii=False, default=plain_data))
+        return Answer(json.dumps(raw, ensure_ascii=False, default=plain_data))
     except (TypeError, ValueError) as error:
         raise ConfigurationError(
-            f"Cannot read text from a {type(response).__name__}. Return a string, plain data or "
+            f"Cannot read text from a {type(raw).__name__}. Return a string, plain data or "
             f"a supported provider's response, or map it to one with extract=."
         ) from error
+
+
+def model_of(response: Response, arguments: Mapping[str, Any]) -> str | None:
+    """The model that the response names, or else the one that the call asked for."""
+    if response.adapter and isinstance(name := response.adapter.read(response.raw).model, str):
+        return name
+    return next(filter(None, (adapter.model_in(arguments) for adapter in all_adapters())), None)
 
 
 def is_response(value: Any) -> bool:
@@ -84,70 +97,19 @@ def is_response(value: Any) -> bool:
     return adapter is not None and not adapter.is_parsed_value(value)
 
 
-def plain_data(value: Any) -> Any:
-    """One step from a parsed object towards JSON."""
-    if hasattr(value, "model_dump") and not isinstance(value, type):
-        return value.model_dump(mode="json", by_alias=True, warnings=False)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, (set, frozenset)):
-        return sorted(value, key=repr)
-    if has_own_text(value):
-        return str(value)
-    raise TypeError(type(value).__name__)
-
-
 def as_text(value: Any) -> str:
     """Everything that the model said, tool calls included. Never fails."""
     try:
         answer = answer_of(value)
     except (ConfigurationError, RecursionError):
-        return reprlib.repr(value)
+        return reprlib.repr(identify(value).raw)
     calls = (f"{call.name}({canonical(call.arguments)})" for call in answer.tool_calls)
     return "\n".join(filter(None, (answer.text, *calls)))
-
-
-def canonical(arguments: Any) -> str:
-    try:
-        return json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=repr)
-    except TypeError:
-        return repr(arguments)
-    except RecursionError:
-        return reprlib.repr(arguments)
 
 
 def fingerprint(value: Any) -> str:
     """Equal for two answers that differ only in white space or tool-call ids."""
     return " ".join(as_text(value).split())
-
-
-def answer_in(error: BaseException | None) -> Any:
-    """The answer that a parsing helper gave up on, if it can still be had."""
-    found = (adapter.answer_in(error) for adapter in all_adapters()) if error else ()
-    return next((answer for answer in found if answer is not None), None)
-
-
-def is_server_held(request: Any, call: Call) -> bool:
-    """Whether the call adds to a conversation that a server, or the SDK, keeps."""
-    given = request.kwargs if isinstance(request, Request) else request
-    arguments = {**call.arguments, **(given if isinstance(given, Mapping) else {})}
-    return any(adapter.is_server_held(arguments, call.function) for adapter in all_adapters())
-
-
-def whole_answer(response: Any, request: Any, earlier: Any = None) -> Any:
-    """The response, knowing what it continues. `earlier` is the last attempt's response."""
-    adapter = owner_of(response)
-    if adapter is None:
-        return response
-    given = request.kwargs if isinstance(request, Request) else request
-    conversation = given.get("messages") if isinstance(given, Mapping) else given
-    return adapter.whole(response, conversation, earlier)
-
-
-def retry_arguments(response: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The keyword arguments to add to these, for the request that follows this response."""
-    adapter = owner_of(response)
-    return adapter.retry_arguments(response, arguments) if adapter else {}
 
 
 def require_known(output: Any) -> None:
@@ -183,13 +145,10 @@ def _may_be_envelope(value: Any) -> bool:
 def _envelope_in(value: Any, levels: int) -> Any:
     if value is None or isinstance(value, (str, bytes, int, float)):
         return None
-    if isinstance(value, (list, tuple, set, frozenset)):
-        parts = dict(enumerate(value))
-    else:
-        parts = fields_of(value)
-        is_record = isinstance(value, Mapping) or is_model(value) or dataclasses.is_dataclass(value)
-        is_opaque = levels == _LEVELS and not (is_record or has_own_text(value))
-        if is_opaque or _is_envelope(value, parts):
+    parts = parts_of(value)
+    if not isinstance(value, COLLECTIONS):
+        is_data = isinstance(value, Mapping) or is_record(value) or has_own_text(value)
+        if (levels == _LEVELS and not is_data) or _is_envelope(value, parts):
             return value
     found = (_envelope_in(part, levels - 1) for part in parts.values()) if levels else ()
     return next((part for part in found if part is not None), None)

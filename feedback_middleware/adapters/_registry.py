@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import importlib
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from feedback_middleware.adapters._base import Adapter
+from feedback_middleware._context.scope import current_scope
+from feedback_middleware._support.objects import descends_from
+from feedback_middleware.adapters._base import Adapter, Response
 from feedback_middleware.adapters._layout import Layout
 
-PLAIN = Adapter()
+T = TypeVar("T")
 
 # The first to claim a value gets it.
 _ORDER = (
@@ -38,11 +41,14 @@ def all_adapters() -> tuple[Adapter, ...]:
     return tuple(importlib.import_module(f"{__package__}.{name}").ADAPTER for name in _ORDER)
 
 
+def adapters_of(kind: Callable[..., T]) -> tuple[T, ...]:
+    """The adapters that implement one of the optional interfaces, such as `StreamAdapter`."""
+    return _adapters_of(kind)
+
+
 @functools.cache
-def adapters_with(method: str) -> tuple[Adapter, ...]:
-    """Those that have this method of their own, for a question asked of every part of a value."""
-    inherited = getattr(Adapter, method)
-    return tuple(a for a in all_adapters() if getattr(type(a), method) is not inherited)
+def _adapters_of(kind: Any) -> tuple[Any, ...]:
+    return tuple(adapter for adapter in all_adapters() if isinstance(adapter, kind))
 
 
 @functools.cache
@@ -51,7 +57,35 @@ def any_layout() -> Layout:
     return functools.reduce(operator.or_, (adapter.layout for adapter in all_adapters()))
 
 
-def owner_of(response: Any) -> Adapter | None:
-    if response is None or isinstance(response, (str, bytes, int, float)):
-        return None
-    return next((adapter for adapter in all_adapters() if adapter.owns(response)), None)
+def identify(value: Any) -> Response:
+    """The value with its owner. The running call has found that already for its own answers."""
+    if isinstance(value, Response):
+        return value
+    if value is None or isinstance(value, (str, bytes, int, float)):
+        return Response(value)
+    known = current_scope().responses
+    response: Response
+    for response in reversed(known):
+        if response.raw is value:
+            return response
+    adapter = _find_owner(value)
+    for response in (r for r in reversed(known) if r.prefill and r.adapter is adapter):
+        # A redacted copy continues the same prefill as its original.
+        if adapter is not None and adapter.id_of(value) == adapter.id_of(response.raw):
+            return Response(value, adapter, response.prefill)
+    return Response(value, adapter)
+
+
+def owner_of(value: Any) -> Adapter | None:
+    return identify(value).adapter
+
+
+def _find_owner(value: Any) -> Adapter | None:
+    kind: type = type(value)
+    return next((adapter for adapter in _likeliest_first(kind) if adapter.owns(value)), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _likeliest_first(kind: type) -> list[Adapter]:
+    """An SDK's object is offered first to the adapters of that SDK."""
+    return sorted(all_adapters(), key=lambda adapter: not descends_from(kind, adapter.packages))

@@ -24,18 +24,20 @@ from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES
 from feedback_middleware._support.objects import (
+    COLLECTIONS,
     field,
     fields_of,
     has_own_text,
     is_from,
     is_model,
-    updated,
+    parts_of,
+    with_parts,
 )
 from feedback_middleware._support.text import MAX_BYTES, MAX_DEPTH, too_deep, too_large
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author, author_by_role
 from feedback_middleware.adapters._layout import COMMON, Layout, is_data_url
-from feedback_middleware.adapters._registry import adapters_with, all_adapters, any_layout, owner_of
+from feedback_middleware.adapters._registry import all_adapters, any_layout, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
 Change = Callable[[str], str]
@@ -43,12 +45,10 @@ Change = Callable[[str], str]
 Whose = Literal["outside", "person", "all"]
 
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*"?)', re.DOTALL)
-_CONTAINERS = (Mapping, list, tuple, set, frozenset)
 
 _OUT_OF_REACH = {("inside", "outside"), ("inside", "person"), ("tool", "person")}
 
-_SEQUENCES = (list, tuple, set, frozenset)
-_PLAIN = (str, bytes, dict, *_SEQUENCES)
+_PLAIN = (str, bytes, dict, *COLLECTIONS)
 _ATTRIBUTES = (property, functools.cached_property, types.MemberDescriptorType)
 
 
@@ -194,7 +194,7 @@ class Walk:
             return self._string(value)
         if may_hold_envelopes and (layout := self._layout_of(value)):
             return self.envelope(value, layout, depth)
-        if isinstance(value, _CONTAINERS):
+        if isinstance(value, (Mapping, *COLLECTIONS)):
             return self._inside(value, depth, may_hold_envelopes)
         key = id(value), self._change is None
         if key not in self._objects:
@@ -205,7 +205,7 @@ class Walk:
     def _inside(self, value: Any, depth: int, may_hold_envelopes: bool) -> Any:
         if depth >= MAX_DEPTH:
             raise too_deep()
-        parts, fixed = parts_of(value, on_input=self._whose is not None)
+        parts, fixed = _contents_of(value, on_input=self._whose is not None)
         changes = {k: self.data(part, depth + 1, may_hold_envelopes) for k, part in parts.items()}
         for key, part in parts.items():
             if isinstance(key, str):
@@ -217,7 +217,7 @@ class Walk:
         if isinstance(value, Mapping):
             keys = {key: self.data(key, depth + 1, False) for key in parts}
             if any(new is not key for key, new in keys.items()):
-                return renamed(changes, keys)
+                return _renamed(changes, keys)
         return with_parts(value, parts, changes)
 
     def _read(self, value: Any, depth: int) -> None:
@@ -281,9 +281,7 @@ class Walk:
             if isinstance(value, tuple) and self._whose is not None and _author_of(value):
                 return (value[0], self.envelope(value[1], layout, depth + 1, by))
         elif isinstance(value, Mapping) or _is_sdk_object(value):
-            if by in (None, "inside") and any(
-                a.is_thinking(value) for a in adapters_with("is_thinking")
-            ):
+            if by in (None, "inside") and any_layout().is_thinking(value):
                 return value
             parts = fields_of(value)
         else:
@@ -328,7 +326,7 @@ class Walk:
 def _author_of(part: Any) -> Author | None:
     if type(part) is list:
         return None
-    for adapter in adapters_with("author_of"):
+    for adapter in all_adapters():
         if author := adapter.author_of(part):
             return author
     author = author_by_role(field(part, "role"))
@@ -354,29 +352,26 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-class Parts(NamedTuple):
+class _Contents(NamedTuple):
     """`fixed` is what the value also shows, and a copy cannot be given."""
 
     settable: dict[Any, Any]
     fixed: Iterable[Any] = ()
 
 
-def parts_of(value: Any, *, on_input: bool) -> Parts:
+def _contents_of(value: Any, *, on_input: bool) -> _Contents:
     """All that a value holds. Raises if some of it could only be read by using it up or running it.
 
     A request may also hold clients, callbacks and the like. No model sees those.
     """
-    if isinstance(value, Mapping):
-        return Parts(dict(value))
-    if isinstance(value, _SEQUENCES):
-        return Parts(dict(enumerate(value)))
-    if is_model(value):
-        return Parts(fields_of(value), _attributes(value, on_input))
-    if dataclasses.is_dataclass(value):
-        declared = {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
-        return Parts({**declared, **fields_of(value)}, _attributes(value, on_input))
+    if isinstance(value, (Mapping, *COLLECTIONS)):
+        return _Contents(parts_of(value))
+    if is_model(value) or dataclasses.is_dataclass(value):
+        # It may also have been given attributes that it does not declare.
+        parts = {**parts_of(value), **getattr(value, "__dict__", {})}
+        return _Contents(parts, _attributes(value, on_input))
     if isinstance(value, (Iterator, AsyncIterable, Awaitable)):
-        raise unreadable(value, "Read it to its end first, and pass on its text or a list")
+        raise _unreadable(value, "Read it to its end first, and pass on its text or a list")
     if hasattr(value, "status_code") and hasattr(value, "headers") and not hasattr(value, "body"):
         raise ConfigurationError(
             f"A {type(value).__name__} is an HTTP response, whose body would go unread. Take the "
@@ -384,30 +379,36 @@ def parts_of(value: Any, *, on_input: bool) -> Parts:
         )
     if hasattr(type(value), "__array__"):  # printing it would leave rows out
         array = value.__array__()
-        return Parts({}, [] if array.dtype.kind in "bcf" else [array.tolist(), str(value)])
+        return _Contents({}, [] if array.dtype.kind in "bcf" else [array.tolist(), str(value)])
     if hasattr(type(value), "__array_interface__"):  # an image
-        return Parts({})
-    return _parts_of_object(value, on_input)
+        return _Contents({})
+    return _contents_of_object(value, on_input)
 
 
-def _parts_of_object(value: Any, on_input: bool) -> Parts:
+def _contents_of_object(value: Any, on_input: bool) -> _Contents:
     fixed: list[Any] = [str(value)] if has_own_text(value) else []
     if isinstance(value, Collection):
         fixed += value
     elif fixed and _is_standard(type(value)) and not isinstance(value, BaseException):
-        return Parts({}, fixed)  # a date, a path, a decimal
+        return _Contents({}, fixed)  # a date, a path, a decimal
     own = {} if inspect.ismodule(value) else fields_of(value)
     public = {name: part for name, part in own.items() if not name.startswith("_")}
     if on_input:
         public = {name: part for name, part in public.items() if not isinstance(part, Iterator)}
-        return Parts({}) if callable(value) else Parts(public, fixed + _attributes(value, True))
+        return (
+            _Contents({})
+            if callable(value)
+            else _Contents(public, fixed + _attributes(value, True))
+        )
     fixed += _attributes(value, False)
     is_lazy = isinstance(value, Iterable) and not isinstance(value, Collection)
     shows_nothing = not (public or fixed or isinstance(value, (Collection, types.SimpleNamespace)))
     if callable(value) or shows_nothing or (is_lazy and not hasattr(value, "__fields__")):
-        raise unreadable(value, "Return a string, plain data or a supported provider's response")
+        raise _unreadable(value, "Return a string, plain data or a supported provider's response")
     # A method may hand these out.
-    return Parts({name: p for name, p in own.items() if name in public or type(p) in _PLAIN}, fixed)
+    return _Contents(
+        {name: p for name, p in own.items() if name in public or type(p) in _PLAIN}, fixed
+    )
 
 
 def _attributes(value: Any, on_input: bool) -> list[Any]:
@@ -440,26 +441,14 @@ def _is_standard(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
-def unreadable(value: Any, fix: str) -> ConfigurationError:
+def _unreadable(value: Any, fix: str) -> ConfigurationError:
     return ConfigurationError(
         f"Cannot read text from a {type(value).__name__}, so it cannot be checked. {fix}, or take "
         f"the answer out with extract=."
     )
 
 
-def with_parts(value: Any, parts: dict[Any, Any], changes: dict[Any, Any]) -> Any:
-    """The value itself if nothing differs, else a copy."""
-    changes = {key: part for key, part in changes.items() if part is not parts[key]}
-    if not changes:
-        return value
-    if isinstance(value, Mapping):
-        return {**parts, **changes}
-    if isinstance(value, _SEQUENCES):
-        return getattr(value, "_make", type(value))({**parts, **changes}.values())
-    return updated(value, **changes)
-
-
-def renamed(entries: dict[Any, Any], names: dict[Any, Any]) -> dict[Any, Any]:
+def _renamed(entries: dict[Any, Any], names: dict[Any, Any]) -> dict[Any, Any]:
     """Keys that became alike are numbered, so that no entry is lost."""
     result: dict[Any, Any] = {}
     for number, (key, entry) in enumerate(entries.items(), start=1):

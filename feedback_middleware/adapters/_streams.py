@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedback_middleware._support.objects import field, updated, updated_at
-from feedback_middleware.adapters._base import Adapter, Path, Piece
-from feedback_middleware.adapters._registry import all_adapters, any_layout
+from feedback_middleware.adapters._base import Path, Piece, StreamAdapter
+from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout
 from feedback_middleware.adapters._rewrite import (
     Change,
     Chunks,
@@ -34,7 +34,7 @@ class Delta(NamedTuple):
 
 class _Chunk(NamedTuple):
     value: Any
-    adapter: Adapter | None
+    adapter: StreamAdapter | None
     pieces: list[Piece]
 
     def at(self, piece: Piece) -> Any:
@@ -54,7 +54,7 @@ class _Chunk(NamedTuple):
 def _located(chunk: Any) -> _Chunk:
     if isinstance(chunk, str):
         return _Chunk(chunk, None, [Piece("text", ())])
-    for adapter in all_adapters():
+    for adapter in adapters_of(StreamAdapter):
         if (pieces := adapter.pieces_in(chunk)) is not None:
             found = ((piece, field(chunk, *piece.path)) for piece in pieces)
             there = [p for p, at in found if isinstance(at, str) or (p.kind in _NOT_TEXT and at)]
@@ -136,13 +136,13 @@ def with_deltas(chunk: Any, texts: Sequence[str], so_far: Mapping[Hashable, str]
 class _Run(NamedTuple):
     """One whole text, and the chunk and path of each of its pieces."""
 
-    is_json: bool
+    kind: str
     texts: list[str]
     places: list[tuple[int, Path]]
 
     def walked(self, walk: Walk) -> str:
         whole = "".join(self.texts)
-        return str(walk.json(whole)) if self.is_json else walk.text(whole)
+        return str(walk.json(whole)) if self.kind == "json" else walk.text(whole)
 
 
 def _runs(chunks: list[_Chunk]) -> list[_Run]:
@@ -150,7 +150,7 @@ def _runs(chunks: list[_Chunk]) -> list[_Run]:
     for number, chunk in enumerate(chunks):
         for piece in chunk.pieces:
             if piece.kind in _RUNNING:
-                run = runs.setdefault(piece.run, _Run(piece.kind == "json", [], []))
+                run = runs.setdefault(piece.run, _Run(piece.kind, [], []))
                 run.texts.append(chunk.at(piece))
                 run.places.append((number, piece.path))
     return list(runs.values())
@@ -165,29 +165,56 @@ def _walk_copy(copy: Any, walk: Walk) -> Any:
     return walk.json(copy) if isinstance(copy, (str, dict)) else walk.data(copy)
 
 
-def rewritten_chunks(chunks: Sequence[Any], change: Change) -> list[Any]:
-    """Chunks of the same types, in which `change` has been applied to each whole text."""
+class Filtered(NamedTuple):
+    """A stream whose answer text was restored and checked as it arrived."""
+
+    #: The chunks that could leave at once, then copies that carry the text held back from them.
+    released: list[Any]
+    #: How many of the model's chunks those stand for.
+    released_count: int
+    #: For each of the model's chunks, what its deltas became.
+    deltas: list[list[str]]
+
+
+def rewritten_chunks(
+    chunks: Sequence[Any], change: Change, filtered: Filtered | None = None
+) -> list[Any]:
+    """Chunks of the same types, in which `change` has been applied to each whole text.
+
+    What has been `filtered` is taken as it is, so only the rest of the held chunks is changed.
+    """
     located = _all_located(chunks)
+    cleared = _cleared_deltas(located, filtered)
     new: dict[tuple[int, Path], str] = {}
     is_changed = False
+    done: dict[str, str] = {}
     for run in _runs(located):
-        texts = _spread(run.walked(Walk(change, len, None)), run.texts)
+        if run.kind == "text" and filtered is not None:
+            texts = [cleared.get(place, "") for place in run.places]
+            done["".join(run.texts)] = "".join(texts)
+        else:
+            texts = _spread(run.walked(Walk(change, len, None)), run.texts)
         new.update(zip(run.places, texts, strict=True))
-        is_changed = is_changed or texts != run.texts
+        is_changed = is_changed or "".join(texts) != "".join(run.texts)
     copies = {}
     for key, last in _last_copies(located).items():
         copies[key] = _walk_copy(last, Walk(change, len, None))
         is_changed = is_changed or copies[key] is not last
-    result = []
+
+    result = [] if filtered is None else list(filtered.released)
     so_far: dict[Hashable, list[str]] = {}
     for number, chunk in enumerate(located):
+        running = [piece for piece in chunk.pieces if piece.kind in _RUNNING]
+        for piece in running:
+            so_far.setdefault(piece.run, []).append(new[number, piece.path])
+        if filtered is not None and number < filtered.released_count:
+            continue
         walk = Walk(change, len, None)
         walk.drops_tokens = is_changed
         copy = chunk.rest(walk)
-        for piece in sorted(chunk.pieces, key=lambda piece: piece.kind not in _RUNNING):
-            if piece.kind in _RUNNING:
+        for piece in chunk.pieces:
+            if piece in running:
                 copy = updated_at(copy, piece.path, new[number, piece.path])
-                so_far.setdefault(piece.run, []).append(new[number, piece.path])
             elif not is_changed:
                 copy = updated_at(copy, piece.path, chunk.at(piece))
             elif piece.kind == "snapshot":
@@ -195,8 +222,16 @@ def rewritten_chunks(chunks: Sequence[Any], change: Change) -> list[Any]:
             elif piece.run in copies:
                 copy = updated_at(copy, piece.path, copies[piece.run])
         result.append(copy)
-    _require_rewritten(list(chunks), result, change)
+    _require_rewritten(list(chunks), result, change, done)
     return result
+
+
+def _cleared_deltas(chunks: list[_Chunk], filtered: Filtered | None) -> dict[tuple[int, Path], str]:
+    cleared = {}
+    for number, texts in enumerate(filtered.deltas if filtered else ()):
+        pieces = (piece for piece in chunks[number].pieces if _is_delta(chunks[number], piece))
+        cleared.update({(number, p.path): text for p, text in zip(pieces, texts, strict=True)})
+    return cleared
 
 
 def _spread(whole: str, old: list[str]) -> list[str]:
@@ -209,11 +244,22 @@ def _spread(whole: str, old: list[str]) -> list[str]:
     return [whole[start:end] for start, end in itertools.pairwise([0, *ends[:-1], len(whole)])]
 
 
-def _require_rewritten(old: list[Any], new: list[Any], change: Change) -> None:
-    """A text may be split over chunks in a way that no adapter has described."""
+def _require_rewritten(
+    old: list[Any], new: list[Any], change: Change, done: dict[str, str]
+) -> None:
+    """A text may be split over chunks in a way that no adapter has described.
+
+    `done` maps each text that was filtered as it arrived to what it became.
+    """
     before, after = assemble(old), assemble(new)
-    expected = {*texts_in(rewritten(before, change)), *map(change, texts_across(before))}
-    if any(t not in expected and change(t) != t for t in (*texts_in(after), *texts_across(after))):
+    raw, cleared = "".join(done), "".join(done.values())
+
+    def once(text: str) -> str:
+        return "" if text in done or text == raw else change(text)
+
+    expected = {*texts_in(rewritten(before, once)), *map(once, texts_across(before))}
+    others = (t for t in (*texts_in(after), *texts_across(after)) if t not in expected)
+    if any(text not in cleared and change(text) != text for text in others):
         raise ConfigurationError(
             "A text that must be changed is split over chunks that cannot be rewritten. Yield the "
             "provider's own chunks or only text, or read the answer with .full()."
@@ -225,7 +271,7 @@ def streams_drafts(function: Any) -> bool:
     return any(adapter.streams_drafts(function) for adapter in all_adapters())
 
 
-def assemble(chunks: list[Any], function: Any = None) -> Any:
+def assemble(chunks: Sequence[Any], function: Any = None) -> Any:
     """Text is joined, and a provider's chunks become its response. Anything else is `Chunks`."""
     if all(isinstance(chunk, str) or chunk is None for chunk in chunks):  # `delta.content`
         return "".join(filter(None, chunks))
@@ -337,9 +383,7 @@ def _result(value: Any) -> Any:
 
 def held_stream(result: Any) -> tuple[Any, Callable[[Any], Any]] | None:
     """The iterator that a function's result holds, and a way to put our stream in its place."""
-    if isinstance(result, str):
-        return None
-    for adapter in all_adapters():
+    for adapter in adapters_of(StreamAdapter):
         if (stream := adapter.stream_in(result)) is not None:
             return stream, functools.partial(adapter.with_stream, result)
     return None

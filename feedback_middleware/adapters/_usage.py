@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Usage
-from feedback_middleware.adapters._base import Adapter, Answer, Bill
-from feedback_middleware.adapters._read import answer_in
-from feedback_middleware.adapters._registry import all_adapters, owner_of
+from feedback_middleware.adapters._base import Adapter, Answer, Bill, Response, StreamAdapter
+from feedback_middleware.adapters._registry import adapters_of, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -40,22 +40,23 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
     if reader:
         _charge(ledger, *reader, response, model)
     elif adapter:
-        _charge_once(ledger, adapter, response, response, model)
+        _charge_once(ledger, adapter, adapter.read(response), response, response, model)
     else:
         ledger.charge(response, model, list_price)
 
 
 def meter(
-    ledger: Ledger, response: Any, identity: Any, arguments: Mapping[str, Any] | None = None
+    ledger: Ledger, response: Response, identity: Any, sent: Invocation | None = None
 ) -> None:
-    """`arguments` are the call's. They name the model where the response does not."""
-    if isinstance(response, BaseException):
-        response = identity = answer_in(response)
-    if adapter := owner_of(response):
-        is_named = not arguments or adapter.read(response).model
-        model = None if is_named else adapter.model_in(arguments or {})
-        _charge_once(ledger, adapter, response, identity, model)
-        adapter.refuse_unusable(response)
+    """Count a response, unless `identity` has been counted, and raise if it is no answer.
+
+    The arguments that were `sent` name the model where the response does not.
+    """
+    if (adapter := response.adapter) is not None:
+        answer = adapter.read(response.raw)
+        model = None if answer.model or sent is None else adapter.model_in(sent.arguments)
+        _charge_once(ledger, adapter, answer, response.raw, identity, model)
+        adapter.refuse_unusable(response.raw)
 
 
 def meter_unfinished(ledger: Ledger, chunks: Sequence[Any]) -> None:
@@ -69,18 +70,20 @@ def meter_unfinished(ledger: Ledger, chunks: Sequence[Any]) -> None:
 
 
 def _reader_of_chunk(chunk: Any) -> tuple[Adapter, Answer] | None:
-    answers = ((adapter, adapter.read_chunk(chunk)) for adapter in all_adapters())
+    answers = ((adapter, adapter.read_chunk(chunk)) for adapter in adapters_of(StreamAdapter))
     return next(((adapter, answer) for adapter, answer in answers if answer), None)
 
 
 def _charge_once(
-    ledger: Ledger, adapter: Adapter, response: Any, identity: Any, model: str | None
+    ledger: Ledger,
+    adapter: Adapter,
+    answer: Answer,
+    response: Any,
+    identity: Any,
+    model: str | None,
 ) -> None:
     names = [identity] if (inner := adapter.inner(response)) is None else [identity, inner]
-    if any(map(ledger.has_counted, names)):
-        return
-    answer = adapter.read(response)
-    if answer.usage is not None:
+    if answer.usage is not None and not any(map(ledger.has_counted, names)):
         for name in names:
             ledger.mark_counted(name)
         _charge(ledger, adapter, answer, response, model)

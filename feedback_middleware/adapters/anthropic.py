@@ -8,26 +8,31 @@ from typing import Any
 from feedback_middleware._support.objects import count, field, fields_of, is_from, items, updated
 from feedback_middleware._types.records import Call, Request, Usage
 from feedback_middleware.adapters._base import (
-    NO_ANSWER,
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    Response,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     as_wire,
-    is_plain_message,
     parsed_arguments,
     response_failed,
     stream_ended_early,
     text_in,
 )
+from feedback_middleware.adapters._conversation import (
+    NO_ANSWER,
+    ConversationAdapter,
+    Correction,
+    is_plain_message,
+)
 from feedback_middleware.adapters._errors import unparsed_response
-from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._streams import Joiner
 
 _ENDINGS: dict[Any, Finish] = {
@@ -50,9 +55,10 @@ _HELPER_PIECES = {
 }
 
 
-class Anthropic(Adapter):
+class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("anthropic.",)
     layout = COMMON | Layout(
+        thinking_marks=marks("type", "thinking", "redacted_thinking", "thinking_delta"),
         labels=names("stop_reason category error_code"),
         ignored=names(
             "encrypted_content encrypted_index encrypted_stdout container cache_control "
@@ -81,32 +87,31 @@ class Anthropic(Adapter):
             raise response_failed(error)
 
     def read(self, response: Any) -> Answer:
-        prefill = field(response, "_prefill") or ""
         shares = [_usage(share) for share in _shares(field(response, "usage"))]
         thinking = count(response, "usage", "output_tokens_details", "thinking_tokens")
         return Answer(
-            prefill + text_in(_blocks(response, "text")),
+            text_in(_blocks(response, "text")),
             tuple(map(tool_call_in, _blocks(response, "tool_use"))),
             _ENDINGS.get(field(response, "stop_reason"), "unfinished"),
             sum(shares, Usage(reasoning_tokens=thinking)) if shares else None,
             field(response, "model"),
-            prefill=prefill,
         )
 
-    def inner(self, response: Any) -> Any:
-        return field(response, "_as_sent")
-
-    def whole(self, response: Any, request: Any, earlier: Any) -> Any:
+    def with_start(self, response: Response, request: Any, earlier: Response | None) -> Response:
         last = request[-1] if isinstance(request, (list, tuple)) and request else None
-        if field(last, "role") != "assistant" or self.inner(response) is not None:
+        if field(last, "role") != "assistant":
             return response
-        if self.owns(earlier) and field(earlier, "stop_reason") == "pause_turn":
+        if (
+            earlier
+            and earlier.adapter is self
+            and field(earlier.raw, "stop_reason") == "pause_turn"
+        ):
             # The loop resumed this turn, so the caller has not seen its first part.
-            content = [*items(earlier, "content"), *items(response, "content")]
-            prefill = field(earlier, "_prefill")
-            return updated(response, content=content, _prefill=prefill, _as_sent=response)
-        prefill = text_in(field(last, "content"))
-        return updated(response, _prefill=prefill, _as_sent=response) if prefill else response
+            content = [*items(earlier.raw, "content"), *items(response.raw, "content")]
+            return Response(
+                updated(response.raw, content=content), self, earlier.prefill, response.raw
+            )
+        return response._replace(prefill=text_in(field(last, "content")))
 
     def bills(self, response: Any) -> list[Bill]:
         response = field(response, "message") or response  # an event
@@ -126,9 +131,6 @@ class Anthropic(Adapter):
             for share in shares
         ]
 
-    def is_thinking(self, part: Any) -> bool:
-        return field(part, "type") in ("thinking", "redacted_thinking", "thinking_delta")
-
     def author_of(self, part: Any) -> Author | None:
         return (
             "tool" if field(part, "type") == "tool_result" and field(part, "tool_use_id") else None
@@ -144,24 +146,22 @@ class Anthropic(Adapter):
     def reply(
         self, messages: Messages, response: Any, correction: Correction, signed: bool
     ) -> Messages:
-        if messages and field(messages[-1], "role") == "assistant":
-            response = self.inner(response) or response  # the rest of it is in that turn
         stop_reason = field(response, "stop_reason")
         if stop_reason in ("refusal", "schema_enforcement_failed"):  # must not be carried on
             return self.reply_to_text(messages, "", correction)
         content = [
             block if _broken(block) is None else updated(block, input={})
             for block in items(response, "content")
-            if (signed or not self.is_thinking(block))
+            if (signed or not self.layout.is_thinking(block))
             and (field(block, "type") != "text" or field(block, "text").strip())
         ]
         if messages and field(messages[-1], "role") == "assistant":  # a prefill, or a paused turn
             begun = field(messages[-1], "content")
             begun = [{"type": "text", "text": begun}] if isinstance(begun, str) else list(begun)
             messages, content = messages[:-1], [*begun, *content]
-        if content and self.is_thinking(content[-1]) and not field(content[-1], "signature"):
+        if content and self.layout.is_thinking(content[-1]) and not field(content[-1], "signature"):
             content = content if field(content[-1], "data") else content[:-1]  # cut off unsigned
-        if not content or self.is_thinking(content[-1]):
+        if not content or self.layout.is_thinking(content[-1]):
             content.append({"type": "text", "text": NO_ANSWER})
         echo = {"role": "assistant", "content": content}
         if stop_reason == "pause_turn":
@@ -169,7 +169,7 @@ class Anthropic(Adapter):
         return [*messages, echo, self._feedback(response, correction)]
 
     def is_signed(self, message: Any) -> bool:
-        return any(map(self.is_thinking, items(message, "content")))
+        return any(map(self.layout.is_thinking, items(message, "content")))
 
     def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
         return field(arguments, "thread", "type") in ("create", "continue")
@@ -186,13 +186,15 @@ class Anthropic(Adapter):
             "container": {**given, "id": container} if isinstance(given, Mapping) else container
         }
 
-    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
+    def continuation(
+        self, request: Any, response: Response, correction: Correction, call: Call
+    ) -> Any:
         # A thread holds the history, and each response in it can be continued only once.
-        if not (self.owns(response) and self.is_server_held(call.arguments, call.function)):
+        if not (response.adapter is self and self.is_server_held(call.arguments, call.function)):
             return None
         changes = {
-            "messages": [self._feedback(response, correction)],
-            "thread": {"type": "continue", "previous_message_id": field(response, "id")},
+            "messages": [self._feedback(response.raw, correction)],
+            "thread": {"type": "continue", "previous_message_id": field(response.raw, "id")},
         }
         return Request(**{**call.arguments, **changes})
 

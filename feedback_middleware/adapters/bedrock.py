@@ -9,15 +9,15 @@ from typing import Any, Literal
 from feedback_middleware._support.objects import count, field, is_from, items
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    NO_ANSWER,
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    Response,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     parsed_arguments,
@@ -25,6 +25,7 @@ from feedback_middleware.adapters._base import (
     stream_ended_early,
     text_in,
 )
+from feedback_middleware.adapters._conversation import NO_ANSWER, ConversationAdapter, Correction
 from feedback_middleware.adapters._errors import class_names
 from feedback_middleware.adapters._layout import COMMON, Layout, names
 from feedback_middleware.adapters._streams import Joiner
@@ -46,14 +47,7 @@ _TRANSIENT_ERRORS = names("ThrottlingException ConnectionClosedError ResponseStr
 _EVENTS = names("messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop")
 
 
-class _Continued(dict[str, Any]):
-    """A response that knows the prefill which it continues, and has no key of ours."""
-
-    prefill: str
-    as_sent: Any
-
-
-class Bedrock(Adapter):
+class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("botocore.client",)
     layout = COMMON | Layout(
         labels=names("stopReason format latency"),
@@ -87,25 +81,19 @@ class Bedrock(Adapter):
             raise response_failed({"code": "no_output", "message": "It holds no answer."})
 
     def read(self, response: Any) -> Answer:
-        prefill = getattr(response, "prefill", "")
         return Answer(
-            prefill + _text(_message(response)),
+            _text(_message(response)),
             tuple(_open_calls(_message(response))),
             _ENDINGS.get(response.get("stopReason"), "unfinished"),
             _usage(response.get("usage")),
             field(response, "trace", "promptRouter", "invokedModelId"),
-            prefill=prefill,
         )
 
-    def inner(self, response: Any) -> Any:
-        return getattr(response, "as_sent", None)
+    def with_start(self, response: Response, request: Any, earlier: Response | None) -> Response:
+        return response._replace(prefill="".join(map(_text, _prefill(items(request)))))
 
-    def whole(self, response: Any, request: Any, earlier: Any) -> Any:
-        if not (prefill := "".join(map(_text, _prefill(items(request))))):
-            return response
-        continued = _Continued(response)
-        continued.prefill, continued.as_sent = prefill, self.inner(response) or response
-        return continued
+    def id_of(self, response: Any) -> Any:
+        return field(response, "ResponseMetadata", "RequestId")
 
     def bills(self, response: Any) -> list[Bill]:
         answer, data = self.read(response), {"model": None, "usage": response.get("usage")}

@@ -7,18 +7,19 @@ from typing import Any
 from feedback_middleware._support.objects import field, is_from, items, updated_at
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    StreamAdapter,
     as_wire,
     response_failed,
     stream_ended_early,
     text_in,
 )
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
 from feedback_middleware.adapters._layout import COMMON, Layout, names
 from feedback_middleware.adapters._streams import Joiner
 from feedback_middleware.adapters.openai_chat import echoed_call, tool_calls_in, tool_result
@@ -36,7 +37,7 @@ _EVENTS = names(
 _DELTA = ("delta", "message")
 
 
-class Cohere(Adapter):
+class Cohere(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("cohere.",)
     layout = COMMON | Layout(
         thinking=names("thinking"),

@@ -9,22 +9,24 @@ from typing import Any, Literal
 from feedback_middleware._support.objects import count, field, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    Response,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     author_by_role,
     response_failed,
     stream_ended_early,
 )
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
 from feedback_middleware.adapters._errors import seconds
-from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 
 _ENDINGS: dict[Any, Finish] = {
     None: "complete",
@@ -40,9 +42,10 @@ _ENDINGS: dict[Any, Finish] = {
 }
 
 
-class Gemini(Adapter):
+class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("google.genai",)
     layout = COMMON | Layout(
+        thinking_marks=marks("thought", True),
         labels=names("model_version language outcome"),
         ignored=names(
             "thought_signature sdk_http_response usage_metadata create_time safety_ratings "
@@ -97,9 +100,6 @@ class Gemini(Adapter):
         counts = response.usage_metadata.model_dump(mode="json", by_alias=True, exclude_none=True)
         data = {"modelVersion": None, "usageMetadata": counts}
         return [Bill(response.model_version, usage, data, "google")]
-
-    def is_thinking(self, part: Any) -> bool:
-        return field(part, "thought") is True
 
     def author_of(self, part: Any) -> Author | None:
         if field(part, "function_response"):
@@ -205,18 +205,20 @@ class Gemini(Adapter):
     def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
         return is_from(field(function, "__self__"), "google.genai.chats")
 
-    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
-        if not self.owns(response):
+    def continuation(
+        self, request: Any, response: Response, correction: Correction, call: Call
+    ) -> Any:
+        if response.adapter is not self:
             return None
         if self.is_server_held(call.arguments, call.function):
-            if self.read(response).text or self.read(response).tool_calls:
-                return self._feedback(response, correction)
-            return None  # a chat forgets an exchange whose answer was empty
+            answer = self.read(response.raw)
+            is_empty = not (answer.text or answer.tool_calls)  # a chat forgets such an exchange
+            return None if is_empty else self._feedback(response.raw, correction)
         # The SDK ran tools by itself. Without these turns, it would run them again.
-        ran = items(response, "automatic_function_calling_history")
+        ran = items(response.raw, "automatic_function_calling_history")
         has_run = any(field(p, "function_response") for turn in ran for p in items(turn, "parts"))
         if has_run and self.as_messages(request, call) is not None:
-            return self.reply(ran, response, correction, signed=True)
+            return self.reply(ran, response.raw, correction, signed=True)
         return None
 
     def _feedback(self, response: Any, correction: Correction) -> list[Any]:

@@ -9,14 +9,14 @@ from typing import Any, Literal
 from feedback_middleware._support.objects import count, field, is_from, items, updated, updated_at
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     as_wire,
@@ -25,7 +25,8 @@ from feedback_middleware.adapters._base import (
     stream_ended_early,
     text_in,
 )
-from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
+from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._streams import Joiner
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -45,8 +46,9 @@ _CONTENTS = ("text", "image", "audio", "video", "document")
 _MEDIA = ("image", "audio", "video", "document")
 
 
-class GeminiInteractions(Adapter):
+class GeminiInteractions(StreamAdapter, ConversationAdapter, ErrorAdapter):
     layout = COMMON | Layout(
+        thinking_marks=marks("type", "thought", "thought_summary", "thought_signature"),
         labels=names("event_type created updated agent service_tier resolution"),
         ignored=names("continuation_token continuation_ids step_usage total_usage"),
         echoed=names(
@@ -93,9 +95,6 @@ class GeminiInteractions(Adapter):
     def bills(self, response: Any) -> list[Bill]:
         answer, tier = self.read(response), {"service_tier": field(response, "service_tier")}
         return [Bill(answer.model, answer.usage or Usage(), {}, "google", context=tier)]
-
-    def is_thinking(self, part: Any) -> bool:
-        return field(part, "type") in ("thought", "thought_summary", "thought_signature")
 
     def author_of(self, part: Any) -> Author | None:
         # An application's own {"type": "thought"} is no step, so each must have a step's fields.

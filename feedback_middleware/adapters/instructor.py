@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedback_middleware._callables.callbacks import name_of
-from feedback_middleware._support.objects import field, is_from
+from feedback_middleware._support.objects import field, is_from, plain_data
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._base import Adapter, Answer, Bill, Messages
+from feedback_middleware.adapters._base import Adapter, Answer, Bill, ErrorAdapter, Response
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._read import answer_of, plain_data
+from feedback_middleware.adapters._read import answer_of
 from feedback_middleware.adapters._registry import owner_of
 
 _TEMPLATE_OPENER = re.compile(r"\{(?=[{%#])")
 
 
-class Instructor(Adapter):
+class Instructor(Adapter, ErrorAdapter):
     layout = COMMON | Layout(settings=names("response_model max_retries hooks"))
 
     def owns(self, response: Any) -> bool:
@@ -60,17 +60,14 @@ class Instructor(Adapter):
         # By its chunks alone, this stream cannot be told from that of create_iterable.
         return name_of(function) == "create_partial"
 
-    def as_messages(self, request: Any, call: Call) -> Messages | None:
-        return None  # the value is echoed as JSON text, which suits every mode
-
-    def escape(self, text: str, response: Any, call: Call) -> str:
+    def escape(self, text: str, response: Response, call: Call) -> str:
         is_direct = is_from(field(call.function, "__self__"), "instructor")
         if is_direct:
             has_context = isinstance(call.arguments.get("context"), Mapping)
             is_rendered = has_context and bool(call.arguments["context"])
             return _TEMPLATE_OPENER.sub('{{ "{" }}', text) if is_rendered else text
         # Inside someone's own function, `context` may be hidden. A space is safe either way.
-        if self.owns(response) or isinstance(call.arguments.get("context"), Mapping):
+        if response.adapter is self or isinstance(call.arguments.get("context"), Mapping):
             return _TEMPLATE_OPENER.sub("{ ", text)
         return text
 

@@ -9,21 +9,22 @@ from typing import Any, Literal
 from feedback_middleware._support.objects import count, field, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
     Author,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     author_by_role,
     broken_arguments,
     response_failed,
 )
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._registry import all_adapters, any_layout
+from feedback_middleware.adapters._registry import adapters_of, any_layout
 from feedback_middleware.adapters.openai_chat import GOOD_ENDINGS
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -44,7 +45,7 @@ _ENDINGS: dict[str, Finish] = {
 }
 
 
-class LangChain(Adapter):
+class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("langchain_core.messages", "langchain_core.prompt_values")
     layout = COMMON | Layout(
         labels=names(
@@ -252,7 +253,9 @@ def _reasons(message: Any) -> list[str]:
 
 
 def _is_signed(block: Any) -> bool:
-    return any(adapter.is_signed({"content": [block]}) for adapter in all_adapters())
+    return any(
+        adapter.is_signed({"content": [block]}) for adapter in adapters_of(ConversationAdapter)
+    )
 
 
 def _message(response: Any) -> Any:

@@ -16,27 +16,28 @@ from feedback_middleware._support.objects import (
 )
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
     Messages,
     Piece,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     author_by_role,
     broken_arguments,
     parsed_arguments,
 )
-from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._registry import all_adapters, any_layout, owner_of
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
+from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
+from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout, owner_of
 from feedback_middleware.adapters._streams import assemble
 
 
-class LlamaIndex(Adapter):
+class LlamaIndex(StreamAdapter, ConversationAdapter):
     packages = ("llama_index.core.base.llms",)
     layout = COMMON | Layout(
+        thinking_marks=marks("block_type", "thinking"),
         labels=names("block_type image_mimetype document_mimetype"),
         references=names("path"),
         media=names("image audio video"),
@@ -78,9 +79,6 @@ class LlamaIndex(Adapter):
         is_parsed = is_model(raw) and not any(a.layout_of(raw) for a in all_adapters())
         return any_layout() | Layout(data=names("raw")) if is_parsed else any_layout()
 
-    def is_thinking(self, part: Any) -> bool:
-        return bool(field(part, "block_type") == "thinking")
-
     def author_of(self, part: Any) -> Author | None:
         return author_by_role(field(part, "role")) if is_from(part, self.packages) else None
 
@@ -104,7 +102,7 @@ class LlamaIndex(Adapter):
         return pieces
 
     def has_ending(self, chunk: Any) -> bool:
-        providers = (a for a in all_adapters() if a.pieces_in(chunk.raw) is not None)
+        providers = (a for a in adapters_of(StreamAdapter) if a.pieces_in(chunk.raw) is not None)
         return any(provider.has_ending(chunk.raw) for provider in providers)
 
     def has_own_messages(self, message: Any) -> bool:

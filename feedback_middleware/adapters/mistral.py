@@ -12,7 +12,6 @@ from feedback_middleware._types.records import Call
 from feedback_middleware.adapters._base import (
     Answer,
     Bill,
-    Correction,
     Messages,
     Piece,
     ToolCall,
@@ -21,14 +20,16 @@ from feedback_middleware.adapters._base import (
     stream_ended_early,
     text_in,
 )
+from feedback_middleware.adapters._conversation import Correction
 from feedback_middleware.adapters._errors import class_names
-from feedback_middleware.adapters._layout import Layout, names
+from feedback_middleware.adapters._layout import Layout, marks, names
 from feedback_middleware.adapters.openai_chat import OpenAIChat, chunk_pieces, joined_chunks
 
 
 class Mistral(OpenAIChat):
     packages = ("mistralai.",)
     layout = OpenAIChat.layout | Layout(
+        thinking_marks=marks("type", "thinking"),
         ignored=names("reference_ids document_url input_audio"),
         tokens=names("prompt_logprobs"),
         settings=names("agent_id guardrails http_headers prompt_mode server_url"),
@@ -48,9 +49,6 @@ class Mistral(OpenAIChat):
     def bills(self, response: Any) -> list[Bill]:
         tier = {"service_tier": field(response, "usage", "service_tier")}
         return [bill._replace(context=tier, seller="mistral") for bill in super().bills(response)]
-
-    def is_thinking(self, part: Any) -> bool:
-        return bool(field(part, "type") == "thinking")
 
     def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         """The adapter for Chat Completions reports these messages' calls already."""
@@ -83,7 +81,7 @@ class Mistral(OpenAIChat):
     def _with_thoughts_joined(self, blocks: list[Any]) -> list[Any]:
         """A stream sends a block for each token of thinking."""
         content = []
-        for is_thinking, group in itertools.groupby(blocks, self.is_thinking):
+        for is_thinking, group in itertools.groupby(blocks, self.layout.is_thinking):
             run = list(group)
             if is_thinking:
                 text = "".join(text_in(block["thinking"]) for block in run)
@@ -104,7 +102,7 @@ class Mistral(OpenAIChat):
         messages, prefix = _without_prefix(messages)
         follow_up = super().reply(messages, _as_chat(response), correction, signed)
         blocks = items(_as_chat(response), "choices", 0, "message", "content")
-        if signed and (thoughts := [as_wire(b) for b in blocks if self.is_thinking(b)]):
+        if signed and (thoughts := [as_wire(b) for b in blocks if self.layout.is_thinking(b)]):
             echo = next(m for m in reversed(follow_up) if m["role"] == "assistant")
             said = [{"type": "text", "text": echo["content"]}] if "content" in echo else []
             echo["content"] = thoughts + said

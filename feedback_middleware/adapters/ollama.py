@@ -7,15 +7,15 @@ from typing import Any
 from feedback_middleware._support.objects import count, field, is_from, items, updated
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
-    Adapter,
     Answer,
-    Correction,
     Finish,
     Messages,
     Piece,
+    StreamAdapter,
     ToolCall,
     stream_ended_early,
 )
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
 from feedback_middleware.adapters._layout import COMMON, Layout, names
 
 _ENDINGS: dict[Any, Finish] = {
@@ -26,7 +26,7 @@ _ENDINGS: dict[Any, Finish] = {
 }
 
 
-class Ollama(Adapter):
+class Ollama(StreamAdapter, ConversationAdapter):
     packages = ("ollama",)
     layout = COMMON | Layout(
         labels=names("done_reason"),

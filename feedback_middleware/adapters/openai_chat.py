@@ -17,24 +17,28 @@ from feedback_middleware._support.objects import (
 )
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
-    NO_ANSWER,
-    Adapter,
     Answer,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Path,
     Piece,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     as_wire,
     broken_arguments,
-    is_plain_message,
     parsed_arguments,
     response_failed,
     stream_ended_early,
     text_in,
+)
+from feedback_middleware.adapters._conversation import (
+    NO_ANSWER,
+    ConversationAdapter,
+    Correction,
+    is_plain_message,
 )
 from feedback_middleware.adapters._errors import class_names, headers_of, seconds, unparsed_response
 from feedback_middleware.adapters._layout import COMMON, Layout, names
@@ -148,7 +152,7 @@ def stated_cost(usage: Any) -> float | None:
     return float(cost + (upstream or 0))
 
 
-class OpenAIChat(Adapter):
+class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages: tuple[str, ...] = ("openai.", "litellm", "groq.")
     layout = LAYOUT
     transient_codes = names("server_error server_is_overloaded rate_limit_exceeded") | {

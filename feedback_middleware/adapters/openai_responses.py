@@ -8,42 +8,53 @@ from typing import Any, Literal
 from feedback_middleware._support.objects import count, field, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
-    NO_ANSWER,
-    Adapter,
     Answer,
     Author,
     Bill,
-    Correction,
+    ErrorAdapter,
     Finish,
     Messages,
     Piece,
+    Response,
+    StreamAdapter,
     ToolCall,
     ToolResult,
     as_wire,
     broken_arguments,
-    is_plain_message,
     parsed_arguments,
     response_failed,
     stream_ended_early,
     text_in,
 )
+from feedback_middleware.adapters._conversation import (
+    NO_ANSWER,
+    ConversationAdapter,
+    Correction,
+    is_plain_message,
+)
 from feedback_middleware.adapters._errors import being_parsed, unparsed_response
-from feedback_middleware.adapters._layout import COMMON, Layout, names
+from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters.openai_chat import stated_cost
 from feedback_middleware.exceptions import ConfigurationError
 
 _REQUESTS = ("mcp_approval_request",)
+_REASONING_EVENTS = [
+    f"response.reasoning{part}.{stage}"
+    for part in ("", "_text", "_summary", "_summary_text", "_summary_part")
+    for stage in ("added", "delta", "done")
+]
 
 FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class OpenAIResponses(Adapter):
+class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = (
         "openai.types.responses",
         "openai.lib.streaming.responses",
         "openai.lib._parsing._responses",
     )
     layout = COMMON | Layout(
+        thinking_marks=marks("type", "reasoning", *_REASONING_EVENTS),
         labels=names("phase service_tier obfuscation reason detail server_label conversation"),
         ignored=names("encrypted_content image_url file_url file_data tools tool_usage moderation"),
         echoed=names(
@@ -110,12 +121,6 @@ class OpenAIResponses(Adapter):
         data = {"model": None, "usage": as_wire(field(response, "usage"))}
         tier = {"service_tier": field(response, "service_tier")}
         return [Bill(answer.model, answer.usage or Usage(), data, "openai", "responses", tier)]
-
-    def is_thinking(self, part: Any) -> bool:
-        kind = field(part, "type")
-        return isinstance(kind, str) and (
-            kind == "reasoning" or kind.startswith("response.reasoning")
-        )
 
     def author_of(self, part: Any) -> Author | None:
         kind = field(part, "type")
@@ -207,15 +212,16 @@ class OpenAIResponses(Adapter):
         is_id = is_id and " " not in str(conversation)
         return bool(is_id or field(conversation, "id") or arguments.get("previous_response_id"))
 
-    def continuation(self, request: Any, response: Any, correction: Correction, call: Call) -> Any:
-        is_ours = self.owns(response) or call.request_arg == "input"
-        if is_ours and call.arguments.get("conversation") and response is not None:
-            return self._feedback(response, correction)  # the server has the input and the output
-        if self.owns(response) and field(response, "conversation"):
+    def continuation(
+        self, request: Any, response: Response, correction: Correction, call: Call
+    ) -> Any:
+        raw, is_ours = response.raw, response.adapter is self
+        is_held = call.arguments.get("conversation") and raw is not None
+        if is_held and (is_ours or call.request_arg == "input"):
+            return self._feedback(raw, correction)  # the server has the input and the output
+        if is_ours and field(raw, "conversation"):
             return (
-                self._feedback(response, correction)
-                if not isinstance(request, str)
-                else correction.as_turn
+                correction.as_turn if isinstance(request, str) else self._feedback(raw, correction)
             )
         return None
 

@@ -21,7 +21,7 @@ from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._checks.runner import failure_of
 from feedback_middleware._context.scope import StartedAction
 from feedback_middleware._support.text import printable, shortened
-from feedback_middleware.adapters._read import as_text
+from feedback_middleware.adapters._api import as_text
 from feedback_middleware.exceptions import (
     ActionBlocked,
     ActionRejected,
@@ -78,7 +78,7 @@ async def oversee(run: ActionRun) -> Any:
         run.raise_if_abandoned()
         while (result := await _withdrawing_on_error(run, _run_gate(run, named))) is _OVERTAKEN:
             await run.in_store(run.journal.withdraw, run.entry("withdrawn"))
-            run.journal.begin()
+            run.journal.start_over()
         return result
 
 
@@ -189,8 +189,9 @@ async def _start(run: ActionRun, named: dict[str, Any], record_intent: Callable[
         run.journal.keep()
         return await _act(run, named, started)
     finally:
-        started.is_running = False
-        started.undone = started.undone or not has_begun
+        if not has_begun:
+            started.mark_undone()
+        started.mark_ended()
 
 
 async def _withdrawing_on_error(run: ActionRun, steps: Awaitable[Any]) -> Any:
@@ -199,7 +200,7 @@ async def _withdrawing_on_error(run: ActionRun, steps: Awaitable[Any]) -> Any:
     except GeneratorExit:  # the garbage collector's, which cannot wait
         raise
     except BaseException as error:
-        if run.journal.is_open:
+        if run.journal.must_withdraw:
             entry = run.entry("withdrawn", error=type(error).__name__)
             try:
                 await run.in_store(run.journal.withdraw, entry)
@@ -301,7 +302,7 @@ async def _raise_unless_approved(
         await run.in_store(run.journal.report, run.trace.instruments, run.plan.name)
     decision, status = approval.decision, approval.status
     if status == "pending":
-        if run.journal.is_open:
+        if run.journal.must_withdraw:
             run.raise_if_abandoned()
         run.journal.keep()
         raise ApprovalPending(approval.id)
@@ -359,13 +360,13 @@ async def _roll_back(
         try:
             with run.step("rollback") as step:
                 await run.ask(step, run.rules.rollback, result, "verify")
-            started.undone = True
+            started.mark_undone()
         except Exception as crash:
             problem, cause = f"its rollback failed with {type(crash).__name__}", crash
 
     name, said, ending = run.plan.name, _text_of(failure), {}
     error: Exception | None = None  # a verifier that crashed, or said to stop, is heard itself
-    if not started.undone:
+    if not started.is_undone:
         ending["result"] = result
         message = f"{name} ran and failed verification, and {problem}: {said}"
         error = VerificationFailed(message, result=result)
@@ -376,7 +377,7 @@ async def _roll_back(
         error = ActionRolledBack(message, feedback=ending["feedback"])
     if error is not None:
         error.__cause__ = cause
-    kind = "rolled_back" if started.undone else "verification_failed"
+    kind = "rolled_back" if started.is_undone else "verification_failed"
     details = {"result": result, "error": type(cause).__name__, "message": said}
     await _record_end(run, kind, details, ending)
     return error

@@ -1,8 +1,26 @@
-"""What one call writes: its row in the store, if it has one, and its events in the audit trail."""
+"""What one call of an action writes: its row in the store, and its events in the audit trail.
+
+The journal's state says what has been written, and so what must be withdrawn if the call gives up
+before its action begins.
+
+    State      Row  To withdraw            Entered by
+    EMPTY      no   nothing                the start; `start_over`
+    ANNOUNCED  no   an event in the trail  `announce`
+    QUEUED     yes  its place as a caller  `open`; `join`, of an open request with equal arguments
+    CLAIMED    yes  its claim on the row   `claim`; `enter`
+    SETTLED    yes  nothing                `adopt`; a lost `claim`
+
+`keep`, `acknowledge`, `refuse`, `void` and `withdraw` lead to SETTLED, or with no row to EMPTY.
+
+The methods block. An async call runs them on a thread, to their end, so the state is right even
+if the call was cancelled meanwhile. A state that has something to withdraw is entered before the
+write, since a commit may arrive although its answer is lost.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import time
 import uuid
 from collections.abc import Callable
@@ -20,25 +38,32 @@ T = TypeVar("T")
 _PAUSE_SECONDS = 0.2
 
 
+class _State(enum.Enum):
+    EMPTY = enum.auto()
+    ANNOUNCED = enum.auto()
+    QUEUED = enum.auto()
+    CLAIMED = enum.auto()
+    SETTLED = enum.auto()
+
+
 class ActionJournal:
     def __init__(self, queue: Store | None, audit: Store | None) -> None:
         #: Where its request or its key is.
         self.store = queue or audit
         self._audit = audit
         self._claim = uuid.uuid4().hex
-        self.begin()
-
-    def begin(self) -> None:
-        self.id = uuid.uuid4().hex[:16]
-        self.has_row = False
-        #: Whether the store or the trail tells of something that giving up must take back.
-        self.is_open = False
-        self._is_caller = False
+        self.start_over()
 
     @property
-    def _approvals(self) -> Approvals:
-        assert self.store is not None
-        return self.store._approvals
+    def has_row(self) -> bool:
+        return self._state not in (_State.EMPTY, _State.ANNOUNCED)
+
+    @property
+    def must_withdraw(self) -> bool:
+        """Whether a call that gives up now has something to take back."""
+        return self._state not in (_State.EMPTY, _State.SETTLED)
+
+    # Reading
 
     def get(self) -> Approval:
         return self._approvals.get(self.id)
@@ -53,8 +78,13 @@ class ActionJournal:
         with contextlib.suppress(StoreError):  # metrics never stop a call
             queries.report(self.store._database, instruments, action)
 
+    # Getting a decision
+
+    def start_over(self) -> None:
+        self.id, self._state = uuid.uuid4().hex[:16], _State.EMPTY
+
     def adopt(self, id: str) -> None:
-        self.id, self.has_row = id, True
+        self.id, self._state = id, _State.SETTLED
 
     def join(self, key: Key) -> tuple[Approval, bool] | None:
         """The key's request, if it has one, and whether that has the same arguments."""
@@ -62,7 +92,8 @@ class ActionJournal:
         if found is not None:
             approval, is_same = found
             self.adopt(approval.id)
-            self.is_open = self._is_caller = is_same and approval.status in ("pending", "approved")
+            if is_same and approval.status in ("pending", "approved"):
+                self._state = _State.QUEUED
         return found
 
     def open(
@@ -70,10 +101,10 @@ class ActionJournal:
     ) -> Approval | None:
         """Put a request in the queue. None if another call has taken the key."""
         self._approvals.expire()
-        self.has_row = self.is_open = self._is_caller = True  # even if the commit's answer is lost
+        self._state = _State.QUEUED
         approval = self._approvals.open(action, timeout, requested, key)
         if approval is None:
-            self.begin()
+            self.start_over()
         else:
             self.add_to_audit(requested)
         return approval
@@ -81,27 +112,33 @@ class ActionJournal:
     def announce(self, entry: Entry) -> None:
         """Put in the trail something that must later be ended or withdrawn."""
         self.add_to_audit(entry)
-        self.is_open = True
+        self._state = _State.ANNOUNCED
 
     def refuse(self, action: Action, decision: Decision, refusal: Entry, key: Key | None) -> None:
         """An approver outside the queue said no. A key remembers that."""
-        self.has_row = bool(key and self._approvals.enter(action, refusal, key, decision, None))
+        if key and self._approvals.enter(action, refusal, key, decision, None):
+            self._state = _State.CLAIMED
         self.add_to_audit(refusal)
-        self.is_open = False
+        self.keep()
 
     def acknowledge(self) -> None:
-        """The call has heard that its request was refused."""
-        self.is_open = False
+        """The call has learned that its request was refused."""
+        self.keep()
         with contextlib.suppress(StoreError):  # then it is listed as decided once more
             self._approvals.acknowledge(self.id)
 
+    # Acting
+
     def claim(self, started: Entry) -> bool:
         """Use up the request's approval. False if another call was first, or it has lapsed."""
-        self.is_open = True
-        self.is_open = self._retry_write(self._approvals.claim, started, self._claim)
-        if self.is_open:
-            self.add_to_audit(started)
-        return self.is_open
+        if self._state is not _State.QUEUED:  # a caller stays one until the claim has arrived
+            self._state = _State.CLAIMED
+        if not self._retry_write(self._approvals.claim, started, self._claim):
+            self._state = _State.SETTLED
+            return False
+        self._state = _State.CLAIMED
+        self.add_to_audit(started)
+        return True
 
     def enter(
         self, action: Action, decision: Decision | None, key: Key | None, started: Entry
@@ -110,11 +147,12 @@ class ActionJournal:
         if key is None:
             self.announce(started)
             return True
-        was_open, self.has_row, self.is_open = self.is_open, True, True
+        before = _State.ANNOUNCED if self.must_withdraw else _State.EMPTY
+        self._state = _State.CLAIMED
         if not self._retry_write(
             self._approvals.enter, action, started, key, decision, self._claim
         ):
-            self.has_row, self.is_open = False, was_open
+            self._state = before
             return False
         self.add_to_audit(started)
         return True
@@ -124,27 +162,37 @@ class ActionJournal:
             self._retry_write(self._approvals.finish, entry, ending)
         self._retry_write(self.add_to_audit, entry)
 
+    # Giving up
+
     def keep(self) -> None:
         """From here on, giving up withdraws nothing."""
-        self.is_open = False
+        self._state = _State.SETTLED if self.has_row else _State.EMPTY
 
     def void(self, entry: Entry) -> None:
         """Withdraw the request, whoever else wants it."""
-        self.is_open = False
-        if self._approvals.withdraw(entry, self._claim, self._is_caller, for_all=True):
+        is_caller = self._state is _State.QUEUED
+        self.keep()
+        if self._approvals.withdraw(entry, self._claim, is_caller, for_all=True):
             self.add_to_audit(entry)
 
     def withdraw(self, entry: Entry) -> None:
-        if not self.is_open:
-            return
-        self.is_open = False
-        if not self.has_row or self._retry_write(
-            self._approvals.withdraw, entry, self._claim, self._is_caller
-        ):
+        """Take back what this call has written. A request stands if other calls still want it."""
+        state = self._state
+        self.keep()
+        if state in (_State.QUEUED, _State.CLAIMED):
+            is_caller = state is _State.QUEUED
+            is_withdrawn = self._retry_write(
+                self._approvals.withdraw, entry, self._claim, is_caller
+            )
+        else:
+            is_withdrawn = state is _State.ANNOUNCED
+        if is_withdrawn:
             self._retry_write(self.add_to_audit, entry)
 
+    # Events that change no state
+
     def add_event(self, entry: Entry) -> None:
-        """Add an event that changes nothing to the request's trail."""
+        """Add an event to the trail of the request's own store, and to the audit store."""
         self._approvals.append(entry)
         self.add_to_audit(entry)
 
@@ -152,6 +200,11 @@ class ActionJournal:
         """Write to the audit store, unless that holds the row, and so has the event already."""
         if self._audit is not None and not (self.has_row and self.store == self._audit):
             self._audit._approvals.append(entry)
+
+    @property
+    def _approvals(self) -> Approvals:
+        assert self.store is not None
+        return self.store._approvals
 
     def _retry_write(self, write: Callable[..., T], *args: Any) -> T:
         """Outlast a restart of the server. Only for writes that are safe to repeat."""

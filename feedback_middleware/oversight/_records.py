@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
+from feedback_middleware._support.objects import fields_of, is_model
 from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -273,20 +274,20 @@ def _as_data(value: Any, whole: bool, enclosing: tuple[int, ...]) -> Any:
         return inner(value.tolist())
     if isinstance(value, tuple(FROM_TEXT)):
         return str(value)
-    fields = _fields(value, whole)
+    fields = _shown_fields(value, whole)
     return {type(value).__name__: inner(fields)} if fields else repr(value)
 
 
-def _fields(value: Any, whole: bool) -> dict[str, Any]:
+def _shown_fields(value: Any, whole: bool) -> dict[str, Any]:
+    """Its public fields or, without `whole`, only those that its `repr` shows."""
     if callable(value):
         return {}
     if dataclasses.is_dataclass(value):
-        return {
-            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr or whole
-        }
+        hidden = {f.name for f in dataclasses.fields(value) if not (f.repr or whole)}
+        return {name: part for name, part in fields_of(value).items() if name not in hidden}
     if whole:
-        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
-        return {**public, **(getattr(value, "__pydantic_extra__", None) or {})}
+        extras = (value.model_extra if is_model(value) else None) or {}
+        return {k: v for k, v in fields_of(value).items() if k[0] != "_" or k in extras}
     return dict(value.__repr_args__()) if hasattr(value, "__repr_args__") else {}
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._keywords import allowed, any_of, named_as_written, phrases
 from feedback_middleware.policies._normalise import WORD_END, WORD_START
@@ -72,6 +73,7 @@ _FORMS = [
 ]
 
 
+@factory
 def crypto(*, allow: Iterable[str] = (), **options: Unpack[PolicyOptions]) -> Policy:
     """Forbid cryptocurrencies, by their common English names and tickers.
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._support.text import shortened
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _GAP = r"[\s_-]+"
 
 
+@factory
 def keywords(
     words: Iterable[str],
     *,

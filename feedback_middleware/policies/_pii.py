@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._context.masking import PLACEHOLDER
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware.exceptions import ConfigurationError
@@ -349,6 +350,7 @@ class Analyzer:
                     yield self.labels[found.entity_type], (start, start + len(name.strip()))
 
 
+@factory
 def pii(
     *,
     kinds: Iterable[str] | None = None,

@@ -14,8 +14,14 @@ from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
-from feedback_middleware.adapters._read import answer_of, is_response
-from feedback_middleware.adapters._rewrite import named_texts_in, rewritten, texts_across, texts_in
+from feedback_middleware.adapters._api import (
+    answer_of,
+    is_response,
+    named_texts_in,
+    rewritten,
+    texts_across,
+    texts_in,
+)
 from feedback_middleware.exceptions import ConfigurationError, InputRejected, TerminalFailure
 from feedback_middleware.policies._findings import (
     Finding,

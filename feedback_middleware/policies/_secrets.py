@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._normalise import UNSPACED
 from feedback_middleware.policies._patterns import Form, FormRule, always, before
@@ -178,6 +179,7 @@ def _is_code(value: str, match: re.Match[str]) -> bool:
 ASSIGNMENT = Form(f"{_NAME}(?:{_OPERATOR}|{_IN_WORDS}){_OPENING}{_VALUE}", _assigned, re.ASCII)
 
 
+@factory
 def secrets(**options: Unpack[PolicyOptions]) -> Policy:
     """Forbid API keys, tokens, private keys and passwords in their usual forms.
 

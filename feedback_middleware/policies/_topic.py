@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._callables.maybe_async import drive, is_async
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+@factory
 def topic(
     description: str, llm: Llm, *, name: str = "topic", **options: Unpack[PolicyOptions]
 ) -> Policy:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Tracer
 
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.masking import Mask
@@ -141,15 +140,14 @@ class CheckTrace:
     _mask: Mask | None = None
     _captures_content: bool | None = None
 
-    def __init__(
-        self, function: FunctionTelemetry, labels: Labels, instruments: Instruments | None
-    ) -> None:
+    def __init__(self, function: FunctionTelemetry, labels: Labels) -> None:
         self.function = function
-        self.instruments = instruments
+        #: None while OpenTelemetry has no meter provider.
+        self.instruments = function.instruments()
         self._series: dict[str, Any] = {}
-        if instruments is not None:
+        if self.instruments is not None:
             try:
-                self._series = function.series(instruments, labels)
+                self._series = function.series(self.instruments, labels)
             except Exception as error:
                 log_telemetry_error(error)
 
@@ -211,14 +209,6 @@ class CheckTrace:
 _NO_EXEMPLAR = Step(context=Context())
 
 
-def start_call(function: FunctionTelemetry, max_attempts: int, labels: Labels) -> CallTrace | None:
-    """None while OpenTelemetry has no provider."""
-    tracer, instruments = function.tracer(), function.instruments()
-    if tracer is None and instruments is None:
-        return None
-    return CallTrace(function, labels, instruments, tracer, max_attempts)
-
-
 class CallTrace(CheckTrace):
     _attempts = 0
     _open_attempt: Step | None = None
@@ -226,20 +216,13 @@ class CallTrace(CheckTrace):
     _strategy: str | None = None
     _rejected_by = ""
 
-    def __init__(
-        self,
-        function: FunctionTelemetry,
-        labels: Labels,
-        instruments: Instruments | None,
-        tracer: Tracer | None,
-        max_attempts: int,
-    ) -> None:
-        super().__init__(function, labels, instruments)
+    def __init__(self, function: FunctionTelemetry, max_attempts: int, labels: Labels) -> None:
+        super().__init__(function, labels)
         #: Counted once, at the end. No alert waits for them, and most checks pass every attempt.
         self._passes: dict[str, int] = {}
         self._started = time.monotonic()
         own = {"feedback.function.name": function.name, "feedback.max_attempts": max_attempts}
-        self.root = start_root(tracer, "with_feedback", function.name, {**labels, **own})
+        self.root = start_root(function.tracer(), "with_feedback", function.name, {**labels, **own})
 
     def count_verdict(self, name: str, verdict: str, step: Step) -> None:
         if verdict == "pass":
@@ -326,7 +309,7 @@ class ActionTrace(CheckTrace):
     """Verifiers are traced and counted as a loop's validators are."""
 
     def __init__(self, action: FunctionTelemetry) -> None:
-        super().__init__(action, {}, action.instruments())
+        super().__init__(action, {})
         self.attributes = {"feedback.action.name": action.name}
         self.root = start_root(action.tracer(), "with_oversight", action.name, self.attributes)
 

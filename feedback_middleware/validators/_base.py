@@ -11,10 +11,14 @@ from feedback_middleware._checks.check import Check
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened, within_size
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._base import UNFINISHED, Answer
-from feedback_middleware.adapters._read import answer_of, is_response
-from feedback_middleware.adapters._registry import owner_of
-from feedback_middleware.adapters._rewrite import texts_in
+from feedback_middleware.adapters._api import (
+    UNFINISHED,
+    Answer,
+    answer_of,
+    identify,
+    is_response,
+    texts_in,
+)
 from feedback_middleware.exceptions import ConfigurationError
 
 _WANTED_INSTEAD = {
@@ -65,7 +69,7 @@ def is_written(output: Any) -> bool:
 def require_finished(output: Any, call: Call) -> None:
     """Ask the provider's response, which knows even when `extract` has mapped it to text."""
     for response in (output, call.raw_output):
-        adapter = owner_of(response)
+        adapter = identify(response).adapter
         if adapter and (ending := adapter.read(response).ending) != "complete":
             wanted = _WANTED_INSTEAD.get(ending, "Give a short, complete answer.")
             raise Rejection(UNFINISHED[ending], wanted=wanted)

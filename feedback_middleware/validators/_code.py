@@ -7,9 +7,10 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Extractor
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._read import require_known
+from feedback_middleware.adapters._api import require_known
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import (
     is_written,
@@ -44,6 +45,7 @@ _SAME_LANGUAGE = (
 )
 
 
+@factory
 def code_block(language: str | None = None) -> Callable[..., str]:
     """For `extract=`: the code in the answer's one fenced block, or the answer if it is bare code.
 

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
+from feedback_middleware._support.objects import plain_data
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._support.text import too_deep
-from feedback_middleware.adapters._read import plain_data
 from feedback_middleware.exceptions import ConfigurationError, MissingExtraError
 from feedback_middleware.validators._base import quoted
 from feedback_middleware.validators._schema_feedback import (

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from feedback_middleware._callables.callbacks import name_of
+from feedback_middleware._callables.callbacks import factory, name_of
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, CheckSpec, Validator, Watcher, chained, redact
 from feedback_middleware._checks.combinators import with_each
@@ -18,8 +18,7 @@ from feedback_middleware._context.scope import current_scope, entered_scope
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._read import as_text, text_of
-from feedback_middleware.adapters._usage import meter
+from feedback_middleware.adapters._api import as_text, identify, meter, text_of
 from feedback_middleware.exceptions import (
     ConfigurationError,
     InputRejected,
@@ -36,6 +35,7 @@ from feedback_middleware.validators._base import (
 Llm = Callable[[str], Any]
 
 
+@factory
 def judge(llm: Llm, rubric: str | Callable[[Call], str]) -> Check:
     """A model says whether the answer meets the rubric. An unreadable verdict does not pass.
 
@@ -47,6 +47,7 @@ def judge(llm: Llm, rubric: str | Callable[[Call], str]) -> Check:
     return _Judge(require_llm(llm), rubric)
 
 
+@factory
 def explained(validator: Validator, llm: Llm) -> Check:
     """A model rewrites a validator's feedback as guidance. If it fails, the plain one is used.
 
@@ -146,8 +147,6 @@ class _Explained(Check):
             failure.feedback = guidance
             if isinstance(failure, Rejection):  # they would be sent in the guidance's place
                 failure.by_call, failure.wanted, failure.parts = {}, None, []
-            if isinstance(failure, RetryableFailure) and failure.metadata:
-                failure.metadata.pop("tool_calls", None)
 
 
 class _ExplainedWatcher:
@@ -197,7 +196,7 @@ async def ask(llm: Llm, prompt: str) -> str:
         answer = llm(prompt)
     if inspect.isawaitable(answer):
         answer = await resolve(awaited(answer))
-    meter(ledger, answer, answer)
+    meter(ledger, identify(answer), answer)
     ledger.require_measured(name_of(llm), charges_before=0)
     return restore_text(without_thinking(text_of(answer)).strip())
 

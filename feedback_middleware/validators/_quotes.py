@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import re
 import unicodedata
@@ -10,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check
-from feedback_middleware._support.objects import fields_of, is_model
+from feedback_middleware._support.objects import fields_of, is_record
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._read import plain_data, tool_calls_of
-from feedback_middleware.adapters._rewrite import texts_in
+from feedback_middleware.adapters._api import texts_in, tool_calls_of
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import answer_text, as_list, is_written, listed, quoted
 from feedback_middleware.validators._schema_feedback import (
@@ -39,6 +38,7 @@ _STARTS_AS_JSON = re.compile(r'(?:```\w*\s*)?(?:\{|\[\s*["{])')
 _NUMBER = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?")
 
 
+@factory
 def quotes_from(argument: str, fields: str | Iterable[str] | None = None) -> Check:
     """The values of these fields occur in an argument's text, white space and letter case aside.
 
@@ -135,10 +135,8 @@ def _one_level(value: Any) -> Any:
     """A record as a dict under its fields' own names, and any collection as a list."""
     if isinstance(value, enum.Enum):
         return value.value
-    if dataclasses.is_dataclass(value):
-        return plain_data(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return value._asdict()
     if isinstance(value, (tuple, set, frozenset)):
         return list(value)
-    return fields_of(value) if is_model(value) or isinstance(value, Mapping) else value
+    return fields_of(value) if is_record(value) or isinstance(value, Mapping) else value

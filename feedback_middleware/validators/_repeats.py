@@ -10,12 +10,18 @@ from typing import Any
 import tenacity
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check
+from feedback_middleware._support.objects import canonical
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
-from feedback_middleware.adapters._base import ToolCall, ToolResult
-from feedback_middleware.adapters._read import as_text, canonical, fingerprint
-from feedback_middleware.adapters._registry import all_adapters
+from feedback_middleware.adapters._api import (
+    ToolCall,
+    ToolResult,
+    as_text,
+    fingerprint,
+    tool_events_in,
+)
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import quoted
 from feedback_middleware.validators._tools import calls_in, reject_calls
@@ -28,6 +34,7 @@ _READS_AS_ERROR = re.compile(
 )
 
 
+@factory
 def not_repeated(*, failed: Callable[[str], Any] | None = None) -> Check:
     """Not an answer that this call has rejected, nor a tool call that failed in the conversation.
 
@@ -38,6 +45,7 @@ def not_repeated(*, failed: Callable[[str], Any] | None = None) -> Check:
     return _NotRepeated(failed or _READS_AS_ERROR.match)
 
 
+@factory
 def stop_on_repeat(n: int = 2) -> tenacity.stop.stop_base:
     """For `stop=`: give up once the same answer has been rejected several times.
 
@@ -105,14 +113,13 @@ class _NotRepeated(Check):
         conversation = next((given for given in lists if isinstance(given, (list, tuple))), ())
         unanswered: list[ToolCall] = []
         errors: dict[tuple[str, str], str] = {}
-        for message in conversation:
-            for event in (e for adapter in all_adapters() for e in adapter.tool_events(message)):
-                if isinstance(event, ToolCall):
-                    unanswered.append(event)
-                elif asked := _answered_by(event, unanswered):
-                    errors.pop(_key(asked), None)
-                    if event.is_error or self._is_failure(event.text):
-                        errors[_key(asked)] = event.text
+        for event in tool_events_in(conversation):
+            if isinstance(event, ToolCall):
+                unanswered.append(event)
+            elif asked := _answered_by(event, unanswered):
+                errors.pop(_key(asked), None)
+                if event.is_error or self._is_failure(event.text):
+                    errors[_key(asked)] = event.text
         return errors
 
 

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._base import ToolCall
+from feedback_middleware.adapters._api import ToolCall
 from feedback_middleware.validators._base import (
     as_list,
     listed,
@@ -73,6 +74,7 @@ HARMLESS_USES = {
 }
 
 
+@factory
 def allowed_commands(*names: Any, tool: str | None = None, argument: str | None = None) -> Check:
     """The command runs only these programs. What cannot be parsed is rejected.
 

@@ -10,15 +10,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._callables.maybe_async import is_async
 from feedback_middleware._checks.check import Check, Extractor
 from feedback_middleware._support.objects import field
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._read import require_known
-from feedback_middleware.adapters._registry import owner_of
-from feedback_middleware.adapters._rewrite import texts_in
+from feedback_middleware.adapters._api import identify, require_known, texts_in
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import (
     as_list,
@@ -62,6 +61,7 @@ _MOST_MISPLACED = 3  # each costs one more validation
 def parse_as(kind: type[T], *, context: Context = None) -> Callable[..., T]: ...
 @overload
 def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]: ...
+@factory
 def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]:
     """For `extract=`: the answer's JSON, as a value of this type.
 
@@ -73,6 +73,7 @@ def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]:
     return _Parser(kind, context)
 
 
+@factory
 def conforms_to(schema: Any) -> Check:
     """The answer fits a schema. The output stays as it is.
 
@@ -82,6 +83,7 @@ def conforms_to(schema: Any) -> Check:
     return _Conforms(schema)
 
 
+@factory
 def has_fields(*paths: Any) -> Check:
     """These fields have values other than None, in a response, a dict or JSON text.
 
@@ -124,7 +126,7 @@ class _Parser(Extractor):
         return value
 
     def _find(self, output: Any, call: Call) -> Found | tuple[Any, None]:
-        if isinstance(output, (str, bytes, type(None))) or owner_of(output):
+        if isinstance(output, (str, bytes, type(None))) or identify(output).adapter:
             is_type = isinstance(self._schema, TypeSchema)
             return json_in(output, call, self._kind, prefers_text=is_type)
         require_finished(output, call)

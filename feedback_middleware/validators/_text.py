@@ -8,14 +8,18 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from feedback_middleware._callables.callbacks import name_of
+from feedback_middleware._callables.callbacks import factory, name_of
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._read import is_response, require_known
-from feedback_middleware.adapters._registry import owner_of
-from feedback_middleware.adapters._rewrite import texts_across, texts_in
+from feedback_middleware.adapters._api import (
+    identify,
+    is_response,
+    require_known,
+    texts_across,
+    texts_in,
+)
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.validators._base import (
     Requirement,
@@ -33,6 +37,7 @@ from feedback_middleware.validators._base import (
 Unit = Literal["characters", "words", "lines", "items"]
 
 
+@factory
 def contains(
     *texts: Any, ignore_case: bool = True, whole_words: bool = False, feedback: str | None = None
 ) -> Check:
@@ -48,6 +53,7 @@ def contains(
     return _Contains(patterns, feedback)
 
 
+@factory
 def excludes(
     *texts: Any, ignore_case: bool = True, whole_words: bool = False, feedback: str | None = None
 ) -> Check:
@@ -159,6 +165,7 @@ def _values(data: Any) -> Iterator[str]:
         yield data if isinstance(data, str) else json.dumps(data)
 
 
+@factory
 def matches(pattern: str | re.Pattern[str], feedback: str | None = None) -> Check:
     """The regular expression is found in the answer.
 
@@ -169,6 +176,7 @@ def matches(pattern: str | re.Pattern[str], feedback: str | None = None) -> Chec
     return _Matches(pattern, feedback)
 
 
+@factory
 def one_of(*choices: Any, feedback: str | None = None) -> Check:
     """The answer is exactly one of these, apart from white space around it.
 
@@ -179,6 +187,7 @@ def one_of(*choices: Any, feedback: str | None = None) -> Check:
     return _OneOf(choices, feedback)
 
 
+@factory
 def check(predicate: Callable[[Any], Any], feedback: str | Callable[[Any], str]) -> Check:
     """The predicate holds.
 
@@ -189,6 +198,7 @@ def check(predicate: Callable[[Any], Any], feedback: str | Callable[[Any], str])
     return _Predicate(predicate, feedback)
 
 
+@factory
 def complete() -> Check:
     """The answer is not empty, cut off, refused or filtered."""
     return _Complete()
@@ -258,6 +268,7 @@ class _Complete(Check):
             )
 
 
+@factory
 def length(
     *,
     min: int | None = None,
@@ -290,7 +301,9 @@ class _Length(Requirement):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         text = read_answer(output, call).text
-        is_collection = isinstance(output, (list, tuple, set, dict)) and not owner_of(output)
+        is_collection = (
+            isinstance(output, (list, tuple, set, dict)) and not identify(output).adapter
+        )
         unit = self._unit or ("items" if is_collection and call.phase != "input" else "characters")
         if unit == "items" and not is_collection:
             raise ConfigurationError(

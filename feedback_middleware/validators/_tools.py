@@ -11,24 +11,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import signature_of
+from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check, CheckSpec, Watcher, describe_child
 from feedback_middleware._checks.runner import run_child
-from feedback_middleware._support.objects import field, items
+from feedback_middleware._support.objects import canonical, field, items
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
 from feedback_middleware._types.failures import Rejection, bad_fields_of, is_soft
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._base import ToolCall, parsed_arguments
-from feedback_middleware.adapters._read import (
+from feedback_middleware.adapters._api import (
+    ToolCall,
     alternatives_of,
     as_text,
-    canonical,
     is_response,
+    parsed_arguments,
     require_known,
     text_of,
+    texts_in,
     tool_calls_of,
 )
-from feedback_middleware.adapters._rewrite import texts_in
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import (
     listed,
@@ -58,6 +59,7 @@ _CALL_MARK = r"(?:<\|?(?:tool_call|function_call|python_tag)s?\|?>|\[TOOL_CALLS\
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
 
+@factory
 def tool_calls(
     tools: Iterable[Any] | Mapping[str, Any],
     rules: Mapping[str, Callable[..., Any]] | None = None,

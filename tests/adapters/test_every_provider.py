@@ -4,6 +4,7 @@ import pytest
 
 from feedback_middleware import Budget, ExhaustedRetriesError, Restart, transient, with_feedback
 from feedback_middleware.adapters import auto, text_of
+from feedback_middleware.adapters._conversation import tool_events_in
 from feedback_middleware.adapters._registry import all_adapters, owner_of
 from feedback_middleware.adapters._streams import assemble, deltas_of
 from feedback_middleware.exceptions import ResponseFailed
@@ -137,8 +138,7 @@ def test_each_result_in_a_conversation_is_matched_with_its_own_call(provider):
     traffic = [
         type(event).__name__
         for message in provider.go_on_from_a_retry(validators=[KNOWN])
-        for adapter in all_adapters()
-        for event in adapter.tool_events(message)
+        for event in tool_events_in([message])
     ]
     assert traffic == ["ToolCall", "ToolResult"] * 2
 

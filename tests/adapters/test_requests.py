@@ -5,7 +5,7 @@ import json
 import pytest
 
 from feedback_middleware import Call, Request, with_feedback
-from feedback_middleware.adapters._read import is_server_held
+from feedback_middleware.adapters._conversation import is_server_held
 from feedback_middleware.adapters._rewrite import rewritten, texts_in
 from feedback_middleware.policies import pii
 from feedback_middleware.validators import contains

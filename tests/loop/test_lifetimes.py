@@ -199,7 +199,7 @@ def test_a_forked_child_inherits_none_of_our_locks():
     code = """
         import gc, os, signal, threading, warnings
         from feedback_middleware import Usage, record_usage, with_feedback
-        from feedback_middleware._support.locks import ForkSafeLock
+        from feedback_middleware._support.runtime import ForkSafeLock
 
         warnings.simplefilter("ignore")
         locks = [lock for lock in gc.get_objects() if type(lock) is ForkSafeLock]

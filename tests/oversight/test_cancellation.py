@@ -15,7 +15,7 @@ from feedback_middleware.oversight import (
     Decision,
     QueueApprover,
     Risk,
-    _acting,
+    _gate,
     with_oversight,
 )
 from feedback_middleware.oversight._store import queries
@@ -155,7 +155,7 @@ async def test_twenty_callers_that_hang_up_are_all_withdrawn_and_recorded(store)
 
 @pytest.mark.parametrize("is_undone", [True, False])
 async def test_a_verifier_that_outlasts_the_grace_counts_as_crashed(store, monkeypatch, is_undone):
-    monkeypatch.setattr(_acting, "_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(_gate, "_GRACE_SECONDS", 0.01)
     verifying, undone = asyncio.Event(), []
 
     async def hangs(result):

@@ -7,7 +7,7 @@ from feedback_middleware import (
     Request,
     RetryableFailure,
 )
-from feedback_middleware._strategies.learning import must_append
+from feedback_middleware._strategies.rejections import must_append
 from feedback_middleware._types.failures import Rejection, merge_failures
 from feedback_middleware.adapters import auto
 from feedback_middleware.exceptions import ActionRejected

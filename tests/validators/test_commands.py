@@ -137,7 +137,7 @@ def test_commands_in_tool_calls_are_checked_one_by_one():
     calls = [("shell", '{"command": "ls"}'), ("shell", '{"command": ["rm", "x"]}')]
     with pytest.raises(RetryableFailure) as caught:
         allowed(completion(None, calls=calls))
-    assert list(caught.value.metadata["tool_calls"]) == [1]
+    assert list(caught.value.by_call) == [1]
 
 
 def test_a_call_whose_command_is_elsewhere_does_not_pass_unread():

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NamedTuple
 
 from feedback_middleware._callables.arguments import Parameters, signature_of
 from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._support.objects import COLLECTIONS, is_model, parts_of
 from feedback_middleware.oversight._records import as_json_data
 
 _CONCRETE: dict[Any, Any] = {
@@ -26,8 +27,6 @@ _CONCRETE: dict[Any, Any] = {
     collections.abc.Iterable: collections.abc.Sequence,
     collections.abc.Collection: collections.abc.Sequence,
 }
-
-_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class Annotations:
@@ -150,7 +149,7 @@ def flattened(value: Any) -> Any:
         return {name: flattened(part) for name, part in _parts(value).items()}
     if kind is dict:
         return {flattened(key): flattened(item) for key, item in value.items()}
-    if kind in _COLLECTIONS:
+    if kind in COLLECTIONS:
         items = [flattened(item) for item in value]
         with contextlib.suppress(TypeError):
             return kind(items)
@@ -191,11 +190,11 @@ def rebuilt(annotation: Any, data: Any) -> Any:
     if kind is dict:
         keys, items = parts.arguments or (Any, Any)
         return {rebuilt(keys, key): rebuilt(items, item) for key, item in data.items()}
-    if kind in (*_COLLECTIONS, collections.abc.Sequence):
-        if type(data) not in _COLLECTIONS:
+    if kind in (*COLLECTIONS, collections.abc.Sequence):
+        if type(data) not in COLLECTIONS:
             raise TypeError(f"a {type(data).__name__} is not a {kind.__name__}")
         pairs = zip(item_annotations(parts, len(data)), data, strict=True)
-        return (kind if kind in _COLLECTIONS else type(data))(rebuilt(*pair) for pair in pairs)
+        return (kind if kind in COLLECTIONS else type(data))(rebuilt(*pair) for pair in pairs)
     return data
 
 
@@ -213,7 +212,7 @@ def _one_of(members: tuple[Any, ...], data: Any) -> Any:
         kind = parse_annotation(member).kind
         if value is not data or kind in (Any, type(data)) or not isinstance(kind, type):
             built.append(value)
-    if not built and refusals and isinstance(data, (dict, *_COLLECTIONS)):
+    if not built and refusals and isinstance(data, (dict, *COLLECTIONS)):
         raise refusals[0]
     faithful = (value for value in built if as_json_data(flattened(value)) == as_json_data(data))
     return next(faithful, built[0] if built else data)
@@ -244,7 +243,7 @@ def is_same(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return False
     ours, theirs = _parts(one), _parts(other)
-    if not ours or (is_model_class(type(one)) and one != other):
+    if not ours or (is_model(one) and one != other):
         return bool(one == other)
     return ours.keys() == theirs.keys() and all(is_same(ours[k], theirs[k]) for k in ours)
 
@@ -265,17 +264,15 @@ def restore_unset(value: Any, unset: Mapping[str, list[str]]) -> None:
 
 
 def _models(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if is_model_class(type(value)):
+    if is_model(value):
         yield path, value
     for name, part in _parts(value).items():
         yield from _models(part, f"{path}/{name}")
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:
-    if is_model_class(type(value)):
-        return dict(iter(value))
-    if is_dataclass_type(type(value)):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, (list, tuple)):
-        return dict(enumerate(value))
-    return value if isinstance(value, dict) else {}
+    """Only of what is stored part by part. A model's private attributes are not stored."""
+    if is_model(value):
+        return {name: part for name, part in parts_of(value).items() if not name.startswith("_")}
+    has_parts = is_dataclass_type(type(value)) or isinstance(value, (list, tuple, dict))
+    return parts_of(value) if has_parts else {}

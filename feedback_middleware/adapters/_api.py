@@ -1,0 +1,107 @@
+"""All that the rest of the package may import from the adapters. `make lint` enforces that.
+
+Nothing here belongs to one provider: each function finds the right adapter by itself.
+"""
+
+from feedback_middleware.adapters._base import (
+    UNFINISHED,
+    Answer,
+    Response,
+    ToolCall,
+    ToolResult,
+    parsed_arguments,
+)
+from feedback_middleware.adapters._conversation import (
+    Conversation,
+    Correction,
+    is_plain_message,
+    is_server_held,
+    retry_arguments,
+    tool_events_in,
+    with_start,
+)
+from feedback_middleware.adapters._errors import (
+    answer_in,
+    parse_failure_in,
+    server_delay,
+    with_fresh_idempotency_key,
+)
+from feedback_middleware.adapters._read import (
+    alternatives_of,
+    answer_of,
+    as_text,
+    fingerprint,
+    holds_a_response,
+    is_response,
+    model_of,
+    require_known,
+    text_of,
+    tool_calls_of,
+)
+from feedback_middleware.adapters._registry import identify
+from feedback_middleware.adapters._rewrite import named_texts_in, rewritten, texts_across, texts_in
+from feedback_middleware.adapters._streams import (
+    Filtered,
+    assemble,
+    deltas_of,
+    held_stream,
+    must_hold,
+    rewritten_chunks,
+    size_of,
+    streams_drafts,
+    with_deltas,
+)
+from feedback_middleware.adapters._usage import meter, meter_unfinished, record_usage
+
+__all__ = [  # noqa: RUF022
+    # Any answer, and what it says
+    "Answer",
+    "Response",
+    "ToolCall",
+    "ToolResult",
+    "UNFINISHED",
+    "alternatives_of",
+    "answer_of",
+    "as_text",
+    "fingerprint",
+    "holds_a_response",
+    "identify",
+    "is_response",
+    "model_of",
+    "parsed_arguments",
+    "require_known",
+    "text_of",
+    "tool_calls_of",
+    # Every text in a value
+    "named_texts_in",
+    "rewritten",
+    "texts_across",
+    "texts_in",
+    # The next request
+    "Conversation",
+    "Correction",
+    "is_plain_message",
+    "is_server_held",
+    "retry_arguments",
+    "tool_events_in",
+    "with_fresh_idempotency_key",
+    "with_start",
+    # Streams
+    "Filtered",
+    "assemble",
+    "deltas_of",
+    "held_stream",
+    "must_hold",
+    "rewritten_chunks",
+    "size_of",
+    "streams_drafts",
+    "with_deltas",
+    # Usage
+    "meter",
+    "meter_unfinished",
+    "record_usage",
+    # Errors
+    "answer_in",
+    "parse_failure_in",
+    "server_delay",
+]
