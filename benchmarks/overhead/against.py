@@ -1,6 +1,7 @@
 """The job on an OpenAI response, here and at another commit: `python -m` this, with the commit."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import subprocess
 import sys
@@ -18,8 +19,9 @@ def serve(package_folder: str, requests: Connection) -> None:
 
     assert contenders.feedback_middleware.__file__.startswith(package_folder)
     jobs = {passes_at: contenders.on_a_response(passes_at) for passes_at in (1, 3)}
-    while True:
-        requests.send(asyncio.run(microseconds(jobs[requests.recv()], CALLS)))
+    with contextlib.suppress(EOFError):
+        while True:
+            requests.send(asyncio.run(microseconds(jobs[requests.recv()], CALLS)))
 
 
 def started(commit: str | None, folder: str) -> Connection:

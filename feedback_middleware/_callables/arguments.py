@@ -1,4 +1,9 @@
-"""Where the request sits among a function's arguments."""
+"""A function's parameters, and the arguments of one call of it.
+
+`Parameters` reads the signature once. `Binding` adds which parameter holds the request, which
+`infer_request_arg` decides at decoration. `Invocation` is one call, which the loop copies with
+another request for each attempt.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What a validator's annotation says about the values that it can read."""
+"""Call a user's callback with just the arguments that it declares.
+
+A `Role` lists the arguments on offer to one kind of callback. `Callback` inspects the function
+once, refuses a signature that cannot work, and notes whether its annotation asks for text.
+"""
 
 from __future__ import annotations
 

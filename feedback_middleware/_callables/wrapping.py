@@ -1,4 +1,9 @@
-"""A wrapt wrapper that has methods of its own, binds like a function, and pickles."""
+"""The wrapt wrappers that both decorators return.
+
+A wrapper binds like a function, has methods of its own such as `.full`, and can be pickled. It
+hands each call to a `Decorated`, which holds the decorator's options and separates `self` or `cls`
+from the other arguments.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""All that the package knows of a validator. It is worked out once, and never changes."""
+"""What a check is.
+
+A validator is any callable. `describe` turns one into a `CheckSpec`: its name, rule, severity and
+other traits, fixed at decoration. The loop works only with those. `Check` is the base of the
+built-in validators, which are written once as coroutines.
+
+A check that can read a stream as it arrives offers a `Watcher`, and `Chain` feeds several watchers
+in a row.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +26,8 @@ _NO_HISTORY = AttemptHistory(max_attempts=1)
 
 
 class CheckSpec(NamedTuple):
+    """All that the package knows of a validator. It is worked out once, and never changes."""
+
     name: str
     #: The validator, and whether it wants text. None for a group, which is only its children.
     callback: Callback | None

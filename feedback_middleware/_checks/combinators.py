@@ -1,4 +1,8 @@
-"""`all_of`, `soft`, `shadow` and `named`. Each only changes how validators are described."""
+"""`all_of`, `soft`, `shadow` and `named`.
+
+None of them runs anything itself. Each changes the `CheckSpec` of the validators that it is given,
+and returns a `Described`, which can be called or nested like any validator.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ from feedback_middleware.exceptions import ConfigurationError
 
 
 class Described(Check):
-    """A description that can be called like any validator."""
+    """A `CheckSpec` that can be called like any validator."""
 
     def __init__(self, spec: CheckSpec) -> None:
         self.name = spec.name

@@ -1,10 +1,13 @@
 """The only code that calls a validator: for the loop, for `verify`, and inside other checks.
 
+`run_checks` runs a list in order and returns the last repair and the failed checks. Its
+`CheckContext` decides how each validator is called and traced.
+
 The rules that it keeps:
 
 - A check passes only by returning None or a repair. Anything else rejects or raises.
 - A validator that takes a `str` is given nothing else.
-- Whatever a shadow check does, the value and the misses are as without it.
+- Whatever a shadow check does, the value and the failed checks are as without it.
 """
 
 from __future__ import annotations
@@ -38,7 +41,7 @@ class FailedCheck(NamedTuple):
     is_soft: bool = False
 
 
-#: The last repair, and every miss up to the first hard one.
+#: The last repair, and every failed check up to the first hard one.
 CheckResults = tuple[Fixed[Any] | None, list[FailedCheck]]
 _Result = Fixed[Any] | FailedCheck | None
 
@@ -224,6 +227,8 @@ def _refuse_other_than_text(name: str, validator: Callback, value: Any, call: Ca
 
 
 class CheckContext(Protocol):
+    """The interface that `run_checks` uses to call and trace validators."""
+
     def runs_as_tasks(self, group: Sequence[CheckSpec]) -> bool: ...
 
     def call(self) -> Call: ...
@@ -251,7 +256,7 @@ class CheckContext(Protocol):
         """A check that was cancelled or paused has no verdict."""
 
     def in_shadow(self) -> AbstractContextManager[CheckContext]:
-        """An examination in which nothing that a check spends or does counts for the call."""
+        """A context in which nothing that a check spends or does counts for the call."""
 
 
 class UntracedContext:

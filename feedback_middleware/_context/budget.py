@@ -1,3 +1,10 @@
+"""Count tokens, cost and time, and cap them.
+
+Each call, and each `with Budget(...)` block, has a `Ledger`. Ledgers form a chain from the
+innermost to the outermost. A charge is added to all of them, and a cap that any of them has reached
+stops the next attempt. `Budget` itself holds only the caps, so one can serve many tasks at once.
+"""
+
 from __future__ import annotations
 
 import dataclasses

@@ -1,4 +1,13 @@
-"""What the running code is inside of. One context variable holds it all."""
+"""What the running code is inside of: a `Scope`, held in one context variable.
+
+The executor sets the scope while it runs a user's function or callback. That is how `record_usage`
+finds the ledger, and how an overseen action finds the `RetryGuard` of the attempt that called it.
+
+The guard keeps two rules:
+
+- An attempt in which an action has started, and was not undone, is not retried.
+- Code that an abandoned attempt left running starts no action.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The ways in: the decorator, the runner and batches. Options become a frozen Plan here."""
+"""The entry points: the decorator, the runner and batches. Options become a `Plan` here."""

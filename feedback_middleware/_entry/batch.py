@@ -1,4 +1,8 @@
-"""Many requests through one function, with bounded concurrency."""
+"""Run many requests through one function, with bounded concurrency and a progress bar.
+
+`_Batch` decides which request starts next and when to halt. Two small drivers run the requests, one
+with threads and one with tasks.
+"""
 
 from __future__ import annotations
 
@@ -136,7 +140,7 @@ class _Batch:
         assert self._next is not None and self._last_failure is not None
         if not is_confirmed:
             raise BatchHalted(
-                f"The batch halted after {self._failures} failures in a row. Mend the cause and "
+                f"The batch halted after {self._failures} failures in a row. Fix the cause and "
                 f"go on from request {self._next[0]}, or pass confirm=.",
                 next_index=self._next[0],
             ) from self._last_failure.final_failure

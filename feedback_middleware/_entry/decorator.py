@@ -1,4 +1,10 @@
-"""`with_feedback`."""
+"""`with_feedback`, and the function that it returns.
+
+At decoration, `FeedbackCalls` compiles the options into a `Plan`, finds the request parameter, and
+refuses options that do not fit the function. At each call, it makes an `Invocation` and hands that
+to the loop's sync or async driver. `CheckedFunction` is the wrapper, with `.full` and
+`.with_options`.
+"""
 
 from __future__ import annotations
 

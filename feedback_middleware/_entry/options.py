@@ -1,4 +1,8 @@
-"""The options, and the test of each one's value."""
+"""Check the options, and compile them into a `Plan`.
+
+`make_plan` serves the decorator, the runner and `verify` alike. It tests each value, describes and
+names the validators, and refuses combinations that could return a bad answer.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The same loop without a decorator."""
+"""`run`, `arun` and `Runner`: the same loop without a decorator, as agent-feedback offers it.
+
+Each call compiles its own plan. The defaults are agent-feedback's, so there is no `apply_feedback`
+unless one is given.
+"""
 
 from __future__ import annotations
 

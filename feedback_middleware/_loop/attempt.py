@@ -16,8 +16,8 @@ from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import FailedCheck, failed_check_for, failure_of, run_checks
 from feedback_middleware._loop.executor import CheckRunner
 from feedback_middleware._loop.privacy import mask_request, unmask_answer
-from feedback_middleware._loop.state import Run
-from feedback_middleware._loop.stream_in import Violation, is_stream, read_stream
+from feedback_middleware._loop.state import CallState, Run
+from feedback_middleware._loop.stream_in import Violation, read_stream
 from feedback_middleware._types.failures import verdict_for
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._api import (
@@ -27,6 +27,8 @@ from feedback_middleware.adapters._api import (
     held_stream,
     identify,
     is_plain_message,
+    is_stream,
+    is_sync_stream,
     meter,
     meter_unfinished,
     retry_arguments,
@@ -207,3 +209,14 @@ def _copied_conversations(arguments: Mapping[str, Any]) -> dict[str, Any]:
         if type(value) is list
         and (name in CONVERSATION_NAMES or (value and is_plain_message(value[0])))
     }
+
+
+def make_replayable(state: CallState) -> None:
+    """An iterator would be empty on the second attempt."""
+    request = state.request
+    if isinstance(request, Request):
+        once = [name for name in CONVERSATION_NAMES if is_sync_stream(request.kwargs.get(name))]
+        lists = {name: list(request.kwargs[name]) for name in once}
+        state.accept_input(state.invocation.with_request(request.replace(**lists)))
+    elif is_sync_stream(request):
+        state.accept_input(state.invocation.with_request(list(request)))

@@ -1,7 +1,17 @@
-"""The one way in which a call runs other people's code: in its mode, its context and its time.
+"""Run other people's code for a call: in its mode, its scope and its time.
 
-The span and the surroundings are current only while that code runs. The loop holds neither
-between steps, so it can be handed to another task or to a stream's consumer.
+The span and the scope are current only while that code runs. The loop holds neither between steps,
+so it can be handed to another task or to a stream's consumer. `CheckRunner` runs validators through
+the executor, and gives each a span and a verdict.
+
+A call's mode changes only in `Executor`, in these ways:
+
+    From             To             When
+    UNDECIDED        ASYNC          the first answer has to be awaited
+    UNDECIDED        SYNC           the first answer has arrived without that
+    ASYNC_GENERATOR  ASYNC          anything has to be awaited
+    either           SYNC or ASYNC  the caller is handed a stream of that kind
+    any              SYNC           the garbage collector ends an abandoned call
 """
 
 from __future__ import annotations
@@ -160,7 +170,7 @@ class Executor:
         self, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
     ) -> Any:
         """What the function returns, which may still have to be awaited."""
-        return _call_in(self._scope, step, function, args, kwargs or {})
+        return _call_in(self._scope, step, function, args, kwargs)
 
     async def settle(self, step: Step, source: Any, value: Any, *, may_decide: bool = False) -> Any:
         """What `source` returned, awaited if need be. With `may_decide`, it may decide the mode."""
@@ -204,12 +214,12 @@ class Executor:
 
 
 def _call_in(
-    scope: Scope, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs
+    scope: Scope, step: Step, function: Callable[..., Any], args: Args, kwargs: Kwargs | None
 ) -> Any:
     span_token = None if step.context is None else attach(step.context)
     token = scope_variable.set(scope)
     try:
-        return function(*args, **kwargs)
+        return function(*args, **kwargs) if kwargs else function(*args)
     finally:
         scope_variable.reset(token)
         if span_token is not None:

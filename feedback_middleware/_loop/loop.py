@@ -1,4 +1,8 @@
-"""The loop, written once. Sync, async and streaming calls are drivers of `execute`.
+"""The loop, written once, and the ways in which a call ends.
+
+`execute` is one coroutine. `call_sync` steps it with no event loop, `call_async` awaits it, and a
+stream steps it from chunk to chunk. It makes attempts until one passes or none may follow, which
+gives an `Ending`. `_deliver` then returns or raises the result.
 
 The rules that it keeps:
 
@@ -21,10 +25,10 @@ from typing import Any
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._callables.callbacks import Callback
 from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, astep, drive, step
-from feedback_middleware._loop.attempt import attempt
+from feedback_middleware._loop.attempt import attempt, make_replayable
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import prepare_input, redact_errors
+from feedback_middleware._loop.privacy import redact_errors, screen_input
 from feedback_middleware._loop.retry import RetryController, learn, remind, revise
 from feedback_middleware._loop.state import STREAM_OPENED, ReturnMode, Run
 from feedback_middleware._loop.stream_out import AsyncStream, Stream, remaining_chunks
@@ -59,15 +63,17 @@ async def execute(run: Run) -> Any:
 
 
 async def _attempt_until_done(run: Run) -> Ending:
-    state, ledger, controller = run.state, run.ledger, None
-    await prepare_input(run)
-    remind(run)
+    plan, state, ledger, controller = run.plan, run.state, run.ledger, RetryController(run)
+    make_replayable(state)
+    if plan.input_checks and not ledger.spent_cap():
+        await screen_input(run)
+    if plan.remind:
+        remind(run)
     while not (cap := ledger.spent_cap()):
         await attempt(run)
         learn(run)
         if state.failure is None:
             return Ending("passed", state.last, None)
-        controller = controller or RetryController(run)
         pause = await controller.pause_after_failure()
         if pause is None or not run.executor.start_retry():
             return _give_up(run, ledger.spent_cap())
@@ -79,6 +85,9 @@ async def _attempt_until_done(run: Run) -> Ending:
         if pause:
             await run.executor.sleep(pause)
     return _give_up(run, cap)
+
+
+# The drivers
 
 
 def call_sync(
@@ -109,6 +118,9 @@ async def _continue_async(run: Run, steps: Steps) -> Any:
 
 def _stream_of(run: Run, steps: Steps) -> Any:
     return run.buffer.wrapped(AsyncStream(steps) if run.executor.is_async else Stream(steps))
+
+
+# How a call ends
 
 
 @dataclass(slots=True)
@@ -158,6 +170,9 @@ def _give_up(run: Run, spent_cap: str | None) -> Ending:
     return Ending("exhausted" if isinstance(failure, RetryableFailure) else "error", last, failure)
 
 
+# Delivery
+
+
 async def _deliver(run: Run, ending: Ending) -> Any:
     """Return or raise the result, and close the span."""
     outcome, error, result, value = ending.outcome, ending.failure, None, None
@@ -174,13 +189,16 @@ async def _deliver(run: Run, ending: Ending) -> Any:
         if ending.failure is not None and outcome != "cancelled":
             earlier = (attempt.failure for attempt in run.state.history())
             await redact_errors([ending.failure, *earlier], run.plan, run.executor, run.trace.root)
-        result = _result(run, ending)
-        outcome, error = ending.outcome, _error_to_raise(ending, result)
-        await _call_on_finish(run, ending, result)
+        returns_value = run.returns == "output" and ending.has_answer
+        if run.plan.on_finish or not returns_value:
+            result = _result(run, ending)
+            outcome, error = ending.outcome, _error_to_raise(ending, result)
+            await _call_on_finish(run, ending, result)
+        if returns_value:
+            return value
+        assert result is not None
         if run.returns != "output" and _is_returned_by_full(run, ending):
             return result
-        if ending.has_answer:
-            return value
         if outcome == "exhausted" and run.plan.on_exhausted != "raise":
             return await _fall_back(run, ending, result)
         assert error is not None
@@ -190,13 +208,17 @@ async def _deliver(run: Run, ending: Ending) -> Any:
             outcome, error = outcome_for(raised), raised
         raise
     finally:
-        Log(run.plan.telemetry, run.trace.root, run.executor.mask).failure(
-            outcome, run.state.number, error
-        )
-        run.trace.end(outcome, error, run.ledger)
-        run.ledger.close()
-        run.state.release()
+        _close(run, outcome, error)
         del ending, error, result  # or the error's traceback would hold this frame, and so itself
+
+
+def _close(run: Run, outcome: Outcome, error: BaseException | None) -> None:
+    if error is not None:
+        log = Log(run.plan.telemetry, run.trace.root, run.executor.mask)
+        log.failure(outcome, run.state.number, error)
+    run.trace.end(outcome, error, run.ledger)
+    run.ledger.close()
+    run.state.release()
 
 
 def _end_abandoned(run: Run, error: GeneratorExit) -> None:

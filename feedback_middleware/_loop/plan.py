@@ -1,4 +1,8 @@
-"""Everything about a function that is settled before its first call."""
+"""Everything about a function that is settled before its first call.
+
+`Plan` is the options, checked and frozen. `_entry/options.py` builds it. `ErrorRules` is the part
+that decides which exceptions become feedback, and after which the same request is sent again.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +53,7 @@ class Plan(NamedTuple):
     on_finish: Callback | None
     #: Each check's rule, by its name.
     rules: Mapping[str, str]
-    #: What has mended answers so far. It outlives the plan, and bare `run` has none.
+    #: Which strategies have worked so far. It outlives the plan, and bare `run` has none.
     stats: StrategyStats | None
     telemetry: FunctionTelemetry
 

@@ -1,4 +1,12 @@
-"""What happens to the request once, before the first attempt."""
+"""What is checked before a request leaves, and what is kept from the model and from errors.
+
+- `screen_input` runs once, before the first attempt. It sets up the mask and runs the input
+  validators.
+- `mask_request` and `unmask_answer` run around each call of the model. The call's state holds the
+  real values throughout, and only the function sees placeholders.
+- `redact_errors` removes personal data and secrets from exception messages. Applications log those,
+  and another check's message may quote the answer.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +14,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Invocation
+from feedback_middleware._callables.arguments import FEEDBACK, Invocation
 from feedback_middleware._checks.check import Check, redact
 from feedback_middleware._checks.runner import failed_check_for, failure_of, run_checks
 from feedback_middleware._context.masking import PLACEHOLDER, Mask, NamedText
 from feedback_middleware._loop.executor import CheckRunner, Executor
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.state import CallState, Run
-from feedback_middleware._loop.stream_in import is_sync_stream
+from feedback_middleware._loop.state import Run
 from feedback_middleware._support.objects import COLLECTIONS, is_record
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection, chain_of
@@ -46,30 +53,15 @@ _CUT_QUOTE = re.compile(
 )
 
 
-async def prepare_input(run: Run) -> None:
+async def screen_input(run: Run) -> None:
     """Once, before the first attempt: set up the mask, and run the input validators."""
-    state = run.state
-    _make_replayable(state)
-    if not run.plan.input_checks or run.ledger.spent_cap():
-        return
-    runner = run.check_runner(run.trace.root, "input")
+    state, runner = run.state, run.check_runner(run.trace.root, "input")
     state.set_input_verdicts(runner.verdicts)
     await _create_mask(run, runner)
     if state.invocation.binding.request_arg == FEEDBACK:
         await _screen_every_argument(run, runner)
     elif repair := await _screen(run, runner, state.request):
         state.accept_input(state.invocation.with_request(repair.value))
-
-
-def _make_replayable(state: CallState) -> None:
-    """An iterator would be empty on the second attempt."""
-    request = state.request
-    if isinstance(request, Request):
-        once = [name for name in CONVERSATION_NAMES if is_sync_stream(request.kwargs.get(name))]
-        lists = {name: list(request.kwargs[name]) for name in once}
-        state.accept_input(state.invocation.with_request(request.replace(**lists)))
-    elif is_sync_stream(request):
-        state.accept_input(state.invocation.with_request(list(request)))
 
 
 async def _screen_every_argument(run: Run, runner: CheckRunner) -> None:
@@ -93,6 +85,9 @@ async def _screen(run: Run, runner: CheckRunner, value: Any) -> Fixed[Any] | Non
         failure = failure_of(failed)
         raise InputRejected(failure.message, feedback=failure.feedback) from failure
     return repair
+
+
+# Masking
 
 
 async def _create_mask(run: Run, runner: CheckRunner) -> None:
@@ -198,10 +193,13 @@ def _placeholder_pattern(kinds: list[str]) -> re.Pattern[str]:
     return re.compile(f"{PLACEHOLDER.pattern}|{bracketed}|<(?:{kind})>|{bare}")
 
 
+# Errors
+
+
 async def redact_errors(
     failures: Iterable[BaseException | None], plan: Plan, executor: Executor, step: Step
 ) -> None:
-    """Rewrite these failures, and those that they came from, where they hold a finding."""
+    """Remove private findings from these failures, and from those that they came from."""
     private = [m for m in plan.members if m.severity != "shadow" and (m.is_private or m.masks)]
 
     async def shown(text: str) -> str:

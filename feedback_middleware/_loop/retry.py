@@ -1,4 +1,9 @@
-"""From a call's first failure, a tenacity controller of its own decides when to try again."""
+"""What happens between two attempts.
+
+`RetryController` decides whether to go on and how long to wait, with tenacity's strategies. After a
+rejection, `revise` has `apply_feedback` build the next request, unless the call is drawn for the
+holdout. `learn` counts which strategy worked, and `remind` uses such counts for the first request.
+"""
 
 from __future__ import annotations
 
@@ -33,32 +38,60 @@ _chance = random.SystemRandom()
 
 
 class RetryController:
+    """Decides whether another attempt follows a failure, and after how long."""
+
     def __init__(self, run: Run) -> None:
-        plan = run.plan
         self._run = run
-        # The async controller awaits nothing unless a strategy does, so it serves sync calls too.
-        self._is_async = plan.stop is not None or plan.wait is not None
-        kind: Any = tenacity.AsyncRetrying if self._is_async else tenacity.Retrying
-        self._controller = kind(
-            retry=_is_worth_retrying,
-            wait=_wait if self._is_async else _default_wait,
-            stop=_stop if self._is_async else _is_out_of_attempts,
-            retry_error_callback=_give_up,
-        )
-        self._state = RetryState(self._controller, run)
+        self._state: RetryState | None = None
 
     async def pause_after_failure(self) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        run, state, failure = self._run, self._state, self._run.state.failure
+        run, plan, failure = self._run, self._run.plan, self._run.state.failure
         assert failure is not None
-        if not self._controller.statistics:  # they are per thread, and a stream may change threads
-            self._controller.begin()
+        if run.state.number >= plan.max_attempts:
+            return None
+        if isinstance(failure, RetryableFailure) and plan.stop is None and plan.wait is None:
+            return 0.0
+        pause = await self._ask_tenacity(failure)
+        return None if pause is None else float(pause) if waits_enabled else 0.0
+
+    async def _ask_tenacity(self, failure: BaseException) -> Any:
+        run = self._run
+        state = self._state = self._state or RetryState(self._new_controller(), run)
+        controller: Any = state.retry_object
+        if not controller.statistics:  # they are per thread, and a stream may change threads
+            controller.begin()
+        state.attempt_number = run.state.number
         state.start_time = run.started + run.ledger.postponed
         state.set_exception((type(failure), failure, None))
-        decision = self._controller.iter(state)
-        pause = await decision if self._is_async else decision
+        pause = await controller.iter(state)
         state.prepare_for_next_attempt()
-        return None if pause is None else float(pause) if waits_enabled else 0.0
+        return pause
+
+    def _new_controller(self) -> tenacity.AsyncRetrying:
+        """It awaits nothing unless a strategy does, so it serves sync calls too."""
+        plan, executor, root = self._run.plan, self._run.executor, self._run.trace.root
+
+        async def wait(state: RetryState) -> Any:
+            return await executor.run(root, plan.wait or _default_wait, state)
+
+        async def stop(state: RetryState) -> bool:
+            return bool(plan.stop and await executor.run(root, plan.stop, state))
+
+        options: dict[str, Any] = {"wait": wait, "stop": stop}
+        # Any other failure has ended the call already, and the loop has endings of its own.
+        return tenacity.AsyncRetrying(
+            retry=lambda state: True, retry_error_callback=lambda state: None, **options
+        )
+
+
+def _default_wait(state: RetryState) -> float:
+    """Feedback is sent at once. After a transient error, as the server asks, or else back off."""
+    failure = state.history[-1].failure
+    if failure is None or isinstance(failure, RetryableFailure):
+        return 0.0
+    delays = [delay for delay in map(server_delay, errors_in(failure)) if delay is not None]
+    return min(max(delays), MAX_SERVER_DELAY) if delays else _BACKOFF(state)
 
 
 class RetryState(tenacity.RetryCallState):
@@ -74,44 +107,9 @@ class RetryState(tenacity.RetryCallState):
         return self._run.state.history()
 
 
-def _is_worth_retrying(state: tenacity.RetryCallState) -> bool:
-    return True  # any other failure has ended the call before the controller hears of it
-
-
-def _default_wait(state: RetryState) -> float:
-    """Feedback is sent at once. After a transient error, as the server asks, or else back off."""
-    failure = state._run.state.failure
-    if failure is None or isinstance(failure, RetryableFailure):
-        return 0.0
-    delays = [delay for delay in map(server_delay, errors_in(failure)) if delay is not None]
-    return min(max(delays), MAX_SERVER_DELAY) if delays else _BACKOFF(state)
-
-
-def _is_out_of_attempts(state: RetryState) -> bool:
-    return state.attempt_number >= state._run.plan.max_attempts
-
-
-async def _wait(state: RetryState) -> Any:
-    run = state._run
-    return await run.executor.run(run.trace.root, run.plan.wait or _default_wait, state)
-
-
-async def _stop(state: RetryState) -> bool:
-    run = state._run
-    if _is_out_of_attempts(state):
-        return True
-    return bool(run.plan.stop and await run.executor.run(run.trace.root, run.plan.stop, state))
-
-
-def _give_up(state: tenacity.RetryCallState) -> None:
-    """In place of tenacity's RetryError: the loop has endings of its own."""
-
-
 def remind(run: Run) -> None:
     """Under `remind=`, add rules to the first request."""
     plan, state = run.plan, run.state
-    if not plan.remind:
-        return
     assert plan.stats is not None
     in_shadow = {check.name for check in plan.members if check.severity == "shadow"}
     rules = {name: rule for name, rule in plan.rules.items() if name not in in_shadow}

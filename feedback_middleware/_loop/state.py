@@ -1,4 +1,9 @@
-"""The parts of one call. Each owns its own state, and none is ever replaced."""
+"""The state of one call.
+
+`Run` holds the parts of a call, and is what the loop's functions pass to one another. `CallState`
+owns the request and the attempts, and `StreamBuffer` owns the chunks. Only their own methods change
+them.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,7 @@ from feedback_middleware._types.records import (
 from feedback_middleware.adapters._api import Filtered, Response
 from feedback_middleware.exceptions import RetryableFailure
 from feedback_middleware.telemetry._backends import checked_labels
-from feedback_middleware.telemetry._spans import CallTrace, Step
+from feedback_middleware.telemetry._spans import Step, start_call
 
 #: "output" is a plain call, "result" is `.full`, and "always" is `.full` that returns errors too.
 ReturnMode = Literal["output", "result", "always"]
@@ -54,7 +59,7 @@ class Run:
         scope = Scope(self.ledger, guard, None, mode is Mode.ASYNC, self.state.responses)
         self.executor = Executor(plan.name, mode, scope)
         self.buffer = StreamBuffer()
-        self.trace = CallTrace(plan.telemetry, plan.max_attempts, self.labels)
+        self.trace = start_call(plan.telemetry, plan.max_attempts, self.labels)
         self.started = time.monotonic()
 
     def check_runner(self, parent: Step, phase: Phase = "output") -> CheckRunner:
@@ -82,6 +87,8 @@ class CallState:
         self.rejected_response: Response | None = None
         self.rejections = 0
         self.held_out: bool | None = None
+        #: That of the last attempt.
+        self.failure: BaseException | None = None
         self._history = plan.no_history
         #: By attempt, how many checks it failed, if all of them were soft.
         self._soft_failures: dict[int, int] = {}
@@ -101,12 +108,6 @@ class CallState:
     @property
     def last(self) -> Attempt | None:
         return self._history.last_attempt
-
-    @property
-    def failure(self) -> BaseException | None:
-        """That of the last attempt."""
-        attempts = self._history.attempts
-        return attempts[-1].failure if attempts else None
 
     def failed_only_soft_checks(self, attempt: Attempt) -> bool:
         return attempt.attempt_number in self._soft_failures
@@ -164,7 +165,7 @@ class CallState:
             usage,
             runner.bad_fields,
         )
-        attempts = (*self._history.attempts, attempt)
+        self.failure, attempts = failure, (*self._history.attempts, attempt)
         self._history = AttemptHistory(attempts, max_attempts=self.plan.max_attempts)
         if is_repaired:
             self._repaired.add(self.number)
@@ -179,7 +180,7 @@ class CallState:
         if isinstance(failure := self.failure, RetryableFailure):
             _note_origin(failure)
             _drop_frames(failure, self._callers_error)
-        self._history = self.plan.no_history
+        self._history, self.failure = self.plan.no_history, None
         self.responses.clear()  # a task that outlives the call still has the scope
 
 

@@ -21,7 +21,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import io
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,6 +37,7 @@ from feedback_middleware.adapters._api import (
     Filtered,
     assemble,
     deltas_of,
+    is_sync_stream,
     must_hold,
     size_of,
     streams_drafts,
@@ -47,21 +47,6 @@ from feedback_middleware.adapters._api import (
 from feedback_middleware.telemetry._spans import Step
 
 _EMPTY_CHUNK_BYTES = 10
-
-
-def is_stream(value: Any) -> bool:
-    return (hasattr(value, "__next__") or hasattr(value, "__anext__")) and not _only_looks_so(value)
-
-
-def is_sync_stream(value: Any) -> bool:
-    return hasattr(value, "__next__") and not _only_looks_so(value)
-
-
-def _only_looks_so(value: Any) -> bool:
-    """A file, a mock, or an object that answers for any attribute."""
-    kind = type(value)
-    is_iterator = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
-    return not is_iterator or issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"
 
 
 class StreamResult(NamedTuple):

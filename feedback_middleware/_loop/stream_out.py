@@ -1,7 +1,12 @@
-"""The streams that callers read. Each read runs the loop as far as the next chunk.
+"""The streams that callers read, and the chunks that they get last.
 
-The loop runs in a private context, so the consumer's current span never changes, whichever
-task or thread reads or closes the stream.
+Each read of a `Stream` or an `AsyncStream` runs the loop as far as the next chunk. The loop runs in
+a private context, so the consumer's current span never changes, whichever task or thread reads or
+closes the stream.
+
+Once the call has its value, `remaining_chunks` works out what the consumer does not have yet. For a
+buffered stream that is every chunk, restored and redacted here. For a guarded one it is what the
+filter held back. If the consumer has chunks that cannot stand, a `Restart` comes first.
 """
 
 from __future__ import annotations
@@ -153,6 +158,9 @@ class AsyncStream(_Reader):
         else:
             _closing.add(task)
             task.add_done_callback(_closing.discard)
+
+
+# The last chunks
 
 
 async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> list[Any]:

@@ -1,1 +1,1 @@
-"""The ways of putting feedback, and the choice among them. Exported as `adapters.auto`."""
+"""The strategies for giving feedback, and the choice among them. Exported as `adapters.auto`."""

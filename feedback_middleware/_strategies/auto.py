@@ -1,4 +1,12 @@
-"""The default `apply_feedback`, and its pinned forms."""
+"""The default `apply_feedback`, its pinned forms, and reminders.
+
+`Strategy.revise` picks how to give the feedback, and `Conversation` writes that in the provider's
+format.
+
+- "append" adds the rejected answer and the feedback to the last request.
+- "keep_last" adds them to the first request, so that requests stop growing.
+- "restate" adds what is wanted to the first request, and shows no rejected answer.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +34,7 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 
 class Revision(NamedTuple):
-    """The next request, and the way in which the feedback was really put."""
+    """The next request, and the strategy that was really used."""
 
     request: Any
     strategy: BuiltInStrategy
@@ -105,7 +113,7 @@ class Strategy(BuiltInCallback):
 
 
 class Auto(Strategy):
-    """Append the rejected answer and the feedback, or restate where that has mended more."""
+    """Append the rejected answer and the feedback, or restate where that has fixed more."""
 
     def append(self) -> Strategy:
         """The rejected answer and its feedback, until the model repeats itself. It never learns."""

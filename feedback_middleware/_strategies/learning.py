@@ -1,4 +1,9 @@
-"""What a function has learned from its calls. It holds counts, and no text from any call."""
+"""Learn which feedback strategy fixes each failing check, and which rules need a reminder.
+
+`StrategyStats` counts, by model and check, how often each strategy's retry passed. Older counts
+fade. `best_strategy` keeps appending while that mostly works, and otherwise takes the best rate,
+with a bonus for a strategy that has seldom been tried. No text from any call is kept.
+"""
 
 from __future__ import annotations
 
@@ -34,9 +39,9 @@ BuiltInStrategy = Literal["append", "keep_last", "restate"]
 
 #: What is left of the counts after each new one. Evidence halves in 46 retries.
 _FADE = 0.985
-#: A way mostly works at this rate, give or take so many misses: five in a row end a new one's turn.
+#: A strategy works at this rate, give or take so many failures: it is left after five in a row.
 _MOSTLY, _BAD_LUCK = 0.75, 3
-#: How much the benefit of the doubt is worth, to a way that has seldom been tried.
+#: The bonus for a strategy that has seldom been tried.
 _EXPLORATION = 0.3
 #: With fewer retries than this, a check goes by the counts of all checks on its model.
 _FEW = 10
@@ -67,7 +72,7 @@ class StrategyStats:
             self._count_retry(rejected[-1], latest, call)
 
     def strategy_after(self, rejected: Attempt, call: Call) -> BuiltInStrategy:
-        """Restate if that is the best way for any of the checks that rejected this attempt."""
+        """Restate if that is the best strategy for any of the checks that rejected this attempt."""
         model = hash(model_of(answer_given(rejected), call.arguments))
         checks = [_ANY_CHECK, *rejecting_checks(rejected)]
         with _lock:
@@ -144,11 +149,11 @@ class Count(NamedTuple):
 
 
 class FixCounts(NamedTuple):
-    """How often each way mended a check on a model."""
+    """How often each strategy fixed a check on a model."""
 
     append: Count = Count()
     restate: Count = Count()
-    #: Until appending has let the model down, it is kept, however well restating did on repeats.
+    #: Until appending has failed too often, it is kept, however well restating did on repeats.
     is_open: bool = False
 
     def after(self, strategy: BuiltInStrategy, is_fixed: bool) -> FixCounts:
@@ -162,7 +167,7 @@ class FixCounts(NamedTuple):
 
 
 def best_strategy(of_check: FixCounts, of_model: FixCounts) -> BuiltInStrategy:
-    """Keep the usual way while it mostly works. Otherwise take the most promising one."""
+    """Keep the usual strategy while it mostly works. Otherwise take the most promising one."""
     is_known = of_check.append.tries + of_check.restate.tries >= _FEW or of_check.is_open
     counts = of_check if is_known or of_check.append.rate >= _MOSTLY else of_model
     append, restate, is_open = counts
@@ -179,5 +184,5 @@ def _mostly_works(count: Count) -> bool:
 
 
 def _optimistic_rate(count: Count) -> float:
-    """A hopeful guess at the rate. It rises as a way's counts fade, so that it is tried again."""
+    """The rate plus a bonus, which rises as the counts fade, so that a strategy is tried again."""
     return (count.hits + 1) / (count.tries + 2) + _EXPLORATION / math.sqrt(count.tries + 0.5)

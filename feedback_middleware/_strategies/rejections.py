@@ -1,4 +1,8 @@
-"""What a rejected attempt tells: its answer, its model and the checks that it missed."""
+"""Read a call's rejected attempts, and put them into the words that the model gets.
+
+It finds the answer that each attempt gave and the checks that it failed. It tells whether the model
+repeats itself, and whether the feedback has to follow the rejected answer.
+"""
 
 from __future__ import annotations
 
@@ -66,13 +70,13 @@ def must_append(
     rejected = rejected_among(history)
     if any(map(needs_rejected_answer, [error, *(attempt.failure for attempt in rejected)])):
         return True
-    if is_server_held(request, call):
+    response = answer_given(rejected[-1]) if rejected else Response(None)
+    if is_server_held(request, call, response):
         return True
     try:
         conversation = Conversation(request, call)
     except ConfigurationError:  # a shape that only the user's own apply_feedback knows
         conversation = Conversation(None, call)
-    response = answer_given(rejected[-1]) if rejected else Response(None)
     return conversation.continued(response, Correction("", {})) is not None
 
 

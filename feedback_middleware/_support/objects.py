@@ -1,4 +1,8 @@
-"""Read and copy SDK objects, dicts and lists alike."""
+"""Read, take apart and copy SDK objects, dataclasses, dicts and lists alike.
+
+`field` follows a path. `parts_of` is the one function that takes a value apart, and `with_parts`
+puts a changed copy together. Nothing here changes the value that it is given.
+"""
 
 from __future__ import annotations
 

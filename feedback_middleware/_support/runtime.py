@@ -1,3 +1,5 @@
+"""The package's version, optional imports, and a lock that is safe across `os.fork()`."""
+
 from __future__ import annotations
 
 import importlib
@@ -7,7 +9,7 @@ from typing import Any
 
 from feedback_middleware.exceptions import MissingExtraError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def import_extra(module: str, extra: str, needed_by: str) -> Any:

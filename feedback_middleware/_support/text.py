@@ -1,4 +1,4 @@
-"""Untrusted text, made safe to show."""
+"""Make untrusted text safe to show, and limit how large an answer and its feedback may be."""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A rejection that says more than its text: which calls and fields, and what is wanted."""
+"""What a failure says, and what an exception means for the call that it ends.
+
+`Rejection` is the `RetryableFailure` that built-in checks raise. It also names the faulty tool
+calls and fields, and what is wanted. `outcome_for` and `verdict_for` classify any exception, and
+count the members of a group as they would count alone.
+"""
 
 from __future__ import annotations
 

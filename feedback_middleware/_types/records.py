@@ -1,3 +1,5 @@
+"""The immutable records that a call hands to its callbacks and its caller."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

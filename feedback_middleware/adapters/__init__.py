@@ -1,6 +1,7 @@
 """Read any provider's response, and build the request that follows a rejection.
 
-Each public module here is one provider, listed in `_registry`. None imports an SDK on import.
+Each module without an underscore is one provider, listed in `_registry`. None imports an SDK on
+import. `_base` describes what a provider implements.
 """
 
 from feedback_middleware._strategies.auto import auto

@@ -18,14 +18,10 @@ from feedback_middleware.adapters._conversation import (
     is_server_held,
     retry_arguments,
     tool_events_in,
+    with_fresh_idempotency_key,
     with_start,
 )
-from feedback_middleware.adapters._errors import (
-    answer_in,
-    parse_failure_in,
-    server_delay,
-    with_fresh_idempotency_key,
-)
+from feedback_middleware.adapters._errors import answer_in, parse_failure_in, server_delay
 from feedback_middleware.adapters._read import (
     alternatives_of,
     answer_of,
@@ -45,6 +41,8 @@ from feedback_middleware.adapters._streams import (
     assemble,
     deltas_of,
     held_stream,
+    is_stream,
+    is_sync_stream,
     must_hold,
     rewritten_chunks,
     size_of,
@@ -91,6 +89,8 @@ __all__ = [  # noqa: RUF022
     "assemble",
     "deltas_of",
     "held_stream",
+    "is_stream",
+    "is_sync_stream",
     "must_hold",
     "rewritten_chunks",
     "size_of",

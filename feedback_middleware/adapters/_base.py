@@ -1,4 +1,16 @@
-"""What adapters say about a response or a chunk, in terms that no provider owns."""
+"""What a provider's module implements, and the records in which it answers.
+
+The interface is split by concern. Only the methods named here are required.
+
+    Class                For                                Required
+    Adapter              responses                          owns, read
+    StreamAdapter        chunks as well                     pieces_in, assemble
+    ConversationAdapter  the next request (_conversation)   reply
+    ErrorAdapter         errors that a status cannot judge  nothing
+
+A provider's class inherits `Adapter` or `StreamAdapter`, and whichever of the other two it needs.
+`ollama.py` is a short and complete example.
+"""
 
 from __future__ import annotations
 
@@ -180,6 +192,8 @@ class Adapter(ABC):
     #: How the names of the modules begin that define this SDK's classes.
     packages: tuple[str, ...] = ()
     layout: Layout = COMMON
+    #: Whether it stands in front of other providers, and passes their arguments on.
+    is_framework = False
 
     @abstractmethod
     def owns(self, response: Any) -> bool:

@@ -12,11 +12,11 @@ docs/strategies.md reports what the wordings in this file achieved.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Parameters
-from feedback_middleware._support.objects import field, updated
+from feedback_middleware._support.objects import field, is_from, updated
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.records import Call, Request
 from feedback_middleware.adapters._base import Messages, Response, ToolCall, ToolResult
@@ -207,7 +207,7 @@ class Conversation:
 
     def continued(self, response: Response, correction: Correction) -> Any:
         """The whole next request where the history is not ours to rebuild, else None."""
-        for adapter in _formats():
+        for adapter in _formats_for(response):
             request = adapter.continuation(self.value, response, correction, self.call)
             if request is not None:
                 return request if isinstance(request, Request) else self.put(request)
@@ -274,20 +274,31 @@ def _formats() -> tuple[ConversationAdapter, ...]:
     return adapters_of(ConversationAdapter)
 
 
+def _formats_for(response: Response) -> Sequence[ConversationAdapter]:
+    """An SDK's own object shows whom the request went to. Other answers may be anyone's."""
+    adapter = response.adapter
+    is_certain = adapter and not adapter.is_framework and is_from(response.raw, adapter.packages)
+    return [adapter] if is_certain and isinstance(adapter, ConversationAdapter) else _formats()
+
+
 def is_plain_message(message: Any) -> bool:
-    has_role = isinstance(field(message, "role"), str)
-    return has_role and not any(adapter.has_own_messages(message) for adapter in _formats())
+    """A role with text, or with content that no provider claims as its own kind."""
+    if not isinstance(field(message, "role"), str):
+        return False
+    is_text = isinstance(message, dict) and isinstance(message.get("content"), str)
+    return is_text or not any(adapter.has_own_messages(message) for adapter in _formats())
 
 
 def tool_events_in(messages: Iterable[Any]) -> Iterator[ToolCall | ToolResult]:
     return (event for m in messages for adapter in _formats() for event in adapter.tool_events(m))
 
 
-def is_server_held(request: Any, call: Call) -> bool:
+def is_server_held(request: Any, call: Call, response: Response | None = None) -> bool:
     """Whether the call adds to a conversation that a server, or the SDK, keeps."""
     given = request.kwargs if isinstance(request, Request) else request
     arguments = {**call.arguments, **(given if isinstance(given, Mapping) else {})}
-    return any(adapter.is_server_held(arguments, call.function) for adapter in _formats())
+    formats = _formats() if response is None else _formats_for(response)
+    return any(adapter.is_server_held(arguments, call.function) for adapter in formats)
 
 
 def with_start(response: Response, request: Any, earlier: Response | None) -> Response:
@@ -304,3 +315,16 @@ def retry_arguments(response: Response | None, arguments: Mapping[str, Any]) -> 
     if response is None or not isinstance(response.adapter, ConversationAdapter):
         return {}
     return response.adapter.retry_arguments(response.raw, arguments)
+
+
+def with_fresh_idempotency_key(arguments: Mapping[str, Any], revision: int) -> dict[str, Any]:
+    """The arguments to change. Under the old key, a new body is refused or gets the old answer."""
+    headers = arguments.get("extra_headers")
+    if not isinstance(headers, Mapping):
+        return {}
+    renewed = {
+        name: f"{value}-{revision}"
+        for name, value in headers.items()
+        if name.lower() == "idempotency-key" and isinstance(value, str)
+    }
+    return {"extra_headers": {**headers, **renewed}}

@@ -1,4 +1,9 @@
-"""Which errors pass with time, and how long the server asked us to wait."""
+"""Read providers' errors: which are transient, how long to wait, and which are a bad answer.
+
+An error's status and codes decide, unless an `ErrorAdapter` knows better. Its causes are read too,
+since frameworks wrap the SDKs' errors. The SDKs' `.parse()` helpers raise over a bad answer instead
+of returning it, so `parse_failure_in` turns such an error into feedback.
+"""
 
 from __future__ import annotations
 
@@ -84,19 +89,6 @@ def server_delay(error: BaseException) -> float | None:
             if delay is not None:
                 return delay
     return None
-
-
-def with_fresh_idempotency_key(arguments: Mapping[str, Any], revision: int) -> dict[str, Any]:
-    """The arguments to change. Under the old key, a new body is refused or gets the old answer."""
-    headers = arguments.get("extra_headers")
-    if not isinstance(headers, Mapping):
-        return {}
-    renewed = {
-        name: f"{value}-{revision}"
-        for name, value in headers.items()
-        if name.lower() == "idempotency-key" and isinstance(value, str)
-    }
-    return {"extra_headers": {**headers, **renewed}}
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

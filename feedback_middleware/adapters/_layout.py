@@ -1,4 +1,9 @@
-"""How a provider marks the fields that are not plain text. Every other field is read."""
+"""How a provider marks the fields that are not plain text.
+
+A `Layout` lists field names by what they hold, such as ids, thinking or JSON. The walk in
+`_rewrite` reads every field that is not listed, so a field that a provider adds later is checked by
+default.
+"""
 
 from __future__ import annotations
 

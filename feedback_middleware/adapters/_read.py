@@ -1,4 +1,9 @@
-"""Read text, tool calls and usage from whatever a function returned."""
+"""Read text, tool calls and usage from whatever a function returned.
+
+Each function takes a raw value or a `Response`, and asks the adapter that owns it. Text is its own
+answer, and data is read as JSON. `require_known` refuses what may hold an ending or a tool call
+that no adapter can find.
+"""
 
 from __future__ import annotations
 

@@ -1,12 +1,16 @@
-"""The adapters, in the order in which they are asked. Their modules load on first use."""
+"""The list of adapters, and `identify`, which finds the one that owns a value.
+
+The providers' modules load on first use. The loop identifies each answer once and keeps the
+`Response` in the scope, where checks and strategies find it again.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import operator
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.objects import descends_from
@@ -63,8 +67,7 @@ def identify(value: Any) -> Response:
         return value
     if value is None or isinstance(value, (str, bytes, int, float)):
         return Response(value)
-    known = current_scope().responses
-    response: Response
+    known = cast("Sequence[Response]", current_scope().responses)
     for response in reversed(known):
         if response.raw is value:
             return response

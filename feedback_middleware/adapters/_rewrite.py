@@ -1,4 +1,9 @@
-"""Every piece of text in a request, a response or a parsed value: read it, or rewrite a copy."""
+"""Read every text in a request, a response or a parsed value, or rewrite them in a copy.
+
+`Walk` makes one pass over a value. A value is either someone's own data, in which everything
+counts, or an envelope: a provider's message, response or chunk, whose `Layout` names the fields
+that are not text. What could be read only by running it or using it up is refused.
+"""
 
 from __future__ import annotations
 
@@ -156,6 +161,9 @@ def _is_client(value: Any) -> bool:
     return not is_model(value) and any(is_from(value, a.packages) for a in all_adapters())
 
 
+# The walk
+
+
 class Walk:
     """`note` sees each text, and `change` those that a copy can hold. On output, no `whose`."""
 
@@ -281,9 +289,9 @@ class Walk:
             if isinstance(value, tuple) and self._whose is not None and _author_of(value):
                 return (value[0], self.envelope(value[1], layout, depth + 1, by))
         elif isinstance(value, Mapping) or _is_sdk_object(value):
-            if by in (None, "inside") and any_layout().is_thinking(value):
-                return value
             parts = fields_of(value)
+            if by in (None, "inside") and any_layout().is_thinking(parts):
+                return value
         else:
             return self.data(value, depth)
         changes, tokens = {}, []
@@ -350,6 +358,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(entries) < len(pairs):
         raise ValueError("parsing would hide the first of two values for one key")
     return entries
+
+
+# What a value holds
 
 
 class _Contents(NamedTuple):

@@ -1,9 +1,16 @@
-"""Join, read and rewrite any provider's stream, from where its adapter says that the text lies."""
+"""Read, join and rewrite any provider's stream.
+
+An adapter says only where the text lies in each chunk, as a list of `Piece`. From that, this file
+gives a chunk's new text, tells whether it must wait for the checks, and makes copies with other
+text. `assemble` has the adapter build the whole response, and makes sure that no streamed text is
+missing from it. `Joiner` helps adapters add up deltas in linear time.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -165,6 +172,9 @@ def _walk_copy(copy: Any, walk: Walk) -> Any:
     return walk.json(copy) if isinstance(copy, (str, dict)) else walk.data(copy)
 
 
+# Rewriting a whole stream
+
+
 class Filtered(NamedTuple):
     """A stream whose answer text was restored and checked as it arrived."""
 
@@ -269,6 +279,9 @@ def _require_rewritten(
 def streams_drafts(function: Any) -> bool:
     """Whether each chunk of this function's stream replaces the one before."""
     return any(adapter.streams_drafts(function) for adapter in all_adapters())
+
+
+# Joining
 
 
 def assemble(chunks: Sequence[Any], function: Any = None) -> Any:
@@ -381,9 +394,27 @@ def _result(value: Any) -> Any:
     return value.result() if isinstance(value, (Joiner, _Series)) else value
 
 
+# Finding a stream
+
+
 def held_stream(result: Any) -> tuple[Any, Callable[[Any], Any]] | None:
     """The iterator that a function's result holds, and a way to put our stream in its place."""
     for adapter in adapters_of(StreamAdapter):
         if (stream := adapter.stream_in(result)) is not None:
             return stream, functools.partial(adapter.with_stream, result)
     return None
+
+
+def is_stream(value: Any) -> bool:
+    return (hasattr(value, "__next__") or hasattr(value, "__anext__")) and not _only_looks_so(value)
+
+
+def is_sync_stream(value: Any) -> bool:
+    return hasattr(value, "__next__") and not _only_looks_so(value)
+
+
+def _only_looks_so(value: Any) -> bool:
+    """A file, a mock, or an object that answers for any attribute."""
+    kind = type(value)
+    is_iterator = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
+    return not is_iterator or issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"

@@ -1,4 +1,8 @@
-"""Count a response's tokens and cost against the calls and budgets around it."""
+"""Count a response's tokens and cost against the calls and budgets around it.
+
+A response counts once, by its identity. Its cost is what a budget's `price=` gives, or else what
+the response states, or else the list price of genai-prices, if that is installed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Anthropic Messages."""
+"""Anthropic Messages, and the events of its streams.
+
+A request may end in a prefill, and a turn may pause. Thinking is signed, so it is sent back only
+after the very messages that it followed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Gemini, through google-genai's `interactions.create`. A conversation is a list of steps."""
+"""Gemini, through google-genai's `interactions.create`. A conversation is a list of steps.
+
+For a long answer the SDK makes several requests, and one stream holds all their events.
+"""
 
 from __future__ import annotations
 

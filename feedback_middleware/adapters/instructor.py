@@ -19,6 +19,7 @@ _TEMPLATE_OPENER = re.compile(r"\{(?=[{%#])")
 
 
 class Instructor(Adapter, ErrorAdapter):
+    is_framework = True
     layout = COMMON | Layout(settings=names("response_model max_retries hooks"))
 
     def owns(self, response: Any) -> bool:

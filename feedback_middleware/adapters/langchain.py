@@ -1,4 +1,8 @@
-"""LangChain chat models."""
+"""LangChain chat models.
+
+A message may hold any provider's blocks and words for an ending, so it is read with the layouts of
+all providers.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +51,7 @@ _ENDINGS: dict[str, Finish] = {
 
 class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("langchain_core.messages", "langchain_core.prompt_values")
+    is_framework = True
     layout = COMMON | Layout(
         labels=names(
             "finish_state model_name "

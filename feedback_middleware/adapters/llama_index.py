@@ -1,4 +1,8 @@
-"""LlamaIndex LLMs."""
+"""LlamaIndex LLMs.
+
+A response wraps the provider's own, which alone says how the answer ended. Each chunk repeats the
+whole answer so far.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,7 @@ from feedback_middleware.adapters._streams import assemble
 
 class LlamaIndex(StreamAdapter, ConversationAdapter):
     packages = ("llama_index.core.base.llms",)
+    is_framework = True
     layout = COMMON | Layout(
         thinking_marks=marks("block_type", "thinking"),
         labels=names("block_type image_mimetype document_mimetype"),

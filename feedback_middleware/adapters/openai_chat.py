@@ -1,4 +1,8 @@
-"""What the responses and the chunks of Chat Completions share: fields, errors and usage."""
+"""OpenAI Chat Completions, the servers compatible with it, and LiteLLM.
+
+Those servers differ in their words for an ending, in how they count tokens, and in the fields that
+they need sent back. Streams are plain chunks, or the events that `.stream()` adds to them.
+"""
 
 from __future__ import annotations
 
@@ -118,7 +122,8 @@ def counts_in(response: Any) -> Any:
     return field(response, "usage") or field(response, "x_groq", "usage")
 
 
-def usage_from(usage: Any) -> Usage | None:
+def usage_from(counts: Any) -> Usage | None:
+    usage = fields_of(counts)
     prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
     reasoning, total = (
         count(usage, "completion_tokens_details", "reasoning_tokens"),

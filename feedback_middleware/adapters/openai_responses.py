@@ -1,4 +1,8 @@
-"""OpenAI Responses."""
+"""OpenAI Responses, and the events of its streams.
+
+A conversation is a list of items. Each open call in a rejected response needs a result of its own
+kind, and an item with an id is accepted only with the reasoning that led to it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`feedback-middleware approvals ...`"""
+"""`feedback-middleware approvals`: list, show, approve, reject and review waiting requests."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`feedback-middleware audit`"""
+"""`feedback-middleware audit` and `report`, which read past events between given times."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`feedback-middleware inbox`"""
+"""`feedback-middleware inbox`: serve the inbox on loopback, behind a token in its link."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tables and JSON Lines."""
+"""Print tables for people, and JSON Lines for programs."""
 
 from __future__ import annotations
 

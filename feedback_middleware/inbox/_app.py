@@ -1,4 +1,4 @@
-"""`create_app`."""
+"""`create_app`, which checks its arguments and only then imports Starlette and the views."""
 
 from __future__ import annotations
 

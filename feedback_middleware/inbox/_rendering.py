@@ -1,6 +1,7 @@
-"""Characters that cannot be seen, or that reorder text, are shown as marks such as ⟦U+202E⟧.
+"""Render the templates. Whatever they print is escaped, and its hidden characters are marked.
 
-A mark in an edited field turns back into its character, so an edit changes only what was typed.
+Characters that cannot be seen, or that reorder text, are shown as marks such as ⟦U+202E⟧. A mark in
+an edited field turns back into its character, so an edit changes only what was typed.
 """
 
 from __future__ import annotations

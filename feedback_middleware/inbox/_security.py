@@ -4,6 +4,9 @@
 - A form counts only if it holds the token from our cookie, and the browser does not say that it
   came from elsewhere. The token needs no shared secret, so any worker can check it.
 - No page can be framed, or can load or run anything but our own files.
+
+`TokenGate` is the sign-in of `feedback-middleware inbox`: a token in a link, exchanged for a
+cookie.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""One request by someone who is signed in."""
+"""The inbox's routes and pages.
+
+Every route passes `_security` first, and its view then gets a `Visit`: one request by someone who
+is signed in. Pages only read. `decide` is the only view that writes, and it asks `may_decide` both
+before and after an edit. Every failure becomes a page.
+"""
 
 from __future__ import annotations
 
@@ -133,6 +138,9 @@ def _error_page(request: Request, error: Any) -> Response:
     return response
 
 
+# Pages
+
+
 def _waiting_page(visit: Visit) -> Response:
     store, filters = visit.store, visit.filters
     return visit.page(
@@ -186,6 +194,9 @@ def _just_decided(visit: Visit) -> Approval | None:
     except UnknownApproval:
         return None
     return approval if visit.has_decided(approval) else None
+
+
+# Deciding
 
 
 def decide(visit: Visit) -> Response:
@@ -258,6 +269,9 @@ def _to_next(visit: Visit, decided: Approval) -> Response:
             path = ("approvals", following.id)
             break
     return RedirectResponse(visit.url(*path, decided=decided.id, **visit.filters), 303, HEADERS)
+
+
+# The form for an edit
 
 
 class Field(NamedTuple):

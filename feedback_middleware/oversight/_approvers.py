@@ -1,4 +1,9 @@
-"""Ask through the store."""
+"""The built-in approvers.
+
+`QueueApprover` only holds its settings: the gate opens the request in the store and waits.
+`notify_by` tells reviewers of a new request through Apprise. `ConsoleApprover` asks a person on the
+terminal, one prompt at a time.
+"""
 
 from __future__ import annotations
 
@@ -118,6 +123,9 @@ def _send(urls: list[str], inbox_url: str | None, approval: Approval) -> None:
     title = f"Approval needed: {action.name}"
     if not _services(urls).notify(title=title, body=body, body_format="text"):
         raise NotDelivered
+
+
+# The terminal
 
 
 class ConsoleApprover:

@@ -1,4 +1,11 @@
-"""A call's arguments by name, and back."""
+"""An action's arguments, and its key.
+
+Arguments are taken by name, copied, shown, perhaps edited, and put back into a call. Those in
+`unreviewed=` pass by unseen.
+
+The same key is the same action. `look_up` finds the request that a key belongs to, and `replay`
+gives again what that request gave.
+"""
 
 from __future__ import annotations
 
@@ -159,6 +166,9 @@ def snapshot(named: Mapping[str, Any]) -> Kwargs:
                 f"it. If it is a client or a framework's context, add unreviewed=[{name!r}]."
             ) from error
     return copied
+
+
+# Keys
 
 
 async def look_up(run: ActionRun, rule: Callback, named: Mapping[str, Any]) -> Approval | None:

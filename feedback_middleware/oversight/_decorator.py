@@ -1,4 +1,9 @@
-"""`with_oversight`."""
+"""`with_oversight`, and `human_review`, which is a validator built on it.
+
+At decoration, the options become `Rules`, and the verifiers a `Plan`. Each call makes an
+`ActionRun` and passes it to the gate. `.resume` enters the gate with a request from the store in
+place of arguments.
+"""
 
 from __future__ import annotations
 

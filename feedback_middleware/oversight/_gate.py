@@ -1,4 +1,8 @@
-"""The way to an action: look up its key, assess it, get it approved, and record the intent.
+"""Take one call of an action from its arguments to its result.
+
+The steps read from top to bottom: look up the key, assess the risk, get a decision from a function
+or through the queue, record the intent, execute, verify, roll back if that fails, and record the
+end. Once the action has returned, a cancellation waits until its end is recorded.
 
 The rules that it keeps:
 
@@ -209,6 +213,9 @@ async def _withdrawing_on_error(run: ActionRun, steps: Awaitable[Any]) -> Any:
         raise
 
 
+# A decision from a function
+
+
 async def _ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[str, Any]]:
     """The approval, and the arguments that it lets run. A refusal is raised."""
     run.label("approval.id", run.journal.id)
@@ -245,6 +252,9 @@ async def _decision(run: ActionRun, step: Step, action: Action) -> Decision:
             f"It must return a Decision, such as Decision.approve()."
         )
     return dataclasses.replace(decision, arguments=snapshot(decision.arguments or {}) or None)
+
+
+# A decision through the queue
 
 
 async def _open_request(run: ActionRun, step: Step, action: Action) -> Approval | None:
@@ -313,6 +323,9 @@ async def _raise_unless_approved(
     if decision is not None and status in ("rejected", "abstained"):
         raise _refusal_error(run, arguments, decision)
     raise _blocked_error(approval)
+
+
+# Acting
 
 
 async def _act(run: ActionRun, named: dict[str, Any], started: StartedAction) -> Any:
@@ -402,6 +415,9 @@ def _text_of(error: BaseException) -> str:
         return str(error)
     except Exception:
         return f"<{type(error).__name__} that cannot be shown>"
+
+
+# Errors for an action that does not run
 
 
 def _refusal_error(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) -> Exception:

@@ -1,4 +1,9 @@
-"""The plain data of oversight."""
+"""The records of oversight, and how their values are stored and shown.
+
+Storing is exact or refused: `stored` tags the types that JSON lacks, and that encoding is part of
+the store's format. Showing never fails and is harmless: `as_json_data` gives any value as JSON
+data, for a reviewer or the trail.
+"""
 
 from __future__ import annotations
 
@@ -172,6 +177,9 @@ def local_user() -> str:
         return "unknown"
 
 
+# Storing values
+
+
 def stored(values: Mapping[str, Any]) -> str:
     encoded = {}
     for name, value in values.items():
@@ -242,6 +250,9 @@ def _encode(value: Any) -> Any:
 def _has_fixed_offset(zone: datetime.tzinfo | None) -> bool:
     """A named zone would lose its rules."""
     return zone is None or zone.utcoffset(None) is not None
+
+
+# Showing values
 
 
 def as_json_data(value: Any, *, whole: bool = False, enclosing: tuple[int, ...] = ()) -> Any:

@@ -1,4 +1,8 @@
-"""Risk classifiers."""
+"""The built-in risk classifiers.
+
+`keyword_risk` looks for whole words in an action's name and arguments. `llm_risk` asks a model, and
+takes an unreadable answer for a high risk.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The options of `with_oversight`, checked."""
+"""The options of `with_oversight` as `Rules`, and the state of one call as an `ActionRun`.
+
+An `ActionRun` holds the call's journal, executor and trace. It runs callbacks and verifiers as the
+loop does, and keeps the store's blocking work off the event loop.
+"""
 
 from __future__ import annotations
 

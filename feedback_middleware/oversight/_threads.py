@@ -1,4 +1,8 @@
-"""Waiting that takes none of the threads that the application needs."""
+"""Threads and cancellation for an async action.
+
+Waiting for a person takes none of the threads that the application needs. Writing to the store
+finishes even if the caller is cancelled, by asyncio or by anyio.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Cryptocurrencies, as distinct from cryptography and from ordinary words."""
+"""`crypto`: cryptocurrencies, as distinct from cryptography and from ordinary words.
+
+Names that can mean only a coin always count. An ambiguous word counts only where the words around
+it speak of trading.
+"""
 
 from __future__ import annotations
 

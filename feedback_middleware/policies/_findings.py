@@ -1,4 +1,8 @@
-"""What a rule found, and where."""
+"""What a rule found, and where.
+
+`as_findings` takes whatever a user's rule returned, such as strings or regex matches, and finds
+their places in the text. `redacted` replaces those places.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Policies on words and phrases."""
+"""`keywords`: a policy on words and phrases, and the pattern helpers that `crypto` shares."""
 
 from __future__ import annotations
 

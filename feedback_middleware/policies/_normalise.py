@@ -1,4 +1,8 @@
-"""See through Unicode width, invisible characters and JSON escapes, and keep track of places."""
+"""Read a text in plain characters, and keep track of places in the original.
+
+Rules then see through Unicode width, invisible characters and JSON escapes. The constants for where
+a word begins and ends go inside their regular expressions.
+"""
 
 from __future__ import annotations
 

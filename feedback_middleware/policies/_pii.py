@@ -1,6 +1,8 @@
-"""E-mail addresses, and card, bank and social security numbers.
+"""`pii`: personal data.
 
-Every pattern is anchored or bounded, so that no text is read more than a fixed number of times.
+Each kind has a pattern for candidates and a function that confirms one, by a checksum or by the
+words before it. Every pattern is anchored or bounded, so no text is read more than a fixed number
+of times. Names of people and places come from a Presidio analyzer, if one is given.
 """
 
 from __future__ import annotations

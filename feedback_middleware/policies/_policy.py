@@ -1,4 +1,9 @@
-"""A rule, and what to do about its findings."""
+"""`Policy`: a rule that finds what is forbidden, and what to do about its findings.
+
+A policy reads every text in a request or an answer, each distinct one once. It then gives feedback,
+blocks or redacts. One that masks only tells the loop's `Mask` where the values are. `BuiltInPolicy`
+adds what the built-in ones know of their own rules.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A credential that only its name gives away, as in `DB_PASSWORD=...`."""
+"""`secrets`: credentials.
+
+A credential is known by its form, as a vendor's token is, or only by its name, as in
+`DB_PASSWORD=...`. In the second case the value must not look like code or like an ordinary word.
+"""
 
 from __future__ import annotations
 

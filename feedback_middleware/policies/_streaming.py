@@ -1,4 +1,14 @@
-"""A policy's side of a guarded stream: hold back what could still become a finding."""
+"""A policy's side of a guarded stream: hold back what could still become a finding.
+
+A `Scanner` says how much of the text is settled, and `PolicyWatcher` releases that much. For a
+user's rule, only the length of its longest finding is known. Built-in rules use `partial`.
+
+`re` cannot say that a match ran into the end of the text. So `partial` rewrites a pattern such that
+every step of it succeeds at the end. A match that stops short of the end is then the one that the
+original finds, whatever follows. A match that reaches the end starts where the text is undecided.
+The rewriting knows the syntax that the built-in rules use: no back-references, no `^` or `$`, and
+no capturing group without a name.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A policy that a model applies."""
+"""`topic`: a policy whose rule asks a model whether the text is about something."""
 
 from __future__ import annotations
 

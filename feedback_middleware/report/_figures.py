@@ -1,4 +1,8 @@
-"""What feedback gains over resending the request, and how sure that is."""
+"""The figures of one function, and `count_call`, which adds one recorded call to them.
+
+They are sums, so their size does not follow the traffic's. `Holdout` compares the retries that got
+feedback with those that did not, and says how sure the difference is.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The package's logger. It is silent until the application sets up logging."""
+"""Which tracer, instruments and logger a function reports to.
+
+Providers are looked up afresh for each call, so one that is installed after decoration is used.
+Each alerting series is started at 0 as soon as there is a meter provider. Labels are checked here,
+and the number of their sets is bounded.
+"""
 
 from __future__ import annotations
 

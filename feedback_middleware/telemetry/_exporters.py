@@ -1,4 +1,11 @@
-"""The exporters that the `OTEL_*` variables ask for, as OpenTelemetry's specification has it."""
+"""The exporters and the resource that `configure_telemetry` installs.
+
+`exporters_for` follows the `OTEL_*` variables, as OpenTelemetry's specification has them. If they
+name no place, `TreePrinter` draws each trace on the terminal.
+
+Without a `service.instance.id`, the counters of two processes land in one Prometheus series. Newer
+SDKs give each process an id themselves, and older ones get ours.
+"""
 
 from __future__ import annotations
 

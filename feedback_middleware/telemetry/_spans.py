@@ -1,4 +1,9 @@
-"""A span that cannot fail its caller, and that holds no text unless asked to."""
+"""The spans, metrics and log lines of a call and of an action.
+
+A `Step` is one span that cannot fail its caller, and that holds no text unless asked to.
+`CheckTrace` records checks. `CallTrace` adds attempts and feedback to that, and `ActionTrace` adds
+the steps of an action. `Log` writes one line for each rejection and for each call that fails.
+"""
 
 from __future__ import annotations
 
@@ -140,14 +145,15 @@ class CheckTrace:
     _mask: Mask | None = None
     _captures_content: bool | None = None
 
-    def __init__(self, function: FunctionTelemetry, labels: Labels) -> None:
+    def __init__(
+        self, function: FunctionTelemetry, labels: Labels, instruments: Instruments | None
+    ) -> None:
         self.function = function
-        #: None while OpenTelemetry has no meter provider.
-        self.instruments = function.instruments()
+        self.instruments = instruments
         self._series: dict[str, Any] = {}
-        if self.instruments is not None:
+        if instruments is not None:
             try:
-                self._series = function.series(self.instruments, labels)
+                self._series = function.series(instruments, labels)
             except Exception as error:
                 log_telemetry_error(error)
 
@@ -209,20 +215,36 @@ class CheckTrace:
 _NO_EXEMPLAR = Step(context=Context())
 
 
+def start_call(function: FunctionTelemetry, max_attempts: int, labels: Labels) -> CallTrace:
+    tracer, instruments = function.tracer(), function.instruments()
+    if tracer is None and instruments is None:
+        return _NO_TRACE
+    return CallTrace(function, labels, instruments, tracer, max_attempts)
+
+
 class CallTrace(CheckTrace):
+    """The spans and metrics of one call of the loop."""
+
     _attempts = 0
     _open_attempt: Step | None = None
     #: How the current attempt came about, if it follows a rejection.
     _strategy: str | None = None
     _rejected_by = ""
 
-    def __init__(self, function: FunctionTelemetry, max_attempts: int, labels: Labels) -> None:
-        super().__init__(function, labels)
+    def __init__(
+        self,
+        function: FunctionTelemetry,
+        labels: Labels,
+        instruments: Instruments | None,
+        tracer: trace.Tracer | None,
+        max_attempts: int,
+    ) -> None:
+        super().__init__(function, labels, instruments)
         #: Counted once, at the end. No alert waits for them, and most checks pass every attempt.
         self._passes: dict[str, int] = {}
         self._started = time.monotonic()
         own = {"feedback.function.name": function.name, "feedback.max_attempts": max_attempts}
-        self.root = start_root(function.tracer(), "with_feedback", function.name, {**labels, **own})
+        self.root = start_root(tracer, "with_feedback", function.name, {**labels, **own})
 
     def count_verdict(self, name: str, verdict: str, step: Step) -> None:
         if verdict == "pass":
@@ -286,6 +308,24 @@ class CallTrace(CheckTrace):
             self._count_usage(ledger.take_unreported(), kind, self._rejected_by)
 
 
+class _NoTrace(CallTrace):
+    """The trace of every call while OpenTelemetry has no provider. It records nothing."""
+
+    root = NO_STEP
+
+    def __init__(self) -> None:
+        self.instruments = None
+
+    def _skip(self, *args: Any, **kwargs: Any) -> Any:
+        return NO_STEP
+
+    use_mask = capture = count_shadow_usage = mark_cut_short = _skip
+    start_check = end_check = start_attempt = end_attempt = start_feedback = end = _skip
+
+
+_NO_TRACE = _NoTrace()
+
+
 def _usage_attributes(usage: Usage) -> dict[str, float]:
     if usage == NO_USAGE:
         return {}
@@ -309,7 +349,7 @@ class ActionTrace(CheckTrace):
     """Verifiers are traced and counted as a loop's validators are."""
 
     def __init__(self, action: FunctionTelemetry) -> None:
-        super().__init__(action, {})
+        super().__init__(action, {}, action.instruments())
         self.attributes = {"feedback.action.name": action.name}
         self.root = start_root(action.tracer(), "with_oversight", action.name, self.attributes)
 

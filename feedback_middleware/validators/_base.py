@@ -1,4 +1,9 @@
-"""What the built-in validators share."""
+"""What the built-in validators share.
+
+`read_answer` gives any output as text and tool calls, within the size limits. Reasoning that a
+model writes between tags is not its answer, and `without_thinking` removes it. `Requirement` is the
+base of the checks whose feedback is one sentence.
+"""
 
 from __future__ import annotations
 

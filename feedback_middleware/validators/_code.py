@@ -1,4 +1,8 @@
-"""Take the code out of an answer."""
+"""`code_block`: take the code out of an answer.
+
+It reads fences as models write them, and refuses an answer with two different blocks or one that is
+never closed.
+"""
 
 from __future__ import annotations
 

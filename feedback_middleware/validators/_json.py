@@ -1,4 +1,9 @@
-"""Parse one stretch of JSON, or say in a model's terms what is wrong with it."""
+"""Find the one JSON value in a model's answer, without guessing.
+
+`spans` finds the outermost bracketed stretches, in time linear in the text's length. `parse` reads
+one, or says in a model's terms what is wrong with it. `find_json` accepts an answer only if exactly
+one value is meant, and never a fragment of broken JSON.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Check data against a JSON Schema. Nothing is ever fetched."""
+"""Check data against a JSON Schema, with the jsonschema library. Nothing is ever fetched.
+
+A few keywords are replaced, where the library strays from the specification or is slow. So are the
+formats that it lets through unless further packages are installed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Checks and feedback that a second model writes."""
+"""`judge` and `explained`, and `ask`, through which every check calls a second model.
+
+The text under review is fenced as data. The model's usage counts for the enclosing call, and it
+sees placeholders for the values that this call masks.
+"""
 
 from __future__ import annotations
 

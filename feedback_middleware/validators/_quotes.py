@@ -1,4 +1,7 @@
-"""Extracted values really stand in the text that they came from."""
+"""`quotes_from`: extracted values really stand in the text that they came from.
+
+Texts are compared without white space, letter case and typography, and numbers by their value.
+"""
 
 from __future__ import annotations
 

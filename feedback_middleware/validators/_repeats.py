@@ -1,4 +1,8 @@
-"""Notice a model that is going round in circles."""
+"""`not_repeated` and `stop_on_repeat`: notice a model that is going round in circles.
+
+Rejected answers come from the call's history. Failed tool calls come from the conversation in its
+arguments, in any provider's format.
+"""
 
 from __future__ import annotations
 

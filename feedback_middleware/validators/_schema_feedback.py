@@ -1,4 +1,11 @@
-"""Feedback on a structured value: what is wrong where, and then the shape that is wanted."""
+"""Feedback on a structured value: what is wrong where, and then the shape that is wanted.
+
+`Outline` finds which part of a JSON Schema applies at a place. `shape_text` writes a schema as a
+short template, such as `{"name": <string>}`.
+
+Two faults are found here that schemas let through: keys that are ignored because they are
+misplaced, and NaN, which slips past every bound.
+"""
 
 from __future__ import annotations
 
@@ -94,6 +101,9 @@ def bullets(heading: str, problems: Sequence[Problem], room: int = FEEDBACK_LIMI
     return "\n".join(lines)
 
 
+# The schema's outline
+
+
 class Outline:
     """Only for wording. What it cannot follow, such as a `$ref` to an anchor, it leaves vague."""
 
@@ -169,6 +179,9 @@ def _members(schemas: list[Schema], step: Any) -> Iterator[Any]:
             yield from (schema.get("items"), *schema.get("prefixItems", ()))
         yield schema.get("additionalProperties")
         yield from schema.get("patternProperties", {}).values()
+
+
+# Shapes
 
 
 class _Detail(NamedTuple):
@@ -328,6 +341,9 @@ def _whole(bound: Any) -> Any:
     return int(bound) if isinstance(bound, float) and bound.is_integer() else bound
 
 
+# Misplaced keys
+
+
 class Misplaced(NamedTuple):
     """Keys of the object at `steps` that hold what its own fields should."""
 
@@ -400,6 +416,9 @@ def _known_fields(schemas: list[Schema]) -> set[str]:
 
 def _spelling(key: str) -> str:
     return "".join(filter(str.isalnum, key)).casefold()
+
+
+# Numbers that are not finite
 
 
 def non_finite(data: Any, outline: Outline | None = None) -> list[Problem]:

@@ -1,4 +1,9 @@
-"""A shell command runs only listed programs."""
+"""`allowed_commands`: a shell command runs only listed programs.
+
+`simple_commands` splits a POSIX command into words, and notes which of them the shell could still
+expand. `programs_in` then follows launchers such as `sudo` and `xargs` to the programs that they
+run. Anything that could hide a program is refused, with a ValueError that gives the reason.
+"""
 
 from __future__ import annotations
 
@@ -151,6 +156,9 @@ class _AllowedCommands(Check):
         return None
 
 
+# Words
+
+
 class _WordPart(NamedTuple):
     #: How it was written: "plain", "variable", "quoted_variable", or in some way quoted.
     kind: str
@@ -203,6 +211,9 @@ def word_of(pieces: list[_WordPart]) -> Word:
 def _with_stars_between(shadow: str, opener: str, closer: str) -> str:
     start, end = shadow.find(opener), shadow.rfind(closer) + 1
     return shadow[:start] + "*" * (end - start) + shadow[end:] if 0 <= start < end else shadow
+
+
+# Simple commands
 
 
 def simple_commands(script: str) -> list[list[Word]]:
@@ -290,6 +301,9 @@ def _why_not(character: str) -> str:
 
 
 Commands = Iterator[list[Word]]
+
+
+# Programs
 
 
 def programs_in(command: str | list[str]) -> list[str]:
@@ -421,6 +435,9 @@ def _by_ssh(arguments: list[Word], options: dict[str, Word], rest: list[Word]) -
     if not commands and not {*options, *more} & {"N", "O", "V"}:
         raise ValueError("ssh with no command starts a shell")
     yield from commands
+
+
+# Launchers
 
 
 class Launcher(NamedTuple):

@@ -1,4 +1,8 @@
-"""Checks on structured answers."""
+"""`parse_as`, `conforms_to` and `has_fields`: checks on structured answers.
+
+`_json` finds the value in the answer. A `TypeSchema` loads it through Pydantic, or a `JsonSchema`
+checks it, and `_schema_feedback` words the problems.
+"""
 
 from __future__ import annotations
 

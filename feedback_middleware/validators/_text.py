@@ -1,4 +1,7 @@
-"""Texts that must, or must not, be in the answer."""
+"""Checks on an answer's text: what it contains, its form, its length, and whether it is finished.
+
+`excludes` and `length` can also watch a guarded stream.
+"""
 
 from __future__ import annotations
 

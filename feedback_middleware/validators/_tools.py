@@ -1,4 +1,9 @@
-"""Checks on the tool calls that a model asks for."""
+"""`tool_calls`: checks on the tool calls that a model asks for.
+
+Tools are read as each provider and framework defines them. Calls come from the response, or from
+JSON that a function without native tool calling returns. One rejection holds the feedback for each
+faulty call, so that an adapter can answer every call.
+"""
 
 from __future__ import annotations
 
@@ -200,6 +205,9 @@ def _of_tool(name: str, problem: Problem) -> Problem:
     return problem._replace(field=f"{name}.{problem.field}", is_in_shape=is_in_shape)
 
 
+# The calls in an answer
+
+
 def calls_in(output: Any, call: Call) -> list[ToolCall]:
     """The calls in a response, or in what a function without native tool calling returns."""
     require_known(output)
@@ -275,6 +283,9 @@ def _wanted(call: ToolCall, failure: RetryableFailure) -> str:
     if isinstance(failure, Rejection) and failure.wanted:
         return failure.wanted
     return f"For {quoted(call.name)}: {as_text(failure.feedback)}"
+
+
+# Tool definitions
 
 
 def schemas_of(tools: Any) -> dict[str, TypeSchema | JsonSchema | None]:

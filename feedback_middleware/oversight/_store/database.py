@@ -1,4 +1,9 @@
-"""Connections and transactions, for SQLite and PostgreSQL. None of them waits without a limit."""
+"""Where a store is, and its connections and transactions, for SQLite and PostgreSQL.
+
+Nothing here waits without a limit. A location that is not understood may hold a password, so it is
+never quoted. `os.fork()` waits for SQLite's transactions, as a child would inherit a lock that
+nobody in it can release.
+"""
 
 from __future__ import annotations
 

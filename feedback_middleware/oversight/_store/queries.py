@@ -1,4 +1,8 @@
-"""Requests by the many: what waits, what is decided, and what the metrics have yet to count."""
+"""Read many requests at once: for `Store`, for the inbox, and for the calls that wait.
+
+Each of the inbox's queries reads one page from an index, however large the store is. One thread and
+one query poll for all the calls of a process that wait on a store.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +70,9 @@ def report(database: Database, instruments: Instruments | None, action: str | No
         if row.decision or row.status == "expired":
             waited = (row.decided_at or row.expires_at) - row.opened_at
             count_approval(instruments, row.action, row.risk, row.decision or "expired", waited)
+
+
+# The inbox's pages
 
 
 class Page(NamedTuple):
@@ -162,6 +169,9 @@ def _page(
         rows = rows or list(connection.execute(query))  # past the end, start again
     following = rows[PAGE_SIZE - 1].id if len(rows) > PAGE_SIZE else None
     return Page([approval_of(row) for row in rows[:PAGE_SIZE]], previous, following)
+
+
+# Polling
 
 
 class _Poller:

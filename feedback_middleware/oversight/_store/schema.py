@@ -1,4 +1,8 @@
-"""The store's format. A change here needs a new VERSION and a migration in schema.py."""
+"""The store's tables, and the migrations between their versions.
+
+A change to a table needs a new `VERSION` and a migration. `prepare` creates the tables or brings
+them up to date, under a lock and in one transaction.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Approvals and the audit trail, in SQLite or PostgreSQL."""
+"""`Store`, the public face of the database, and what it records of a call.
+
+The other modules here import SQLAlchemy, so they are loaded when the first store is opened. A
+call's record holds names, numbers and fixed words, and none of its text.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The audit trail's rows."""
+"""Append to the audit trail, and read it. Arguments in `omit_from_audit=` never reach it."""
 
 from __future__ import annotations
 

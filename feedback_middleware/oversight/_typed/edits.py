@@ -1,4 +1,9 @@
-"""A value for the store, with what it takes to check an edit of it and to rebuild it."""
+"""Pack an argument for the store, and check a reviewer's edit of it.
+
+A packed value is plain data and a `Form`, which holds the shape of its annotation. An edit is
+checked twice: against that shape when it is made, which any process can do, and against the class
+itself just before the action runs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What a function's annotations say. One that cannot be resolved says nothing."""
+"""Turn Pydantic models, dataclasses and enums into plain data, and back.
+
+The class always comes from the function's annotations, and one that cannot be resolved says
+nothing. Nothing stored names a class, or is imported or run.
+"""
 
 from __future__ import annotations
 
