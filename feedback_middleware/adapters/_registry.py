@@ -10,7 +10,7 @@ import functools
 import importlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.objects import descends_from
@@ -67,10 +67,9 @@ def identify(value: Any) -> Response:
         return value
     if value is None or isinstance(value, (str, bytes, int, float)):
         return Response(value)
-    known = cast("Sequence[Response]", current_scope().responses)
-    for response in reversed(known):
-        if response.raw is value:
-            return response
+    known: Sequence[Response] = current_scope().responses
+    if found := next((response for response in reversed(known) if response.raw is value), None):
+        return found
     adapter = _find_owner(value)
     for response in (r for r in reversed(known) if r.prefill and r.adapter is adapter):
         # A redacted copy continues the same prefill as its original.
