@@ -92,7 +92,7 @@ def _report(store: Store, options: argparse.Namespace) -> None:
     is_filtered = options.since or options.function is not None or labels
     if options.json:
         print_json(report.as_dict())
-    elif is_filtered and not (report.functions or report.unlabelled):
+    elif is_filtered and not (report.functions or report.unlabelled or report.unreadable):
         print("No recorded call matches. Without the filters, the report shows what there is.")
     else:
         print(report)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import hypot, sqrt
+from itertools import chain
+from math import hypot, inf, sqrt
 from typing import Any
 
 FEWEST_CALLS = 20  # in each arm
@@ -155,6 +156,28 @@ class FunctionFigures:
             and name != "invoke"  # the function's own rejection, which can have no rule
         ]
         return often[:_MOST_RULES]
+
+
+def is_readable(call: Any) -> bool:
+    """Whether `count_call` can add the whole record. It is asked first, so none counts in part."""
+    try:
+        usages, words = [call["usage"]], [call["outcome"], *call.get("labels", {}).keys()]
+        if "history" in call:
+            words += [*call["input_verdicts"].values(), *call["rules"].values()]
+            for attempt in call["history"]:
+                usages.append(attempt["usage"])
+                words += [attempt["outcome"], attempt["strategy"] or "", attempt.get("model") or ""]
+                words += attempt["verdicts"].values()
+                words += chain.from_iterable(attempt["bad_fields"].values())
+        amounts = [call["attempts"]]
+        for usage in usages:
+            cost = usage.get("cost")
+            amounts += [usage["input_tokens"], usage["output_tokens"], 0 if cost is None else cost]
+    except (AttributeError, KeyError, TypeError):
+        return False
+    return all(isinstance(word, str) for word in words) and all(
+        isinstance(amount, int | float) and 0 <= amount < inf for amount in amounts
+    )
 
 
 def count_call(figures: FunctionFigures, call: Details, trace_id: str | None) -> None:

@@ -13,7 +13,7 @@ from feedback_middleware._types.records import RunResult
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.oversight import Store
 from feedback_middleware.oversight._store.store import call_details
-from feedback_middleware.report._figures import Details, FunctionFigures, count_call
+from feedback_middleware.report._figures import Details, FunctionFigures, count_call, is_readable
 from feedback_middleware.report._text import report_text
 
 T = TypeVar("T")
@@ -24,11 +24,12 @@ class Report:
     """Print it, or read the figures in `functions`, which has the busiest function first.
 
     `unlabelled` counts the calls that a filter by label left out because an earlier release
-    recorded them.
+    recorded them. `unreadable` counts the records that were left out as damaged.
     """
 
     functions: dict[str, FunctionFigures]
     unlabelled: int = 0
+    unreadable: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """The same figures as JSON data."""
@@ -39,7 +40,7 @@ class Report:
         return data
 
     def __str__(self) -> str:
-        return report_text(self.functions, self.unlabelled)
+        return report_text(self.functions, self.unlabelled, self.unreadable)
 
 
 def summarise(
@@ -67,15 +68,17 @@ def summarise(
     wanted = {key: str(value) for key, value in (labels or {}).items()}
 
     functions: defaultdict[str, FunctionFigures] = defaultdict(FunctionFigures)
-    unlabelled = 0
+    unlabelled = unreadable = 0
     for name, call, trace_id in _calls(results_or_store, since, function):
-        if wanted and "labels" not in call:
+        if not is_readable(call):
+            unreadable += 1
+        elif wanted and "labels" not in call:
             unlabelled += 1
         elif not wanted or wanted.items() <= {k: str(v) for k, v in call["labels"].items()}.items():
             count_call(functions[name], call, trace_id)
     for figures in functions.values():
         _put_in_order(figures)
-    return Report(_largest_first(functions, lambda figures: figures.calls), unlabelled)
+    return Report(_largest_first(functions, lambda figures: figures.calls), unlabelled, unreadable)
 
 
 def _calls(

@@ -20,11 +20,16 @@ _FIELDS_SHOWN = 3
 _NO_CALLS = "No calls to report on. A function records them with on_finish=store.record."
 
 
-def report_text(functions: Mapping[str, FunctionFigures], unlabelled: int) -> str:
+def report_text(functions: Mapping[str, FunctionFigures], unlabelled: int, unreadable: int) -> str:
     parts = [_function(name, figures) for name, figures in functions.items()]
     if unlabelled:
         parts.append(
             f"Left out: {_calls(unlabelled)} that an earlier release recorded, with no labels."
+        )
+    if unreadable:
+        parts.append(
+            f"Left out: {_calls(unreadable)} whose record cannot be read, as when its cost is "
+            f"no number."
         )
     return "\n\n".join(parts) or _NO_CALLS
 

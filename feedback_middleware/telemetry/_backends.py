@@ -257,10 +257,10 @@ def checked_labels(given: Any) -> Labels:
                 f"A label cannot be called {key!r}. Use a name that does not start with "
                 f'"feedback." and is none of {", ".join(_PROMETHEUS_OWN)}, which Prometheus uses.'
             )
-    return {key: _as_attribute(value) for key, value in given.items() if value is not None}
+    return {key: as_attribute(value) for key, value in given.items() if value is not None}
 
 
-def _as_attribute(value: Any) -> str | int | float | bool:
+def as_attribute(value: Any) -> str | int | float | bool:
     if type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
         return value  # type: ignore[no-any-return]
     return shortened(printable(str(getattr(value, "value", value))), _LONGEST_VALUE)

@@ -27,6 +27,7 @@ from feedback_middleware.telemetry._backends import (
     FunctionTelemetry,
     Instruments,
     TelemetrySource,
+    as_attribute,
     log_telemetry_error,
     logger,
 )
@@ -181,7 +182,13 @@ class CheckTrace:
         if error is not None:
             self.capture(step, "message", error, str)
         self.count_verdict(name, verdict, step)
-        attributes = {"feedback.verdict": verdict, "gen_ai.evaluation.score.label": verdict}
+        attributes: dict[str, Any] = {
+            "feedback.verdict": verdict,
+            "gen_ai.evaluation.score.label": verdict,
+        }
+        # Only a rejection's: a crash may have an attribute of that name, and hold text in it.
+        if isinstance(error, RetryableFailure) and getattr(error, "score", None) is not None:
+            attributes["gen_ai.evaluation.score.value"] = getattr(error, "score", None)
         if verdict == "shadow_error":  # it fails nothing, so its status is no error
             attributes["error.type"] = error_type(error)
         step.end(attributes, error if verdict == "error" else None)
@@ -263,12 +270,22 @@ class CallTrace(CheckTrace):
         if self._open_attempt is not None:
             self._open_attempt.set("feedback.attempt.cut_short", True)
 
-    def end_attempt(self, outcome: str | None, error: BaseException | None, ledger: Ledger) -> None:
+    def mark_lost_record(self) -> None:
+        """An `on_finish` recorder could not write this call."""
+        self.root.set("feedback.record.lost", True)
+
+    def end_attempt(
+        self,
+        outcome: str | None,
+        error: BaseException | None,
+        ledger: Ledger,
+        model: str | None = None,
+    ) -> None:
         if outcome is None:  # this may be a finaliser, so the end of the call sees to it
             return
         step, self._open_attempt = self._open_attempt, None
         assert step is not None
-        attributes = {"feedback.attempt.outcome": outcome}
+        attributes: dict[str, Any] = {"feedback.attempt.outcome": outcome}
         if self._strategy is not None and self.instruments is not None:
             retry = {
                 "feedback.validator.name": self._rejected_by,
@@ -278,6 +295,8 @@ class CallTrace(CheckTrace):
             self._record(self.instruments.retries.add, 1, {**retry, **attributes}, step)
         if outcome == "transient":
             attributes["error.type"] = error_type(error)
+        if model:
+            attributes["feedback.model"] = as_attribute(model)
         step.end(attributes, error if outcome == "error" else None)
         self._count_attempt_usage(ledger)
 
@@ -319,7 +338,7 @@ class _NoTrace(CallTrace):
     def _skip(self, *args: Any, **kwargs: Any) -> Any:
         return NO_STEP
 
-    use_mask = capture = count_shadow_usage = mark_cut_short = _skip
+    use_mask = capture = count_shadow_usage = mark_cut_short = mark_lost_record = _skip
     start_check = end_check = start_attempt = end_attempt = start_feedback = end = _skip
 
 

@@ -15,6 +15,7 @@ from feedback_middleware import (
     shadow,
     soft,
 )
+from feedback_middleware.oversight._records import Entry
 from feedback_middleware.report import summarise
 from feedback_middleware.testing import no_waits
 from feedback_middleware.validators import excludes, parse_as
@@ -163,3 +164,23 @@ def test_memory_does_not_follow_the_number_of_calls_or_of_field_paths():
 def test_a_mistake_is_named(source, filters, said):
     with pytest.raises(ConfigurationError, match=said):
         summarise(source, **filters)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"usage": {"input_tokens": 1, "output_tokens": 1, "cost": "0.01"}},
+        {"usage": {"input_tokens": 1, "output_tokens": 1, "cost": float("nan")}},
+        {"usage": {"input_tokens": None, "output_tokens": 1}},
+        {"usage": None},
+        {"history": [{"outcome": "passed"}]},
+        {"labels": ["acme"]},
+        {"outcome": ["passed"]},
+    ],
+)
+def test_a_damaged_record_is_counted_and_left_out_whole(store, damage):
+    good = called(LONG, "ok", on_finish=store.record)
+    store._approvals.append(Entry("call", "ask", None, None, store.events()[0].details | damage))
+    report = summarise(store)
+    assert report.unreadable == 1 and report.functions == summarise([good]).functions
+    assert "1 call whose record cannot be read" in str(report)
