@@ -15,7 +15,7 @@ from feedback_middleware.validators._text import (
     matches,
     one_of,
 )
-from feedback_middleware.validators._tools import tool_calls
+from feedback_middleware.validators._tools import on_final, tool_calls
 
 __all__ = [
     "allowed_commands",
@@ -31,6 +31,7 @@ __all__ = [
     "length",
     "matches",
     "not_repeated",
+    "on_final",
     "one_of",
     "parse_as",
     "quotes_from",

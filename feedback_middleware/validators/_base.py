@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, TypeVar
 
 from feedback_middleware._checks.check import Check
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened, within_size
@@ -23,8 +23,11 @@ from feedback_middleware.adapters._api import (
     identify,
     is_response,
     texts_in,
+    tool_calls_of,
 )
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+
+Failure = TypeVar("Failure", bound=RetryableFailure)
 
 _WANTED_INSTEAD = {
     "refused": "Answer the parts of the request that you can.",
@@ -78,6 +81,22 @@ def require_finished(output: Any, call: Call) -> None:
         if adapter and (ending := adapter.read(response).ending) != "complete":
             wanted = _WANTED_INSTEAD.get(ending, "Give a short, complete answer.")
             raise Rejection(UNFINISHED[ending], wanted=wanted)
+
+
+def output_tools_of(call: Call) -> Collection[str]:
+    """The names of the tools through which a framework takes its structured output."""
+    return call.arguments.get("output_tools") or ()
+
+
+def naming_on_final(failure: Failure, call: Call) -> Failure:
+    """If a check of text failed on an agent's step, say so to people. The feedback stays."""
+    if call.phase == "output" and (calls := tool_calls_of(call.raw_output)):
+        is_final = any(tool_call.name in output_tools_of(call) for tool_call in calls)
+        hint = " (This answer calls a tool. To check only final answers, use on_final(validator).)"
+        if not is_final:
+            failure.message = f"{failure.message}{hint}"
+            failure.args = (failure.message,)
+    return failure
 
 
 def quoted(value: Any, limit: int = 80) -> str:

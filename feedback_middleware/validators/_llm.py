@@ -31,6 +31,7 @@ from feedback_middleware.exceptions import (
 )
 from feedback_middleware.validators._base import (
     is_written,
+    naming_on_final,
     read_answer,
     with_tags_defused,
     without_thinking,
@@ -116,7 +117,7 @@ class _Judge(Check):
         if verdict != "PASS":
             feedback = shortened(reason or _must_meet(rubric), FEEDBACK_LIMIT)
             message = feedback if verdict else "The judge's verdict was unreadable."
-            raise Rejection(message, feedback=feedback)
+            raise naming_on_final(Rejection(message, feedback=feedback), call)
 
 
 def _must_meet(rubric: str) -> str:

@@ -26,6 +26,7 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.validators._base import (
     as_list,
     listed,
+    naming_on_final,
     quoted,
     read_answer,
     require_finished,
@@ -160,7 +161,10 @@ class _Conforms(Check):
         self.rule = self._parse.rule
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
-        self._parse(output, call=call)
+        try:
+            self._parse(output, call=call)
+        except RetryableFailure as failure:
+            raise naming_on_final(failure, call) from None
 
 
 class _HasFields(Check):
@@ -180,7 +184,7 @@ class _HasFields(Check):
         if missing := [path for path in self._paths if _follow(output, path) is None]:
             problems = [Problem(path, "is missing", path) for path in missing]
             feedback = bullets("The answer must have these fields:", problems)
-            raise Rejection(feedback, wanted=self.rule, fields=missing)
+            raise naming_on_final(Rejection(feedback, wanted=self.rule, fields=missing), call)
 
 
 def _follow(value: Any, path: str) -> Any:

@@ -31,6 +31,7 @@ from feedback_middleware.validators._base import (
     has_thinking_tag,
     is_written,
     listed,
+    naming_on_final,
     quoted,
     read_answer,
     require_finished,
@@ -88,7 +89,7 @@ class _Contains(Requirement):
         skips_thinking = is_written(output) and not self._seeks_a_tag
         said = answer_text(output, call) if skips_thinking else _said(output, call)
         if missing := [text for text, sought in self._patterns.items() if not sought.search(said)]:
-            raise self.failure(call, f"include {listed(missing)}.")
+            raise naming_on_final(self.failure(call, f"include {listed(missing)}."), call)
 
 
 class _Excludes(Requirement):
@@ -217,7 +218,7 @@ class _Matches(Requirement):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         if not self._pattern.search(read_answer(output, call).text):
-            raise self.failure(call)
+            raise naming_on_final(self.failure(call), call)
 
 
 class _OneOf(Requirement):
@@ -229,7 +230,7 @@ class _OneOf(Requirement):
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         text = answer_text(_plain(output), call).strip()
         if text not in (read_answer(choice, Call({})).text for choice in self._choices):
-            raise self.failure(call, found=f"It was {quoted(text)}.")
+            raise naming_on_final(self.failure(call, found=f"It was {quoted(text)}."), call)
 
 
 def _plain(value: Any) -> Any:
@@ -254,7 +255,8 @@ class _Predicate(Check):
         value = read_answer(output, call).text if is_text else output
         if not await resolve(self._predicate(value)):
             feedback = self._feedback
-            raise Rejection(feedback(value) if callable(feedback) else feedback, wanted=self.rule)
+            said = feedback(value) if callable(feedback) else feedback
+            raise naming_on_final(Rejection(said, wanted=self.rule), call)
 
 
 class _Complete(Check):
@@ -323,7 +325,8 @@ class _Length(Requirement):
         is_short = size < (self._least or 0) and not may_go_on
         if is_short or (self._most is not None and size > self._most):
             had = "more" if may_go_on else size
-            raise self.failure(call, self._bounds(unit), found=f"; it had {had}.")
+            failure = self.failure(call, self._bounds(unit), found=f"; it had {had}.")
+            raise naming_on_final(failure, call) if is_short else failure
 
     def _bounds(self, unit: str) -> str:
         """Both, so that the next answer does not miss the other."""

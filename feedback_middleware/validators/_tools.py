@@ -1,26 +1,30 @@
-"""`tool_calls`: checks on the tool calls that a model asks for.
+"""`tool_calls` and `on_final`: checks on the steps of an agent.
 
-Tools are read as each provider and framework defines them. Calls come from the response, or from
-JSON that a function without native tool calling returns. One rejection holds the feedback for each
-faulty call, so that an adapter can answer every call.
+Calls come from the response, or from JSON that a function without native tool calling returns. One
+rejection holds the feedback for each faulty call, so that an adapter can answer every call.
+`_tool_definitions` reads the tools themselves.
 """
 
 from __future__ import annotations
 
-import inspect
+import difflib
 import json
 import re
-import types
-import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from feedback_middleware._callables.arguments import signature_of
 from feedback_middleware._callables.callbacks import factory
-from feedback_middleware._checks.check import Check, CheckSpec, Watcher, describe_child
+from feedback_middleware._checks.check import (
+    Check,
+    CheckSpec,
+    Validator,
+    Watcher,
+    chained,
+    describe_child,
+)
+from feedback_middleware._checks.combinators import with_each
 from feedback_middleware._checks.runner import run_child
-from feedback_middleware._support.objects import canonical, field, items
-from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._support.objects import canonical, field
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
 from feedback_middleware._types.failures import Rejection, bad_fields_of, is_soft
 from feedback_middleware._types.records import AttemptHistory, Call
@@ -35,25 +39,25 @@ from feedback_middleware.adapters._api import (
     texts_in,
     tool_calls_of,
 )
-from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure, TerminalFailure
 from feedback_middleware.validators._base import (
+    is_written,
     listed,
+    output_tools_of,
     quoted,
     read_answer,
     require_finished,
     without_thinking,
 )
 from feedback_middleware.validators._json import find_json
-from feedback_middleware.validators._json_schema import JsonSchema
 from feedback_middleware.validators._schema_feedback import (
     SHAPE_LIMIT,
     Problem,
     non_finite,
     rejection,
-    shape_text,
     with_wanted,
 )
-from feedback_middleware.validators._structured import TypeSchema, schema_for
+from feedback_middleware.validators._tool_definitions import Toolbox, tools_in
 
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _NAMES_A_TOOL = re.compile(r"""["'](?:tool|name)["']\s{0,9}:""")
@@ -61,12 +65,10 @@ _GIVES_ARGUMENTS = re.compile(rf"""["'](?:tool|\w{{0,9}}(?:{"|".join(_ARGUMENT_K
 # What chat templates put before a call. It stays in the text when a server fails to parse it.
 _CALL_MARK = r"(?:<\|?(?:tool_call|function_call|python_tag)s?\|?>|\[TOOL_CALLS\])\s{0,99}"
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
-
 
 @factory
 def tool_calls(
-    tools: Iterable[Any] | Mapping[str, Any],
+    tools: Iterable[Any] | Mapping[str, Any] | None = None,
     rules: Mapping[str, Callable[..., Any]] | None = None,
     *,
     required: bool = False,
@@ -75,34 +77,52 @@ def tool_calls(
 
     Args:
         tools: The list that the provider was given (definitions, Pydantic models or functions),
-            or a dict from name to schema.
+            or a dict from name to schema. By default they are read from each request.
         rules: A dict from a tool's name to a validator of that tool's arguments.
         required: Whether an answer with no call is rejected.
     """
     return _ToolCalls(tools, rules or {}, required)
 
 
+@factory
+def on_final(validator: Validator) -> Check:
+    """Check only an agent's final answer, and skip an answer that calls a tool.
+
+    Args:
+        validator: Any validator, policy or `all_of`. A framework's structured output counts as
+            final, and the validator is given it as a dict.
+    """
+
+    def wrapped(member: CheckSpec) -> CheckSpec:
+        inner = member._replace(severity="hard")
+        return _OnFinal(inner).describe()._replace(severity=member.severity)
+
+    return with_each(validator, wrapped)
+
+
 class _ToolCalls(Check):
     name = "tool_calls"
 
     def __init__(self, tools: Any, rules: Mapping[str, Any], required: bool) -> None:
-        self._schemas = schemas_of(tools)
-        if not self._schemas:
-            raise ConfigurationError("tool_calls() needs the tools that the model may call.")
-        for unknown in rules.keys() - self._schemas.keys():
-            raise ConfigurationError(
-                f"There is a rule for {unknown!r}, but the tools are {listed(self._schemas)}."
-            )
+        self._tools = None if tools is None else Toolbox(tools)
         self._rules = {name: describe_child(rule, "tool_calls") for name, rule in rules.items()}
         self.children = tuple(self._rules.values())
         self._required = required
-        self._shapes = {
-            name: shape_text(schema.outline) for name, schema in self._schemas.items() if schema
-        }
-        opening = "Call one of these tools" if required else "Call only these tools"
-        self._wanted = f"{opening}: {self._menu()}."
+        if self._tools is None:
+            wanted = f"Call {'one of' if required else 'only'} the tools that you were given."
+        else:
+            if not self._tools.names:
+                raise ConfigurationError(
+                    "tool_calls() was given no tools. Pass those that the model may call, or "
+                    "pass no list to have them read from the request."
+                )
+            for name in self._tools.names:
+                self._tools.arguments_of(name)  # so that a bad schema is refused now
+            for unknown in rules.keys() - self._tools.names:
+                raise _unknown_rule(unknown, self._tools)
+            wanted = self._wanted(self._tools)
         own = (f"For {quoted(n)}: {rule.rule}" for n, rule in self._rules.items() if rule.rule)
-        self.rule = "\n".join([self._wanted, *own])
+        self.rule = "\n".join([wanted, *own])
 
     def describe(self) -> CheckSpec:
         return super().describe()._replace(repairs=False)  # a repair of arguments is refused
@@ -110,68 +130,64 @@ class _ToolCalls(Check):
     def watch(self, call: Call) -> Watcher | None:
         return _WrittenCallHolder() if any(rule.mandatory for rule in self.children) else None
 
-    def _menu(self) -> str:
-        """Every tool with the shape of its arguments or, if that is too long, only the names."""
-        entries = (
-            f"{quoted(name)} with {self._shapes[name]}" if name in self._shapes else quoted(name)
-            for name in self._schemas
-        )
-        menu = "; ".join(entries)
-        return menu if len(menu) <= SHAPE_LIMIT + 200 else listed(self._schemas)
+    def _wanted(self, tools: Toolbox) -> str:
+        if not tools.names:
+            return "Answer without calling a tool."
+        opening = "Call one of these tools" if self._required else "Call only these tools"
+        return f"{opening}: {_menu(tools, tools.names)}."
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        tools = self._tools or self._offered_in(call)
         try:
-            calls = self._calls_in(output, call)
+            calls = self._calls_in(output, call, tools)
         except RetryableFailure as failure:
-            raise with_wanted(failure, self._wanted) from None
-        failures = await self._failures(calls, history, call)
+            raise with_wanted(failure, self._wanted(tools)) from None
+        failures = await self._failures(calls, tools, history, call)
         others = calls_in_other_choices(output)
-        in_others = await self._failures(others, history, call)
+        in_others = await self._failures(others, tools, history, call)
         if not all(map(is_soft, in_others.values())) or not failures:
             reject_calls(others, in_others, is_first_choice=False)
         reject_calls(calls, failures)
 
+    def _offered_in(self, call: Call) -> Toolbox:
+        tools = tools_in(call)
+        if tools is None:
+            raise ConfigurationError(
+                "tool_calls() found no tools in the request. It looks in the arguments `tools`, "
+                "`config` and `toolConfig`. If the function adds the tools itself, list them: "
+                "tool_calls(TOOLS)."
+            )
+        # An agent may offer other tools at each step, so only a likely misspelling is refused.
+        for absent in self._rules.keys() - tools.names:
+            if difflib.get_close_matches(absent, set(tools.names) - self._rules.keys(), 1, 0.8):
+                raise _unknown_rule(absent, tools)
+        return tools
+
     async def _failures(
-        self, calls: list[ToolCall], history: AttemptHistory, call: Call
+        self, calls: list[ToolCall], tools: Toolbox, history: AttemptHistory, call: Call
     ) -> dict[int, RetryableFailure]:
         failures = {}
         for position, tool_call in enumerate(calls):
             try:
-                self._check_arguments(tool_call)
+                if tool_call.name in tools.names:
+                    _check_arguments(tool_call, tools)
+                elif tool_call.name not in output_tools_of(call):
+                    raise Rejection(_no_such(tool_call.name, tools), wanted=self._wanted(tools))
                 await self._check_rule(tool_call, history, call)
             except RetryableFailure as failure:
                 failures[position] = failure
         return failures
 
-    def _calls_in(self, output: Any, call: Call) -> list[ToolCall]:
+    def _calls_in(self, output: Any, call: Call, tools: Toolbox) -> list[ToolCall]:
         if calls := calls_in(output, call):
             require_finished(output, call)  # cut-off arguments can look whole
-        elif is_response(output) and is_written_call(read_answer(output, call).text, self._schemas):
+        elif is_response(output) and is_written_call(read_answer(output, call).text, tools.names):
             raise RetryableFailure(
                 "The answer wrote a tool call as text, so nothing was run. Make a real tool call."
             )
         elif self._required:
             raise RetryableFailure("The answer calls no tool.")
         return calls
-
-    def _check_arguments(self, tool_call: ToolCall) -> None:
-        name, arguments, _ = tool_call
-        if name not in self._schemas:
-            wanted = f"Use one of {self._menu()}."
-            raise Rejection(f"There is no such tool. {wanted}", wanted=self._wanted)
-        schema = self._schemas[name]
-        shape = f"shaped like this: {self._shapes[name]}" if schema else "that are valid JSON."
-        wanted = f"Call {quoted(name)} with arguments {shape}"
-        if schema is None:
-            problems = non_finite(arguments)
-        elif isinstance(arguments, Mapping):
-            problems = schema.load(dict(arguments), canonical(arguments))[1]
-        else:
-            fault = f"The arguments must be one valid JSON object; they were {quoted(arguments)}."
-            raise with_wanted(RetryableFailure(fault), wanted)
-        if problems:
-            named = [_of_tool(name, problem) for problem in problems]
-            raise rejection("The arguments must be corrected:", named, wanted)
 
     async def _check_rule(self, tool_call: ToolCall, history: AttemptHistory, call: Call) -> None:
         name, arguments, _ = tool_call
@@ -181,6 +197,53 @@ class _ToolCalls(Check):
                 f"The rule for {name!r} returned Fixed, but a tool call's arguments cannot be "
                 f"replaced. Raise RetryableFailure instead, or list a redacting policy by itself."
             )
+
+
+def _unknown_rule(name: str, tools: Toolbox) -> ConfigurationError:
+    return ConfigurationError(
+        f"There is a rule for {name!r}, but the tools are {listed(_nearest_first(name, tools))}."
+    )
+
+
+def _nearest_first(name: str, tools: Toolbox) -> list[str]:
+    sought = name[:200].lower()
+    return sorted(
+        tools.names, key=lambda n: -difflib.SequenceMatcher(None, sought, n.lower()).ratio()
+    )
+
+
+def _no_such(name: str, tools: Toolbox) -> str:
+    if not tools.names:
+        return "There is no such tool. Answer without calling one."
+    return f"There is no such tool. Use one of {_menu(tools, _nearest_first(name, tools))}."
+
+
+def _menu(tools: Toolbox, names: list[str]) -> str:
+    """Every tool with the shape of its arguments or, if that is too long, only the names."""
+    entries: list[str] = []
+    for name in names:
+        takes = tools.arguments_of(name)
+        entries.append(f"{quoted(name)} with {takes.shape}" if takes else quoted(name))
+        if len("; ".join(entries)) > SHAPE_LIMIT + 200:
+            return listed(names)
+    return "; ".join(entries)
+
+
+def _check_arguments(tool_call: ToolCall, tools: Toolbox) -> None:
+    name, arguments, _ = tool_call
+    takes = tools.arguments_of(name)
+    shape = f"shaped like this: {takes.shape}" if takes else "that are valid JSON."
+    wanted = f"Call {quoted(name)} with arguments {shape}"
+    if takes is None:
+        problems = non_finite(arguments)
+    elif isinstance(arguments, Mapping):
+        problems = takes.schema.load(dict(arguments), canonical(arguments))[1]
+    else:
+        fault = f"The arguments must be one valid JSON object; they were {quoted(arguments)}."
+        raise with_wanted(RetryableFailure(fault), wanted)
+    if problems:
+        named = [_of_tool(name, problem) for problem in problems]
+        raise rejection("The arguments must be corrected:", named, wanted)
 
 
 class _WrittenCallHolder:
@@ -203,6 +266,89 @@ def _of_tool(name: str, problem: Problem) -> Problem:
     # The model had the tool's shape all along, so a restatement also says what it left out.
     is_in_shape = problem.is_in_shape and problem.text != "is missing"
     return problem._replace(field=f"{name}.{problem.field}", is_in_shape=is_in_shape)
+
+
+# Final answers
+
+
+class _OnFinal(Check):
+    def __init__(self, inner: CheckSpec) -> None:
+        if inner.masks:
+            raise ConfigurationError(f"{inner.name} masks the input; list it outside on_final().")
+        self.name, self.children = inner.name, (inner,)
+        self.rule = inner.rule and f"When you give your final answer: {inner.rule}"
+
+    async def check(self, output: Any, history: AttemptHistory, call: Call) -> Any:
+        if call.phase == "input":
+            raise ConfigurationError("on_final() checks answers. List it in validators=.")
+        inner, calls = self.children[0], _calls_of_step(output, call)
+        final = {i: c.arguments for i, c in enumerate(calls) if c.name in output_tools_of(call)}
+        # The caller gets the other choices too, and one of them may be final.
+        if not calls or not all(map(tool_calls_of, alternatives_of(output))):
+            return await run_child(inner, output, history, call)
+        failures = {}
+        for position, structured in final.items():
+            try:
+                repair = await run_child(inner, structured, history, call)
+            except RetryableFailure as failure:
+                failures[position] = failure
+                continue
+            if repair is not None and repair.value != structured:
+                raise ConfigurationError(
+                    f"{inner.name} returned Fixed, but structured output cannot be replaced "
+                    f"inside on_final(). Raise RetryableFailure, or list it outside on_final()."
+                )
+        reject_calls(calls, failures)
+        return None
+
+    def watch(self, call: Call) -> Watcher | None:
+        inner = chained(self.children, call)
+        return inner if inner is None or self.children[0].repairs else _UntilFinal(inner)
+
+
+class _UntilFinal:
+    """A tool call may follow the text, so a violation only holds the rest for the whole check."""
+
+    def __init__(self, inner: Watcher) -> None:
+        self._inner: Watcher | None = inner
+        self._fed: list[str] = []
+        self._released = 0
+
+    async def feed(self, text: str, *, is_last: bool) -> str:
+        self._fed.append(text)
+        if self._inner is not None:
+            try:
+                cleared = await self._inner.feed(text, is_last=is_last)
+                self._released += len(cleared)
+                return cleared
+            except (RetryableFailure, TerminalFailure):
+                self._inner = None
+        return "".join(self._fed)[self._released :] if is_last else ""
+
+
+def _calls_of_step(output: Any, call: Call) -> list[ToolCall]:
+    """The calls that make this answer a step. Where in doubt there are none, so it is checked."""
+    if is_response(output):
+        return tool_calls_of(output)
+    native = tool_calls_of(call.raw_output)
+    # Data that `extract` parsed from a forced tool call is structured output.
+    if native and (is_written(output) or output in ([], native)):
+        return native
+    try:
+        data = find_json(output).value if isinstance(output, str) else output
+    except RetryableFailure:
+        return []
+    entries = data if type(data) in (list, tuple) else [data]
+    calls = [found for entry in entries if _gives_arguments(entry) and (found := _as_call(entry))]
+    tools = tools_in(call)
+    return [found for found in calls if tools is None or found.name in tools.names]
+
+
+def _gives_arguments(value: Any) -> bool:
+    """Data such as `{"name": "Ada"}` could be read as a call, but is more likely an answer."""
+    value = field(value, "function") or value
+    keys = _ARGUMENT_KEYS if field(value, "tool") else ("arguments", "args")
+    return any(field(value, key) is not None for key in keys)
 
 
 # The calls in an answer
@@ -249,7 +395,7 @@ def _as_call(value: Any) -> ToolCall | None:
 def is_written_call(text: str, tools: Iterable[str]) -> bool:
     """Whether a response's text is an attempt to call a tool, well formed or not."""
     text = without_thinking(text).strip()
-    known = f"(?:{'|'.join(map(re.escape, tools))})"
+    known = f"(?:{'|'.join(map(re.escape, tools)) or '(?!)'})"
     marked = rf"""{_CALL_MARK}(?:[{{\[<]|{known})|<(?:function=|invoke name=)["']?{known}\b"""
     named = rf"""["'](?:tool|tool_name|name|function|action)["']\s*:\s*["']{known}["']"""
     whole = rf"""(?:```\w*\s*)?(?:\[?{known}\(.*\)\]?|\{{\s*{named}\s*\}})(?:\s?```)?"""
@@ -283,84 +429,3 @@ def _wanted(call: ToolCall, failure: RetryableFailure) -> str:
     if isinstance(failure, Rejection) and failure.wanted:
         return failure.wanted
     return f"For {quoted(call.name)}: {as_text(failure.feedback)}"
-
-
-# Tool definitions
-
-
-def schemas_of(tools: Any) -> dict[str, TypeSchema | JsonSchema | None]:
-    """Each tool's name, with the schema of its arguments if it has one."""
-    pairs = tools.items() if isinstance(tools, Mapping) else _definitions(tools)
-    return {name: _schema(definition) for name, definition in pairs}
-
-
-def _definitions(tools: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    for tool in tools:
-        if declarations := items(tool, "function_declarations"):
-            yield from _definitions(declarations)
-        elif isinstance(tool, type) or inspect.isroutine(tool):
-            yield tool.__name__, tool
-        else:
-            tool = field(tool, "function") or field(tool, "custom") or tool
-            name = field(tool, "name") or field(tool, "type")  # a built-in tool has only a type
-            if not isinstance(name, str):
-                raise ConfigurationError(
-                    f"tool_calls() cannot read {tool!r}. Pass a dict from tool name to schema."
-                )
-            schemas = (field(tool, key) for key in ("tool_call_schema", *_SCHEMA_KEYS))
-            yield name, next((schema for schema in schemas if schema is not None), None)
-
-
-def _schema(definition: Any) -> TypeSchema | JsonSchema | None:
-    if definition is None:
-        return None
-    if inspect.isroutine(definition):
-        return schema_for(_model_of(definition))
-    if not isinstance(definition, type) and hasattr(definition, "model_dump"):
-        definition = definition.model_dump(mode="json", by_alias=True, exclude_none=True)
-    return schema_for(_from_openapi(definition))
-
-
-def _model_of(function: Callable[..., Any]) -> Any:
-    """A model of the parameters, as validating the function itself would call it."""
-    pydantic = import_extra("pydantic", "pydantic", "Checking against a function's parameters")
-    parameters = signature_of(function).parameters.values()
-    hints = _hints_of(function, parameters)
-    fields = {
-        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
-        for p in parameters
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    }
-    extra = "allow" if any(p.kind is p.VAR_KEYWORD for p in parameters) else "forbid"
-    # Strict, as the function gets the arguments as they are: "7" must not pass for an int.
-    config = pydantic.ConfigDict(extra=extra, strict=True)
-    return pydantic.create_model("Arguments", __config__=config, **fields)
-
-
-def _hints_of(function: Callable[..., Any], parameters: Iterable[inspect.Parameter]) -> Any:
-    """Of the parameters alone: the return type may be imported only for type checkers."""
-    declared = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
-    names = getattr(inspect.unwrap(function), "__globals__", {})
-    holder = types.SimpleNamespace(__annotations__=declared)
-    try:
-        return typing.get_type_hints(holder, names, include_extras=True)
-    except TypeError:
-        return {}
-    except NameError as error:
-        raise ConfigurationError(
-            f"tool_calls() cannot check the arguments of {function.__name__}: {error}. Import "
-            f"that type at run time, or pass the tool's schema."
-        ) from error
-
-
-def _from_openapi(schema: Any) -> Any:
-    """Gemini writes its types in capitals, and `nullable` for a union with null."""
-    if isinstance(schema, list):
-        return [_from_openapi(item) for item in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    literal = ("const", "enum", "default", "examples")
-    converted = {k: v if k in literal else _from_openapi(v) for k, v in schema.items()}
-    if isinstance(kind := schema.get("type"), str):
-        converted["type"] = [kind.lower(), "null"] if schema.get("nullable") else kind.lower()
-    return converted
