@@ -27,6 +27,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,12 @@ class _OwnError(PicklableError):
 
 
 class RetryableFailure(_OwnError):
-    """The answer is wrong. `message` is for people, `feedback` for the model."""
+    """The answer is wrong. `message` is for people, `feedback` for the model.
+
+    `score` says how near the answer came, higher being better. It decides among `soft` failures.
+    """
+
+    score: float | None = None
 
     def __init__(
         self,
@@ -79,8 +85,12 @@ class RetryableFailure(_OwnError):
         feedback: Any = _SAME_AS_MESSAGE,
         apply_feedback: Callable[..., Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
+        score: float | None = None,
     ) -> None:
         super().__init__(message)
+        if score is not None and not (hasattr(score, "__float__") and math.isfinite(score)):
+            raise ConfigurationError(f"score must be a finite number; got {score!r}.")
+        self.score = None if score is None else float(score)
         self.feedback = message if feedback is _SAME_AS_MESSAGE else feedback
         self.apply_feedback = apply_feedback
         self.metadata = None if metadata is None else dict(metadata)

@@ -36,9 +36,11 @@ class Scope(NamedTuple):
     is_async: bool = False
     #: The answers that the enclosing call has had, each as the `Response` that names its adapter.
     responses: Sequence[Any] = ()
+    #: In a replay, no action runs, and nothing is recorded or learned. Nested calls inherit it.
+    is_replay: bool = False
 
     def with_guard(self, guard: RetryGuard) -> Scope:
-        return Scope(self.ledger, guard, self.mask, self.is_async, self.responses)
+        return Scope(self.ledger, guard, self.mask, self.is_async, self.responses, self.is_replay)
 
 
 _NO_SCOPE = Scope()

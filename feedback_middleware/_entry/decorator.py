@@ -12,7 +12,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from opentelemetry.metrics import MeterProvider
@@ -35,7 +35,7 @@ from feedback_middleware._checks.check import Validator, members_of
 from feedback_middleware._context.budget import Budget
 from feedback_middleware._entry.options import (
     ErrorRule,
-    ErrorTypes,
+    OnFinish,
     Options,
     make_plan,
     refuse_async_parts,
@@ -97,7 +97,7 @@ def with_feedback(
     validators: Iterable[Validator] = (),
     input_validators: Iterable[Validator] = (),
     extract: Callable[..., Any] | None = None,
-    feedback_on: ErrorTypes = (),
+    feedback_on: ErrorRule | Iterable[ErrorRule] = (),
     apply_feedback: Callable[..., Any] | None = auto,
     request_arg: str | None = None,
     max_attempts: int = 3,
@@ -111,7 +111,7 @@ def with_feedback(
     holdout: float = 0.0,
     on_exhausted_retries: Literal["raise", "return_last"]
     | Callable[[RunResult[Any]], Any] = "raise",
-    on_finish: Callable[[RunResult[Any]], Any] | None = None,
+    on_finish: OnFinish | Sequence[OnFinish] | None = None,
     name: str | None = None,
     labels: Mapping[str, Any] | Callable[[Call], Mapping[str, Any]] | None = None,
     capture_content: bool | None = None,
@@ -127,7 +127,7 @@ def with_feedback(
         validators: Run in order on the answer. One rejects it by raising `RetryableFailure`.
         input_validators: Run once on the request. A rejection raises `InputRejected`.
         extract: Maps the raw response to the value that is validated and returned.
-        feedback_on: Exception types whose text goes to the model as feedback.
+        feedback_on: Exception types, or a predicate, whose errors go to the model as feedback.
         apply_feedback: Builds the next request from the feedback.
         request_arg: The parameter that holds the request, or "*" for the whole call. By default
             it is found by its name.
@@ -147,7 +147,7 @@ def with_feedback(
             report can tell what feedback gains.
         on_exhausted_retries: "raise", "return_last", or a function from the `RunResult` to a
             fallback.
-        on_finish: Gets every call's `RunResult`.
+        on_finish: A function, or a list of them, that gets every call's `RunResult`.
         name: The function's name in telemetry.
         labels: A dict, or a function from the `Call` to one, for its span, metrics and record.
         capture_content: Put rejected answers and feedback into spans and logs.
@@ -275,7 +275,7 @@ class CheckedFunction(_Methods, Wrapper):
 def refuse_async_parts_of_sync(plan: Plan, may_be_async: bool) -> None:
     if may_be_async:  # a lambda's first answer tells, but the input is checked before that
         plan = plan._replace(checks=(), extract=None, apply_feedback=None, escalations=())
-        plan = plan._replace(on_finish=None, on_exhausted="raise", stop=None, wait=None)
+        plan = plan._replace(on_finish=(), on_exhausted="raise", stop=None, wait=None)
     refuse_async_parts(plan, "Declare the function with `async def`, or make the callback sync.")
 
 

@@ -6,7 +6,7 @@ names the validators, and refuses combinations that could return a bad answer.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from opentelemetry.metrics import MeterProvider
@@ -33,12 +33,13 @@ from feedback_middleware._checks.check import (
 from feedback_middleware._context.budget import NO_CAPS, Budget
 from feedback_middleware._loop.plan import ErrorRules, Plan
 from feedback_middleware._strategies.learning import StrategyStats
+from feedback_middleware._support.objects import COLLECTIONS
 from feedback_middleware._types.records import AttemptHistory, Call, RunResult
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.telemetry._backends import FunctionTelemetry, checked_labels
 
-ErrorTypes = type[Exception] | Iterable[type[Exception]]
 ErrorRule = type[Exception] | Callable[[BaseException], bool]
+OnFinish = Callable[[RunResult[Any]], Any]
 
 
 class Options(TypedDict, total=False):
@@ -51,7 +52,7 @@ class Options(TypedDict, total=False):
     escalate: Mapping[int, Mapping[str, Any] | Callable[..., Any]] | None
     stream: Literal["buffered", "live", "guarded"]
     validators: Iterable[Validator]
-    feedback_on: ErrorTypes
+    feedback_on: ErrorRule | Iterable[ErrorRule]
     retry_on: ErrorRule | Iterable[ErrorRule]
     max_attempts: int
     stop: Callable[[Any], bool | Awaitable[bool]] | None
@@ -59,7 +60,7 @@ class Options(TypedDict, total=False):
     holdout: float
     apply_feedback: Callable[..., Any] | None
     on_exhausted_retries: Literal["raise", "return_last"] | Callable[[RunResult[Any]], Any]
-    on_finish: Callable[[RunResult[Any]], Any] | None
+    on_finish: OnFinish | Sequence[OnFinish] | None
     name: str | None
     capture_content: bool | None
     tracer_provider: TracerProvider | None
@@ -118,15 +119,19 @@ def _refuse_wrong_values(options: Mapping[str, Any]) -> None:
 
 def with_lists_kept(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options that can be compiled again: an iterator of validators would be empty by then."""
-    lists = (n for n in ("validators", "input_validators") if n in options)
+    lists = (n for n in ("validators", "input_validators", "on_finish") if n in options)
     once = (n for n in lists if isinstance(options[n], list) or hasattr(options[n], "__next__"))
     return {**options, **{name: tuple(options[name]) for name in once}}
 
 
+def _one_or_many(given: Any) -> tuple[Any, ...]:
+    return () if given is None else tuple(given) if isinstance(given, (list, tuple)) else (given,)
+
+
 def _error_rules(option: str, given: Any) -> tuple[Any, ...]:
-    rules = tuple(given) if isinstance(given, (tuple, list, set, frozenset)) else (given,)
+    rules = tuple(given) if isinstance(given, COLLECTIONS) else (given,)
     for rule in rules:
-        if isinstance(rule, type) or option != "retry_on":
+        if isinstance(rule, type):
             is_error = isinstance(rule, type) and issubclass(rule, BaseException)
             _require(is_error, option, "exception types", rule)
         else:
@@ -201,7 +206,7 @@ def make_plan(
         holdout=get("holdout", 0.0),
         apply_feedback=callback("apply_feedback", APPLY_FEEDBACK),
         on_exhausted=(Callback(on_exhausted, FALLBACK) if callable(on_exhausted) else on_exhausted),
-        on_finish=callback("on_finish", ON_FINISH),
+        on_finish=tuple(Callback(each, ON_FINISH) for each in _one_or_many(get("on_finish"))),
         rules=rules,
         stats=stats,
         telemetry=telemetry(
@@ -277,7 +282,7 @@ def _refuse_what_cannot_work(plan: Plan) -> None:
 
 def async_parts(plan: Plan) -> list[str]:
     """The names of the callbacks that are known to need awaiting."""
-    others = (plan.extract, plan.apply_feedback, plan.on_exhausted, plan.on_finish)
+    others = (plan.extract, plan.apply_feedback, plan.on_exhausted, *plan.on_finish)
     functions = (plan.stop, plan.wait, *(change for _, change in plan.escalations))
     return [
         *(check.name for check in plan.members if check.is_async),

@@ -31,6 +31,7 @@ from feedback_middleware.adapters._api import (
     is_sync_stream,
     meter,
     meter_unfinished,
+    model_of,
     retry_arguments,
     with_fresh_idempotency_key,
     with_start,
@@ -63,7 +64,7 @@ async def attempt(run: Run) -> None:
             outcome = "transient" if plan.errors.is_transient(error) else outcome
         finally:
             state.end_attempt(output, error, runner, run.ledger.take_recent())
-            trace.end_attempt(outcome, error, run.ledger)
+            trace.end_attempt(outcome, error, run.ledger, state.model)
         if outcome != "transient":
             raise
     else:
@@ -71,7 +72,7 @@ async def attempt(run: Run) -> None:
         state.end_attempt(output, failure, runner, run.ledger.take_recent(), failed, is_repaired)
         if failure is not None and state.response.raw is not None:
             trace.capture(step, "output", state.response, as_text)
-        trace.end_attempt("rejected" if failed else "passed", failure, run.ledger)
+        trace.end_attempt("rejected" if failed else "passed", failure, run.ledger, state.model)
 
 
 async def _extract(run: Run, runner: CheckRunner) -> tuple[Any, list[FailedCheck]]:
@@ -107,6 +108,7 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
         if response.raw is None:
             meter_unfinished(ledger, run.buffer.chunks_of(run.state.number) or ())
         if not (failed := _failed_by_error(run, step, runner, error)):
+            run.state.receive(Response(None), model_of(response, sent.arguments))
             raise
     ledger.require_measured(run.plan.name, charges)
     if mask is not None:
@@ -114,7 +116,7 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
         if invented and not (failed or violation):
             runner.end(step.without_span(), _PLACEHOLDERS, "retry", invented)
             failed = [FailedCheck(_PLACEHOLDERS.name, invented)]
-    run.state.receive(response)
+    run.state.receive(response, model_of(response, sent.arguments))
     return failed if violation is None else [_failed_by_violation(violation, runner)]
 
 

@@ -38,6 +38,7 @@ from feedback_middleware.exceptions import (
     BudgetExceeded,
     ExhaustedRetriesError,
     RetryableFailure,
+    StoreError,
     TerminalFailure,
 )
 from feedback_middleware.telemetry._backends import logger
@@ -276,15 +277,22 @@ async def _value_or_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: 
 
 
 async def _call_on_finish(run: Run, ending: Ending, result: RunResult[Any]) -> None:
-    if run.plan.on_finish is None:
-        return
-    try:
-        await _call_back(run, run.plan.on_finish, result)
-    except Exception:
-        if ending.outcome not in _RAISED_BY_FULL:
-            raise
-        # The error on its way out must come out unchanged.
-        logger.exception("on_finish of %s failed", run.plan.name)
+    """Each callback runs, whatever the others do. The first error is then the call's."""
+    errors = []
+    for callback in () if run.is_replay else run.plan.on_finish:
+        try:
+            await _call_back(run, callback, result)
+        except StoreError as error:  # the answer is paid for, and worth more than its record
+            logger.error("The record of a call of %s is lost. %s", run.plan.name, error)
+            run.trace.mark_lost_record()
+        except Exception as error:
+            # An error on its way out must come out unchanged.
+            if errors or ending.outcome in _RAISED_BY_FULL:
+                logger.exception("on_finish of %s failed", run.plan.name)
+            else:
+                errors.append(error)
+    if errors:
+        raise errors.pop()
 
 
 async def _call_back(run: Run, callback: Callback, result: RunResult[Any]) -> Any:

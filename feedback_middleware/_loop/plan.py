@@ -23,7 +23,7 @@ from feedback_middleware.telemetry._backends import FunctionTelemetry
 StreamMode = Literal["buffered", "live", "guarded"]
 
 # When both options match, the closer match wins: a predicate, then the nearest base class.
-_NO_MATCH = 1000
+_BY_PREDICATE, _NO_MATCH = -1, 1000
 
 
 class Plan(NamedTuple):
@@ -50,7 +50,7 @@ class Plan(NamedTuple):
     holdout: float
     apply_feedback: Callback | None
     on_exhausted: str | Callback
-    on_finish: Callback | None
+    on_finish: tuple[Callback, ...]
     #: Each check's rule, by its name.
     rules: Mapping[str, str]
     #: Which strategies have worked so far. It outlives the plan, and bare `run` has none.
@@ -66,7 +66,7 @@ class Plan(NamedTuple):
 class ErrorRules(NamedTuple):
     """The members of an exception group count as they would alone."""
 
-    feedback_on: tuple[type[Exception], ...] = ()
+    feedback_on: tuple[Any, ...] = ()
     retry_on: tuple[Any, ...] = ()
 
     def rejection_in(
@@ -96,19 +96,16 @@ class ErrorRules(NamedTuple):
 
     def _becomes_feedback(self, member: BaseException, group: BaseException) -> bool:
         for error in _alone_then_grouped(member, group) if _is_foreign(member) else ():
-            if isinstance(error, self.feedback_on):
-                return _type_rank(self.feedback_on, error) <= self._retry_rank(error)
+            if (rank := _rank(self.feedback_on, error)) < _NO_MATCH:
+                retry_rank = _rank(self.retry_on, error)
+                # Of two predicates, that of `retry_on` wins: an outage is not the model's fault.
+                return retry_rank != _BY_PREDICATE and rank <= retry_rank
         return False
 
     def _is_retried(self, member: BaseException, group: BaseException) -> bool:
         return _is_foreign(member) and any(
-            self._retry_rank(error) < _NO_MATCH for error in _alone_then_grouped(member, group)
+            _rank(self.retry_on, error) < _NO_MATCH for error in _alone_then_grouped(member, group)
         )
-
-    def _retry_rank(self, error: BaseException) -> int:
-        if any(rule(error) for rule in self.retry_on if not isinstance(rule, type)):
-            return -1
-        return _type_rank(tuple(rule for rule in self.retry_on if isinstance(rule, type)), error)
 
 
 def _alone_then_grouped(member: BaseException, group: BaseException) -> list[BaseException]:
@@ -120,7 +117,10 @@ def _is_foreign(error: BaseException) -> bool:
     return isinstance(error, Exception) and not isinstance(error, _OwnError)
 
 
-def _type_rank(kinds: tuple[type, ...], error: BaseException) -> int:
+def _rank(rules: tuple[Any, ...], error: BaseException) -> int:
+    if any(rule(error) for rule in rules if not isinstance(rule, type)):
+        return _BY_PREDICATE
+    kinds = tuple(rule for rule in rules if isinstance(rule, type))
     ranks = (rank for rank, base in enumerate(type(error).__mro__) if base in kinds)
     return next(ranks, _NO_MATCH - 1 if isinstance(error, kinds) else _NO_MATCH)
 

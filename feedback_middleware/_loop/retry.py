@@ -119,9 +119,9 @@ def remind(run: Run) -> None:
 def learn(run: Run) -> None:
     """Count a first answer for `remind=`, and a retry for `auto`."""
     state, stats = run.state, run.plan.stats
-    is_counted = run.plan.remind or state.strategy in ("append", "restate")
+    is_counted = (run.plan.remind or state.strategy in ("append", "restate")) and not run.is_replay
     if stats and is_counted and isinstance(state.failure, (RetryableFailure, type(None))):
-        run.executor.call(run.trace.root, stats.learn, (state.history(), state.call()))
+        stats.learn(state.history())
 
 
 async def revise(run: Run) -> None:

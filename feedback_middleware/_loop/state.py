@@ -7,6 +7,7 @@ them.
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 import traceback
@@ -56,7 +57,8 @@ class Run:
         around = current_scope()
         self.ledger = Ledger(around.ledger, plan.caps, is_call=True)
         guard = RetryGuard(around.guard)
-        scope = Scope(self.ledger, guard, None, mode is Mode.ASYNC, self.state.responses)
+        self.is_replay, is_async = around.is_replay, mode is Mode.ASYNC
+        scope = Scope(self.ledger, guard, None, is_async, self.state.responses, self.is_replay)
         self.executor = Executor(plan.name, mode, scope)
         self.buffer = StreamBuffer()
         self.trace = start_call(plan.telemetry, plan.max_attempts, self.labels)
@@ -80,6 +82,7 @@ class CallState:
         #: The number of the attempt that is running, or was last, and its answer.
         self.number = 0
         self.response = _NO_RESPONSE
+        self.model: str | None = None
         #: All answers so far. The scope shares this list, so checks need not find an owner again.
         self.responses: list[Response] = []
         #: The checks behind the latest rejection, joined by commas, and the answer that it refused.
@@ -90,8 +93,8 @@ class CallState:
         #: That of the last attempt.
         self.failure: BaseException | None = None
         self._history = plan.no_history
-        #: By attempt, how many checks it failed, if all of them were soft.
-        self._soft_failures: dict[int, int] = {}
+        #: By attempt, if it failed only soft checks: how many, and their mean score.
+        self._soft_failures: dict[int, tuple[int, float]] = {}
         self._repaired: set[int] = set()
         #: One that the caller is handling. It is the context of every failure, and not ours.
         self._callers_error = sys.exc_info()[1]
@@ -113,10 +116,9 @@ class CallState:
         return attempt.attempt_number in self._soft_failures
 
     def best_soft_failure(self) -> Attempt | None:
-        """Of the attempts that failed only soft checks, the latest of those that failed fewest."""
-        counts = self._soft_failures
-        best = min(reversed(counts), key=counts.__getitem__, default=None)
-        return None if best is None else self._history[best - 1]
+        """Of the attempts that failed only soft checks: fewest, then best score, then latest."""
+        ranks = [(-count, score, number) for number, (count, score) in self._soft_failures.items()]
+        return self._history[max(ranks)[2] - 1] if ranks else None
 
     def was_repaired(self, attempt: Attempt) -> bool:
         return attempt.attempt_number in self._repaired
@@ -137,10 +139,10 @@ class CallState:
         self.request, self.strategy = request, strategy
 
     def start_attempt(self) -> None:
-        self.number, self.response = self.number + 1, _NO_RESPONSE
+        self.number, self.response, self.model = self.number + 1, _NO_RESPONSE, None
 
-    def receive(self, response: Response) -> None:
-        self.response = response
+    def receive(self, response: Response, model: str | None) -> None:
+        self.response, self.model = response, model
         self.responses.append(response)
 
     def end_attempt(
@@ -164,6 +166,7 @@ class CallState:
             runner.verdicts,
             usage,
             runner.bad_fields,
+            self.model,
         )
         self.failure, attempts = failure, (*self._history.attempts, attempt)
         self._history = AttemptHistory(attempts, max_attempts=self.plan.max_attempts)
@@ -173,7 +176,8 @@ class CallState:
             self.rejected_by = ",".join([check.name for check in failed])
             self.rejections, self.rejected_response = self.rejections + 1, self.response
             if are_all_soft(failed):
-                self._soft_failures[self.number] = len(failed)
+                score = -math.inf if failure.score is None else failure.score
+                self._soft_failures[self.number] = len(failed), score
 
     def release(self) -> None:
         """The call has ended. A failure's frames lead back here, so this must not lead to it."""

@@ -89,7 +89,7 @@ class Strategy(BuiltInCallback):
 
         strategy = self._strategy
         if strategy == "append":
-            strategy = "restate" if has_repeats(rejected) else self._pick(rejected, call, stats)
+            strategy = "restate" if has_repeats(rejected) else self._pick(rejected, stats)
             if strategy != "append" and must_append(error, previous_request, history, call):
                 strategy = "append"
         if strategy == "restate":
@@ -106,9 +106,7 @@ class Strategy(BuiltInCallback):
     def __repr__(self) -> str:
         return f"adapters.auto.{self._strategy}()"
 
-    def _pick(
-        self, rejected: list[Attempt], call: Call, stats: StrategyStats | None
-    ) -> BuiltInStrategy:
+    def _pick(self, rejected: list[Attempt], stats: StrategyStats | None) -> BuiltInStrategy:
         return self._strategy
 
 
@@ -127,10 +125,8 @@ class Auto(Strategy):
         """The task with what is wanted in its last user turn, and no rejected answer."""
         return Strategy("restate")
 
-    def _pick(
-        self, rejected: list[Attempt], call: Call, stats: StrategyStats | None
-    ) -> BuiltInStrategy:
-        return stats.strategy_after(rejected[-1], call) if stats and rejected else "append"
+    def _pick(self, rejected: list[Attempt], stats: StrategyStats | None) -> BuiltInStrategy:
+        return stats.strategy_after(rejected[-1]) if stats and rejected else "append"
 
     def __repr__(self) -> str:
         return "adapters.auto"

@@ -12,14 +12,12 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from feedback_middleware._strategies.rejections import (
-    answer_given,
     needs_rejected_answer,
     rejected_among,
     rejecting_checks,
 )
 from feedback_middleware._support.runtime import ForkSafeLock
-from feedback_middleware._types.records import Attempt, Call
-from feedback_middleware.adapters._api import model_of
+from feedback_middleware._types.records import Attempt
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -60,7 +58,7 @@ class StrategyStats:
     def __reduce__(self) -> tuple[Any, ...]:
         return StrategyStats, ()
 
-    def learn(self, attempts: Sequence[Attempt], call: Call) -> None:
+    def learn(self, attempts: Sequence[Attempt]) -> None:
         """Count the last attempt, which passed or was rejected."""
         *earlier, latest = attempts
         rejected = rejected_among(earlier)
@@ -69,11 +67,11 @@ class StrategyStats:
         elif not any(
             needs_rejected_answer(attempt.failure) for attempt in rejected
         ):  # else there was no choice
-            self._count_retry(rejected[-1], latest, call)
+            self._count_retry(rejected[-1], latest)
 
-    def strategy_after(self, rejected: Attempt, call: Call) -> BuiltInStrategy:
+    def strategy_after(self, rejected: Attempt) -> BuiltInStrategy:
         """Restate if that is the best strategy for any of the checks that rejected this attempt."""
-        model = hash(model_of(answer_given(rejected), call.arguments))
+        model = hash(rejected.model)
         checks = [_ANY_CHECK, *rejecting_checks(rejected)]
         with _lock:
             of_model, *of_checks = (
@@ -100,14 +98,14 @@ class StrategyStats:
                     count = self._first_rejections.get(check, Count())
                     _keep(self._first_rejections, check, count.faded().plus(verdict == "retry"))
 
-    def _count_retry(self, rejected: Attempt, retry: Attempt, call: Call) -> None:
+    def _count_retry(self, rejected: Attempt, retry: Attempt) -> None:
         if retry.strategy not in ("append", "restate"):
             return
         strategy: BuiltInStrategy = "append" if retry.strategy == "append" else "restate"
         checks = rejecting_checks(rejected)
         fixed: dict[str | None, bool] = {c: _is_fixed(c, rejected, retry) for c in checks}
         fixed[_ANY_CHECK] = all(fixed.values())
-        model = hash(model_of(answer_given(rejected), call.arguments))
+        model = hash(rejected.model)
         with _lock:
             for check, is_fixed in fixed.items():
                 counts = self._fix_counts.get((model, check), FixCounts())

@@ -44,6 +44,7 @@ class Rejection(RetryableFailure):
         parts: Sequence[RetryableFailure] = (),
         is_soft: bool = False,
         of_rules: Iterable[RetryableFailure] = (),
+        score: float | None = None,
     ) -> None:
         self.by_call = dict(by_call or {})
         self.fields = tuple(dict.fromkeys(fields))
@@ -55,6 +56,7 @@ class Rejection(RetryableFailure):
             message,
             feedback=message if feedback is None else feedback,
             apply_feedback=apply_feedback,
+            score=score,
         )
 
 
@@ -77,12 +79,14 @@ def merge_failures(
     if len(failures) == 1 and not is_soft:
         return failures[0]
     feedback = [failure.feedback for failure in failures]
+    scores = [failure.score for failure in failures if failure.score is not None]
     return Rejection(
         "; ".join(str(failure.message) for failure in failures),
         feedback="\n".join(feedback) if all(isinstance(f, str) for f in feedback) else feedback,
         apply_feedback=next((f.apply_feedback for f in failures if f.apply_feedback), None),
         parts=failures,
         is_soft=is_soft,
+        score=sum(scores) / len(scores) if scores else None,
     )
 
 

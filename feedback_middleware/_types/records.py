@@ -82,6 +82,7 @@ class Attempt:
 
     `strategy` says how feedback was put into its request, and is None before any rejection.
     `verdicts` and `bad_fields` go by validator name. `usage` includes that of judges.
+    `model` is the name that the response gives, or else the one that the call asked for.
     """
 
     request: Any
@@ -94,6 +95,7 @@ class Attempt:
     verdicts: Mapping[str, str] = field(default_factory=dict, compare=False)
     usage: Usage = field(default=NO_USAGE, compare=False)
     bad_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    model: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, init=False)

@@ -68,8 +68,9 @@ def identify(value: Any) -> Response:
     if value is None or isinstance(value, (str, bytes, int, float)):
         return Response(value)
     known: Sequence[Response] = current_scope().responses
-    if found := next((response for response in reversed(known) if response.raw is value), None):
-        return found
+    for response in reversed(known):
+        if id(response.raw) == id(value):
+            return response
     adapter = _find_owner(value)
     for response in (r for r in reversed(known) if r.prefill and r.adapter is adapter):
         # A redacted copy continues the same prefill as its original.
