@@ -196,6 +196,17 @@ class FeedbackCalls(Decorated):
         twin._compile({**self._options, **twin.origin[1]})
         return twin
 
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    def with_stats(self, stats: StrategyStats, changes: Mapping[str, Any]) -> FeedbackCalls:
+        """For a replay: a copy with other options, which shares nothing that has been learned."""
+        twin = copy.copy(self)
+        twin._stats = stats
+        twin._compile({**self._options, **changes})
+        return twin
+
     def decorate_again(self) -> Callable[[Any], Any]:
         return functools.partial(decorate, self._options)
 

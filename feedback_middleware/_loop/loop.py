@@ -278,7 +278,7 @@ async def _value_or_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: 
 
 async def _call_on_finish(run: Run, ending: Ending, result: RunResult[Any]) -> None:
     """Each callback runs, whatever the others do. The first error is then the call's."""
-    errors = []
+    errors: list[Exception] = []
     for callback in () if run.is_replay else run.plan.on_finish:
         try:
             await _call_back(run, callback, result)
@@ -297,7 +297,7 @@ async def _call_on_finish(run: Run, ending: Ending, result: RunResult[Any]) -> N
 
 async def _call_back(run: Run, callback: Callback, result: RunResult[Any]) -> Any:
     root = run.trace.root
-    returned = run.executor.call(root, callback, ((result,), run.state.call))
+    returned = run.executor.call(root, callback, ((result,), run.state.ended_call))
     return await run.executor.settle(root, callback.function, returned, may_decide=True)
 
 

@@ -119,8 +119,10 @@ def remind(run: Run) -> None:
 def learn(run: Run) -> None:
     """Count a first answer for `remind=`, and a retry for `auto`."""
     state, stats = run.state, run.plan.stats
-    is_counted = (run.plan.remind or state.strategy in ("append", "restate")) and not run.is_replay
-    if stats and is_counted and isinstance(state.failure, (RetryableFailure, type(None))):
+    is_counted = run.plan.remind or state.strategy in ("append", "restate")
+    if not is_counted or stats is None or (run.is_replay and not stats.learns_in_replay):
+        return
+    if state.failure is None or isinstance(state.failure, RetryableFailure):
         stats.learn(state.history())
 
 

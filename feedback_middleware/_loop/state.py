@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
@@ -27,6 +28,7 @@ from feedback_middleware._types.records import (
     AttemptHistory,
     Call,
     Phase,
+    Request,
     Restart,
     StrategyName,
     Usage,
@@ -107,6 +109,11 @@ class CallState:
 
     def call(self, phase: Phase = "output") -> Call:
         return self.invocation.as_call(self.response.raw, phase, self.plan.trusts_annotations)
+
+    def ended_call(self) -> Call:
+        """With what it takes to make the call again, and to redact what it saw."""
+        given = Request(*self.invocation.args, **self.invocation.kwargs)
+        return replace(self.call(), _given=given, _checks=tuple(self.plan.members))
 
     @property
     def last(self) -> Attempt | None:

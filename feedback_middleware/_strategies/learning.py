@@ -48,7 +48,9 @@ _FEW = 10
 class StrategyStats:
     """The counts of one decorated function or `Runner`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, learns_in_replay: bool = False) -> None:
+        #: True only of a replay's own counts, so that those of production stay as they are.
+        self.learns_in_replay = learns_in_replay
         #: By the hash of the model's name, and the check.
         self._fix_counts: dict[tuple[int, str | None], FixCounts] = {}
         #: By check: the first answers that it rejected, of those given with no reminder of it.

@@ -68,9 +68,9 @@ def identify(value: Any) -> Response:
     if value is None or isinstance(value, (str, bytes, int, float)):
         return Response(value)
     known: Sequence[Response] = current_scope().responses
-    for response in reversed(known):
-        if id(response.raw) == id(value):
-            return response
+    found: Response | None = next((r for r in reversed(known) if r.raw is value), None)
+    if found is not None:
+        return found
     adapter = _find_owner(value)
     for response in (r for r in reversed(known) if r.prefill and r.adapter is adapter):
         # A redacted copy continues the same prefill as its original.

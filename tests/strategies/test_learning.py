@@ -8,7 +8,6 @@ from statistics import fmean
 import pytest
 
 from feedback_middleware import (
-    Call,
     RetryableFailure,
     all_of,
     named,
@@ -180,7 +179,7 @@ def test_the_counts_are_bounded_and_hold_no_text(monkeypatch):
     ask = model.decorated()
     for number in range(20):
         model.name = f"secret-{number}"
-        counts.learn(ask.full(TASK).history, Call({}))
+        counts.learn(ask.full(TASK).history)
     assert len(counts._fix_counts) == 8
     assert not any(word in repr(vars(counts)) for word in ("secret", "task", "bad", "Say"))
     assert vars(pickle.loads(pickle.dumps(counts))) == vars(learning.StrategyStats())
