@@ -155,3 +155,22 @@ class RetryGuard:
         self._is_abandoned = True
         for listener in self._listeners:
             listener()
+
+
+_replays: set[object] = set()
+
+
+@contextlib.contextmanager
+def replaying() -> Iterator[None]:
+    """The calls in this block belong to a replay."""
+    _replays.add(token := object())
+    try:
+        with entered_scope(current_scope()._replace(is_replay=True)):
+            yield
+    finally:
+        _replays.discard(token)
+
+
+def is_replaying() -> bool:
+    """Anywhere in this process, as a thread that a replayed function starts has no scope."""
+    return current_scope().is_replay or bool(_replays)
