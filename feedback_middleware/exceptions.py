@@ -28,7 +28,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from feedback_middleware._support.pickling import PicklableError
@@ -191,11 +191,12 @@ class BudgetExceeded(FeedbackError):
 
 
 class BatchHalted(FeedbackError):
-    """A batch stopped early. Every request before `next_index` has been yielded."""
+    """A batch stopped early. Still to do are the `failed` indices, and all from `next_index` on."""
 
-    def __init__(self, message: str, *, next_index: int) -> None:
+    def __init__(self, message: str, *, next_index: int, failed: Iterable[int] = ()) -> None:
         super().__init__(message)
         self.next_index = next_index
+        self.failed = list(failed)
 
 
 class BatchOverBudget(BatchHalted, BudgetExceeded):

@@ -52,7 +52,7 @@ def test_a_public_functions_docstring_names_each_argument(function):
 
 def test_the_decorators_signature_shows_every_option_with_its_type_and_default():
     shown = inspect.signature(with_feedback).parameters
-    assert shown.keys() == {"extract", "request_arg", *Options.__annotations__}
+    assert shown.keys() == {"function", "extract", "request_arg", *Options.__annotations__}
     assert all(p.empty not in (p.annotation, p.default) for p in shown.values())
     assert "max_attempts: 'int' = 3" in pydoc.render_doc(with_feedback)
 

@@ -138,9 +138,9 @@ def infer_request_arg(
     else:
         problem = f"There is no parameter {request_arg!r}"
     raise ConfigurationError(
-        f"{problem} in {name}({', '.join(parameters.named)}). Name it with request_arg=, or use "
-        f'request_arg="*" for the whole call. A function that builds its own prompt can declare '
-        f"`feedback: str | None = None`."
+        f"{problem} in {name}({', '.join(parameters.named)}). If the function builds its own "
+        f"prompt, declare `feedback: str | None = None` and put that in the prompt. If a parameter "
+        f'is the prompt, name it with request_arg=. Use request_arg="*" for the whole call.'
     )
 
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from feedback_middleware._callables.arguments import signature_of
+from feedback_middleware._callables.bytecode import may_test_membership
 from feedback_middleware._callables.maybe_async import is_async, layers_of
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -96,6 +97,7 @@ class Callback:
     """A user's callable, called with just the arguments that it declares."""
 
     __slots__ = (
+        "_tests_membership",
         "function",
         "is_async",
         "role",
@@ -113,6 +115,7 @@ class Callback:
             signature = _inspect(function, role)
         self.function = function
         self.role = role
+        self._tests_membership: bool | None = False if is_ours else None
         self.signature = signature
         self.wants_text = signature.takes is not AcceptedInput.ANYTHING
         self.wants_only_one = len(signature.positional) == 1 and not (
@@ -126,6 +129,13 @@ class Callback:
         for name, index in signature.by_name:
             named[name] = offered[index]
         return self.function(*offered[: len(signature.positional)], **named)
+
+    @property
+    def tests_membership(self) -> bool:
+        """It is worked out on first use, as its helpers may be defined after it."""
+        if self._tests_membership is None:
+            self._tests_membership = may_test_membership(self.function)
+        return self._tests_membership
 
     def refuse_arguments_of(self, parameters: Collection[str]) -> None:
         """Catch `def cited(answer, documents)`, which would silently be given the history."""

@@ -10,6 +10,8 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -80,9 +82,23 @@ class BoundWrapper(_CopiedAsIs, wrapt.BoundFunctionWrapper):  # type: ignore[typ
 
 
 class Wrapper(_CopiedAsIs, wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """That of the function, as frameworks expect, for everyone but cloudpickle.
+
+        It has no hook for a proxy. It would take this for a plain function, never ask
+        `__reduce_ex__`, and send the function without its checks.
+        """
+        wrapper: Any = self
+        return type(self) if _is_cloudpickle(sys._getframe(1)) else wrapper.__wrapped__.__class__
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         wrapper: Any = self
-        found = _find(self)
+        # cloudpickle's reader has another `__main__`, so what is defined there goes by value.
+        is_by_value = getattr(self, "__module__", None) == "__main__" and any(
+            _is_cloudpickle(frame) for frame, _ in traceback.walk_stack(sys._getframe())
+        )
+        found = None if is_by_value else _find(self)
         if found is self:
             return wrapper.__qualname__
         if getattr(found, "_self_parent", None) is self:
@@ -97,6 +113,11 @@ def unwrapped(wrapper: Any, args: tuple[Any, ...]) -> tuple[Any, Any, Any, tuple
         instance = function.__self__
     decorated: Decorated = wrapper._self_wrapper
     return decorated, *decorated.with_receiver(function, instance, args)
+
+
+def _is_cloudpickle(frame: types.FrameType) -> bool:
+    """joblib, Ray and Spark each have a copy of it, inside their own package."""
+    return "cloudpickle" in str(frame.f_globals.get("__name__")).split(".")
 
 
 def _apply(decorator: Callable[[Any], Any], function: Any) -> Any:

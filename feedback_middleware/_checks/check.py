@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from feedback_middleware._callables.callbacks import VALIDATOR, BuiltInCallback, Callback, name_of
 from feedback_middleware._callables.maybe_async import drive, layers_of
+from feedback_middleware._checks.mistakes import refuse_mistaken
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -144,6 +145,7 @@ def describe(validator: Validator) -> CheckSpec:
         raise ConfigurationError(
             f"{validator.__name__}() goes in extract=. {validator.alternative}".strip()
         )
+    refuse_mistaken(validator)
     callback = Callback(validator, VALIDATOR)
     own = CheckSpec(name_of(validator), callback, is_async=callback.is_async)
     # A partial of a policy, or a decorated one, is as mandatory as the policy.

@@ -6,7 +6,7 @@
 The rules that it keeps:
 
 - A check passes only by returning None or a repair. Anything else rejects or raises.
-- A validator that takes a `str` is given nothing else.
+- A validator that takes a `str` is given nothing else, and none can test `in` on a response.
 - Whatever a shadow check does, the value and the failed checks are as without it.
 """
 
@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, Protocol
 from feedback_middleware._callables.callbacks import AcceptedInput, Callback
 from feedback_middleware._callables.maybe_async import finish, resolve
 from feedback_middleware._checks.check import Check, CheckSpec
+from feedback_middleware._checks.mistakes import add_hint, with_membership_refused, with_own_class
 from feedback_middleware._support.objects import isolated
 from feedback_middleware._types.failures import Rejection, is_soft, merge_failures, verdict_for
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
@@ -104,6 +105,7 @@ async def _run_one(
     except BaseException as error:
         if failed_check := failed_check_for(check, error, context, step):
             return failed_check
+        add_hint(error, check.name, value)
         raise
     context.end(step, check, "pass" if repair is None else "fixed")
     return repair
@@ -194,8 +196,11 @@ def _call(check: CheckSpec, value: Any, context: CheckContext, step: Any) -> Any
     """What the validator returns. Unless that is None, `_repair_in` must see it."""
     validator = check.callback
     assert validator is not None
-    if validator.wants_text and not isinstance(value, str):
-        _refuse_other_than_text(check.name, validator, value, context.call())
+    if not isinstance(value, str):
+        if validator.wants_text:
+            _refuse_other_than_text(check.name, validator, value, context.call())
+        if validator.tests_membership:
+            value = with_membership_refused(value)
     if validator.wants_only_one:
         return context.run(step, validator.function, (value,))
     return context.run(step, validator, ((value, context.history), context.call))
@@ -206,8 +211,11 @@ async def _repair_in(
 ) -> Fixed[Any] | None:
     assert check.callback is not None
     returned = await context.settle(step, check.callback, returned)
-    if returned is None or isinstance(returned, Fixed):
-        return returned
+    if returned is None:
+        return None
+    if isinstance(returned, Fixed):
+        is_of_a_copy = check.callback.tests_membership
+        return Fixed(with_own_class(returned.value)) if is_of_a_copy else returned
     raise ConfigurationError(
         f"The validator {check.name} returned a {type(returned).__name__}, but must return None "
         f"on success. Raise RetryableFailure to reject, return Fixed(value) to repair, or "

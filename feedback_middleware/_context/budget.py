@@ -7,8 +7,13 @@ stops the next attempt. `Budget` itself holds only the caps, so one can serve ma
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 import math
+import os
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,6 +26,14 @@ from feedback_middleware.exceptions import ConfigurationError
 Price = Callable[[Usage, str | None], Any]
 
 _lock = ForkSafeLock()
+#: Orders the starts of calls and the ends of blocks. A clock could give both the same time.
+tick = itertools.count().__next__
+# A pool pickles its jobs on a thread of its own, which does not see the block around it.
+_blocks_of_the_script: set[Ledger] = set()
+_PER_PROCESS = (
+    "A `with Budget(...)` block counts in one process only, so each worker process would {}. "
+    "Give the function budget=, which caps each call, or use threads, as run_batch does."
+)
 # A block can outlive millions of responses, so it remembers only the latest ones.
 _RESPONSES_REMEMBERED = 256
 
@@ -63,14 +76,30 @@ class Budget:
         # The state lives in the context, so one Budget can serve many tasks at once.
         ledger = Ledger(current_scope().ledger, self._caps)
         scope_variable.set(current_scope()._replace(ledger=ledger))
+        if self._caps.limit_usage and _is_in_a_script():
+            _blocks_of_the_script.add(ledger)
         return Spent(ledger)
 
     def __exit__(self, *exc_info: object) -> None:
-        # The ledger stays open: tasks and streams that began in the block keep its caps.
         ledger = current_scope().ledger
         if ledger is not None and ledger.caps is self._caps:
-            ledger.forget_responses()
+            ledger.end_block()
+            _blocks_of_the_script.discard(ledger)
             scope_variable.set(current_scope()._replace(ledger=ledger.parent))
+
+
+def _is_in_a_script() -> bool:
+    """On the main thread, with no event loop: no other request is served meanwhile."""
+    with contextlib.suppress(KeyError, RuntimeError):
+        return not sys.modules["asyncio"].get_running_loop()
+    return threading.current_thread() is threading.main_thread()
+
+
+def refuse_sending_under_a_budget() -> None:
+    """For a function that is being pickled."""
+    ledger = current_scope().ledger
+    if _blocks_of_the_script or (ledger is not None and ledger.is_in_a_capped_block):
+        raise ConfigurationError(_PER_PROCESS.format("be free of its caps"))
 
 
 class Spent:
@@ -107,15 +136,29 @@ class Ledger:
     _is_open = True
     _usage = _recent = _unreported = NO_USAGE
     _lacks_a_cost = False
-    _deadline = math.inf
+    _deadline = _ended = math.inf
+    _process = 0
     _seen: dict[int, Any] | None = None
 
-    def __init__(self, parent: Ledger | None, caps: Caps = NO_CAPS, is_call: bool = False) -> None:
+    def __init__(
+        self,
+        parent: Ledger | None,
+        caps: Caps = NO_CAPS,
+        is_call: bool = False,
+        started: float = math.inf,
+    ) -> None:
+        """`started` is the `tick` of a call or a batch. A block that had ended by then is void."""
         self.parent = parent
         self.caps = caps
         self._is_call = is_call
+        around = parent
+        while around is not None and not around._is_open:
+            around = around.parent
+        self._started: float = started if around is None else min(started, around._started)
         #: Whether this ledger, or one around it, was given caps.
         self.is_capped: bool = caps is not NO_CAPS or (parent is not None and parent.is_capped)
+        if caps is not NO_CAPS:
+            self._process = os.getpid()
         if caps.max_seconds is not None:
             self._deadline = time.monotonic() + caps.max_seconds
 
@@ -123,9 +166,13 @@ class Ledger:
         """A task may outlive the call that started it. An ended call binds and counts nothing."""
         ledger: Ledger | None = self
         while ledger is not None:
-            if ledger._is_open:
+            if ledger._is_open and ledger._ended >= self._started:
                 yield ledger
             ledger = ledger.parent
+
+    def end_block(self) -> None:
+        """It binds no call that starts from now on. Those that have started keep its caps."""
+        self._ended, self._seen = tick(), None
 
     def close(self) -> None:
         self._is_open, self._seen = False, None
@@ -211,6 +258,10 @@ class Ledger:
     def caps_usage(self) -> bool:
         return bool(self._capping_usage())
 
+    @property
+    def is_in_a_capped_block(self) -> bool:
+        return any(not ledger._is_call for ledger in self._capping_usage())
+
     def require_measured(self, who: str, charges_before: int) -> None:
         """Refuse an answer that a cap cannot count, or that cap would never trip."""
         for ledger in self._capping_usage():
@@ -232,6 +283,8 @@ class Ledger:
         if not self.is_capped:
             return None
         for ledger in self._capping_usage():
+            if ledger._process != os.getpid():  # a fork has copied the total so far
+                raise ConfigurationError(_PER_PROCESS.format("spend all of it again"))
             caps, usage = ledger.caps, ledger.usage
             if caps.max_tokens is not None and usage.total_tokens >= caps.max_tokens:
                 return f"max_tokens={caps.max_tokens} is reached ({usage.total_tokens} used)"

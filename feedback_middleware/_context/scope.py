@@ -38,9 +38,13 @@ class Scope(NamedTuple):
     responses: Sequence[Any] = ()
     #: In a replay, no action runs, and nothing is recorded or learned. Nested calls inherit it.
     is_replay: bool = False
+    #: Of the calls whose functions this runs in, innermost first. Only an action's key reads them.
+    masks_around: tuple[Mask, ...] = ()
+    #: The enclosing call's `retry_on`, by which a judge is asked again too.
+    is_transient: Callable[[BaseException], bool] | None = None
 
     def with_guard(self, guard: RetryGuard) -> Scope:
-        return Scope(self.ledger, guard, self.mask, self.is_async, self.responses, self.is_replay)
+        return Scope(self.ledger, guard, *self[2:])
 
 
 _NO_SCOPE = Scope()
@@ -85,6 +89,7 @@ class RetryGuard:
     """One attempt's. `parent` is that of the attempt in which its call was made."""
 
     _actions: tuple[StartedAction, ...] = ()
+    _rejections: tuple[Any, ...] = ()
     _listeners: tuple[Callable[[], None], ...] = ()
     _is_abandoned = False
     _has_ended = False
@@ -110,6 +115,17 @@ class RetryGuard:
     @property
     def standing_actions(self) -> list[str]:
         return [action.name for action in self._actions if not action.is_undone]
+
+    @property
+    def rejections(self) -> tuple[Any, ...]:
+        """What reviewers have rejected in the outermost call that is still going on."""
+        running = [guard for guard in self._outwards() if not guard._has_ended]
+        return running[-1]._rejections if running else ()
+
+    def add_rejection(self, rejection: Any) -> None:
+        with _lock:
+            for guard in self._outwards():
+                guard._rejections += (rejection,)
 
     def admit(self, action: StartedAction) -> bool:
         """Tell every enclosing attempt of the action. False if it may not start."""
@@ -142,7 +158,9 @@ class RetryGuard:
             if self.standing_actions:
                 return None
             self._abandon()
-        return RetryGuard(self.parent)
+        following = RetryGuard(self.parent)
+        following._rejections = self._rejections
+        return following
 
     def end(self, *, has_failed: bool) -> None:
         """This was the last attempt of its call."""

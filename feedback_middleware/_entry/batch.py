@@ -6,16 +6,19 @@ with threads and one with tasks.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
 from contextvars import Context, copy_context
 from typing import Any
 
 from feedback_middleware._callables.maybe_async import discard, is_async
-from feedback_middleware._context.scope import current_scope
+from feedback_middleware._context.budget import Ledger, tick
+from feedback_middleware._context.scope import current_scope, scope_variable
 from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod, call_decorated
 from feedback_middleware._entry.runner import Runner, prepare
 from feedback_middleware._loop.loop import call_async, call_sync
+from feedback_middleware._support.text import shortened
 from feedback_middleware._types.records import AttemptHistory, Request, RunResult
 from feedback_middleware.exceptions import BatchHalted, BatchOverBudget, ConfigurationError
 
@@ -95,14 +98,15 @@ class _Batch:
         self.progress = Progress(len(requests) if isinstance(requests, Sized) else None, progress)
         self._max_failures = max_failures
         self._requests = enumerate(requests)
-        self._context = copy_context() if current_scope().ledger else None
+        self._context = _in_the_budget_of_now() if current_scope().ledger else None
+        self._failed: list[int] = []
         self._next: tuple[int, Any] | None = None
         self._failures = 0
         self._error: Exception | None = None
         self._last_failure: RunResult[Any] | None = None
 
     def to_start(self, running: int) -> Iterator[tuple[int, Any, Context]]:
-        self._context = self._context or copy_context()
+        self._context = self._context or _in_the_budget_of_now()
         for _ in range(self.concurrency - running):
             try:
                 self._next = self._next or next(self._requests, None)
@@ -113,10 +117,11 @@ class _Batch:
             (index, request), self._next = self._next, None
             yield index, request, self._context.copy()
 
-    def count(self, result: RunResult[Any]) -> None:
+    def count(self, index: int, result: RunResult[Any]) -> None:
         is_failure = result.outcome not in ("passed", "degraded", "paused")
         if is_failure:
             self._failures += 1
+            self._failed.append(index)
             self._last_failure = result
         elif not self._is_failing():  # a straggler's success does not lift a halt
             self._failures = 0
@@ -130,7 +135,7 @@ class _Batch:
         if self._next is None:
             return False
         if cap := self._spent_cap():
-            raise BatchOverBudget(f"The batch is over budget: {cap}.", next_index=self._next[0])
+            raise self._halted(BatchOverBudget, f"The batch is over budget: {cap}.")
         return True
 
     def ask(self) -> Any:
@@ -139,12 +144,17 @@ class _Batch:
     def go_on(self, is_confirmed: Any) -> None:
         assert self._next is not None and self._last_failure is not None
         if not is_confirmed:
-            raise BatchHalted(
-                f"The batch halted after {self._failures} failures in a row. Fix the cause and "
-                f"go on from request {self._next[0]}, or pass confirm=.",
-                next_index=self._next[0],
-            ) from self._last_failure.final_failure
+            cause = f"The batch halted after {self._failures} failures in a row."
+            cause += " Fix the cause, or pass confirm=."
+            raise self._halted(BatchHalted, cause) from self._last_failure.final_failure
         self._failures = 0
+
+    def _halted(self, kind: type[BatchHalted], cause: str) -> BatchHalted:
+        assert self._next is not None
+        failed, next_index = sorted(self._failed), self._next[0]
+        again = f"the requests that failed ({_as_ranges(failed)}), and " if failed else ""
+        message = f"{cause} Still to do: {again}all from request {next_index} on."
+        return kind(message, next_index=next_index, failed=failed)
 
     def _is_failing(self) -> bool:
         return self._max_failures is not None and self._failures >= self._max_failures
@@ -152,6 +162,22 @@ class _Batch:
     def _spent_cap(self) -> str | None:
         ledger = None if self._context is None else self._context.run(current_scope).ledger
         return ledger.spent_cap() if ledger else None
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    """Such as "3, 10 to 15"."""
+    groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    ranges = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return shortened(", ".join(ranges), 500)
+
+
+def _in_the_budget_of_now() -> Context:
+    """A batch that started in a `with Budget(...)` block keeps its caps, as one call does."""
+    context, scope = copy_context(), current_scope()
+    if scope.ledger is not None:
+        context.run(scope_variable.set, scope._replace(ledger=Ledger(scope.ledger, started=tick())))
+    return context
 
 
 def _call(fn: Any, request: Any, drive: Callable[..., Any]) -> Any:
@@ -190,7 +216,7 @@ def _in_threads(batch: _Batch) -> Iterator[Item]:
             if running:
                 done, running = wait(running, return_when=FIRST_COMPLETED)
                 for index, result in sorted(future.result() for future in done):
-                    batch.count(result)
+                    batch.count(index, result)
                     yield index, result
             elif batch.needs_confirming():
                 batch.go_on(batch.ask())
@@ -219,7 +245,7 @@ async def _in_tasks(batch: _Batch) -> AsyncIterator[Item]:
             if running:
                 done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 for index, result in sorted(task.result() for task in done):
-                    batch.count(result)
+                    batch.count(index, result)
                     yield index, result
             elif batch.needs_confirming():
                 batch.go_on(await settled(batch.ask()))

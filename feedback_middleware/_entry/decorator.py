@@ -12,14 +12,16 @@ import copy
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast, overload
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from feedback_middleware._callables.arguments import (
     CONVERSATION_NAMES,
+    FEEDBACK,
     WHOLE_CALL,
     Args,
     Binding,
@@ -29,10 +31,11 @@ from feedback_middleware._callables.arguments import (
     infer_request_arg,
     takes_receiver,
 )
+from feedback_middleware._callables.callbacks import APPLY_FEEDBACK, BuiltInCallback, Callback
 from feedback_middleware._callables.maybe_async import is_async, layers_of, may_be_async
 from feedback_middleware._callables.wrapping import BoundWrapper, Decorated, Wrapper, unwrapped
 from feedback_middleware._checks.check import Validator, members_of
-from feedback_middleware._context.budget import Budget
+from feedback_middleware._context.budget import Budget, refuse_sending_under_a_budget, tick
 from feedback_middleware._entry.options import (
     ErrorRule,
     OnFinish,
@@ -46,7 +49,7 @@ from feedback_middleware._loop.executor import Mode
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._loop.plan import Plan
 from feedback_middleware._loop.state import ReturnMode
-from feedback_middleware._strategies.auto import auto
+from feedback_middleware._strategies.auto import Strategy, auto
 from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._types.records import Call, RunResult
 from feedback_middleware.exceptions import ConfigurationError
@@ -54,7 +57,13 @@ from feedback_middleware.exceptions import ConfigurationError
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from feedback_middleware._entry.signatures import Decorator, ExtractingDecorator
+    from feedback_middleware._entry.signatures import Checked, Decorator, ExtractingDecorator
+
+# The last word of a name that stands for a prompt's source, and is not the prompt.
+_REFERENCES = frozenset(
+    "id ids uuid guid pk key keys ref sku slug number path paths file filename filepath dir "
+    "directory folder url urls uri link address addr".split()
+)
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -64,18 +73,25 @@ def _explaining_mistakes(function: F) -> F:
     """Name the fix, where Python would say only that an argument is unexpected."""
 
     @functools.wraps(function)
-    def checked(*misplaced: Any, **options: Any) -> Any:
-        if misplaced:
+    def checked(*given: Any, **options: Any) -> Any:
+        if len(given) > 1 or any(_is_an_option(target) for target in given):
             raise ConfigurationError(
                 "with_feedback takes only keyword options. Write @with_feedback(validators=[...]), "
                 "or with_feedback(validators=[...])(function)."
             )
         refuse_unknown_options(options.keys() - {"request_arg"})
-        return function(**options)
+        return function(*given, **options)
 
     return cast(F, checked)
 
 
+def _is_an_option(target: Any) -> bool:
+    is_function = callable(target) or isinstance(target, classmethod)
+    return not is_function or isinstance(target, (BuiltInCallback, type))
+
+
+@overload
+def with_feedback(function: F, /) -> Checked[F]: ...
 @overload
 def with_feedback(
     *, extract: None = None, request_arg: str | None = None, **options: Unpack[Options]
@@ -93,6 +109,8 @@ def with_feedback(
 ) -> ExtractingDecorator[T]: ...
 @_explaining_mistakes
 def with_feedback(
+    function: Callable[..., Any] | None = None,
+    /,
     *,
     validators: Iterable[Validator] = (),
     input_validators: Iterable[Validator] = (),
@@ -124,6 +142,7 @@ def with_feedback(
     `RunResult`, and its `.with_options(...)` is a copy with other options.
 
     Args:
+        function: The function that calls the model, if `@with_feedback` has no parentheses.
         validators: Run in order on the answer. One rejects it by raising `RetryableFailure`.
         input_validators: Run once on the request. A rejection raises `InputRejected`.
         extract: Maps the raw response to the value that is validated and returned.
@@ -154,7 +173,9 @@ def with_feedback(
         tracer_provider: Used in place of OpenTelemetry's global one.
         meter_provider: Likewise, for metrics.
     """
-    return functools.partial(decorate, with_lists_kept(locals()))
+    options = with_lists_kept(locals())
+    del options["function"]
+    return functools.partial(decorate, options) if function is None else decorate(options, function)
 
 
 def decorate(options: Mapping[str, Any], target: Any) -> Any:
@@ -186,8 +207,9 @@ class FeedbackCalls(Decorated):
         if self._mode is Mode.UNDECIDED:
             refuse_async_parts_of_sync(plan, self._may_be_async)
         refuse_misread_arguments(plan, self._parameters, request_arg)
-        if given is None and options["apply_feedback"] is auto:
-            refuse_a_record_as_request(plan, self._parameters, request_arg)
+        is_guessed = given is None and isinstance(options["apply_feedback"], Strategy)
+        if is_guessed and _holds_no_prompt(self._parameters, request_arg):
+            self._plan = _without_feedback(plan, request_arg)
 
     def changed(self, wrapper: Any, changes: Mapping[str, Any]) -> FeedbackCalls:
         """A copy that shares what has been learned."""
@@ -223,7 +245,7 @@ class FeedbackCalls(Decorated):
             binding = Binding(self.function, WHOLE_CALL, self.has_receiver or receiver is not None)
         invocation = Invocation(binding, function, args, kwargs, receiver)
         if self._is_async or (self._mode is Mode.ASYNC_GENERATOR and returns != "output"):
-            return call_async(self._plan, invocation, returns)
+            return call_async(self._plan, invocation, returns, tick())
         return call_sync(self._plan, invocation, returns, self._mode)
 
     def _is_passed_on(self, binding: Binding, args: Args, kwargs: Kwargs) -> bool:
@@ -266,6 +288,7 @@ class _Methods:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy has the original's name, under which pickle would find the original."""
+        refuse_sending_under_a_budget()
         wrapper: Any = self
         origin = wrapper._self_wrapper.origin
         return super().__reduce_ex__(protocol) if origin is None else (_copy_of, origin)
@@ -290,18 +313,35 @@ def refuse_async_parts_of_sync(plan: Plan, may_be_async: bool) -> None:
     refuse_async_parts(plan, "Declare the function with `async def`, or make the callback sync.")
 
 
-def refuse_a_record_as_request(plan: Plan, parameters: Parameters, request_arg: str) -> None:
-    """`auto` would find out only at the first bad answer."""
+def _holds_no_prompt(parameters: Parameters, request_arg: str) -> bool:
+    """Whether the parameter is named or typed like an id, a path or a record."""
+    if request_arg in (*CONVERSATION_NAMES, FEEDBACK, WHOLE_CALL):
+        return False
     kind = getattr(parameters.named.get(request_arg), "annotation", None)
-    is_record = hasattr(kind, "model_fields") or dataclasses.is_dataclass(kind)
-    may_reject = any(check.severity != "shadow" for check in members_of(plan.checks))
-    may_retry = plan.max_attempts > 1 and (may_reject or plan.extract or plan.errors.feedback_on)
-    if may_retry and request_arg not in CONVERSATION_NAMES and (is_record or kind is int):
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", request_arg) or [""]
+    return (
+        words[-1].lower() in _REFERENCES
+        or getattr(kind, "__name__", kind) in ("int", "UUID", "uuid.UUID", "Path", "pathlib.Path")
+        or hasattr(kind, "model_fields")
+        or dataclasses.is_dataclass(kind)
+    )
+
+
+def _without_feedback(plan: Plan, request_arg: str) -> Plan:
+    """Refuse now if a check may reject. Otherwise refuse if the function itself ever does."""
+
+    def refuse(feedback: Any, previous_request: Any) -> NoReturn:
         raise ConfigurationError(
             f"Feedback cannot be added to `{request_arg}`, the only parameter of {plan.name}. "
-            f"Decorate the function that takes the prompt or the messages, or declare "
-            f"`feedback: str | None = None`, or pass your own apply_feedback."
+            f"Declare `feedback: str | None = None` and put it in your prompt, or decorate the "
+            f"function that takes the prompt. If `{request_arg}` is the prompt, say so with "
+            f"request_arg={request_arg!r}."
         )
+
+    may_reject = any(check.severity != "shadow" for check in members_of(plan.checks))
+    if plan.max_attempts > 1 and (may_reject or plan.extract or plan.errors.feedback_on):
+        refuse(None, None)
+    return plan._replace(apply_feedback=Callback(refuse, APPLY_FEEDBACK))
 
 
 def refuse_misread_arguments(plan: Plan, parameters: Parameters, request_arg: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from feedback_middleware._callables.arguments import WHOLE_CALL, Binding, Invocation
+from feedback_middleware._context.budget import refuse_sending_under_a_budget
 from feedback_middleware._entry.options import (
     Options,
     make_plan,
@@ -125,6 +126,10 @@ class Runner:
     def __eq__(self, other: object) -> bool:
         mine = self.invoke, self._options
         return isinstance(other, Runner) and mine == (other.invoke, other._options)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        refuse_sending_under_a_budget()
+        return super().__reduce_ex__(protocol)
 
     def __hash__(self) -> int:
         return hash((self.invoke, self.max_attempts))

@@ -8,16 +8,18 @@ The function itself may reject its answer, by raising. That counts as a check na
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, Binding, Invocation
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Invocation
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import FailedCheck, failed_check_for, failure_of, run_checks
 from feedback_middleware._loop.executor import CheckRunner
 from feedback_middleware._loop.privacy import mask_request, unmask_answer
 from feedback_middleware._loop.state import CallState, Run
 from feedback_middleware._loop.stream_in import Violation, read_stream
+from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import verdict_for
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._api import (
@@ -162,7 +164,7 @@ def _failed_by_error(
 
 def _invocation_to_send(run: Run) -> Invocation:
     state = run.state
-    sent = state.invocation.with_request(_with_own_lists(state.request, state.invocation.binding))
+    sent = _with_own_messages(state.invocation, state.request)
     return sent if state.number == 1 else _as_retry(run, sent)
 
 
@@ -187,26 +189,31 @@ def _as_retry(run: Run, sent: Invocation) -> Invocation:
     return sent.with_arguments(accepted) if accepted else sent
 
 
-def _with_own_lists(request: Any, binding: Binding) -> Any:
-    """The function may append its answer to the conversation, and that answer may be rejected."""
-    if type(request) is list:
-        return request.copy()
-    if type(request) is dict:
-        return request | lists if (lists := _copied_conversations(request)) else request
-    if not isinstance(request, Request):
-        return request
-    names = [*binding.parameters.positions, *[""] * len(request.args)]
-    args = [
-        _copied_conversations({name: arg}).get(name, arg)
-        for name, arg in zip(names, request.args, strict=False)
-    ]
-    return Request(*args, **request.kwargs | _copied_conversations(request.kwargs))
+def _with_own_messages(invocation: Invocation, request: Any) -> Invocation:
+    """The function may edit the messages or append its answer, which may then be rejected."""
+    binding = invocation.binding
+    if isinstance(request, (list, tuple, deque)):
+        request = copied(request)
+    elif type(request) is dict:
+        request = request | lists if (lists := _copied_conversations(request)) else request
+    elif isinstance(request, Request):
+        names = [*binding.parameters.positions, *[""] * len(request.args)]
+        args = [
+            _copied_conversations({name: arg}).get(name, arg)
+            for name, arg in zip(names, request.args, strict=False)
+        ]
+        request = Request(*args, **request.kwargs | _copied_conversations(request.kwargs))
+    elif binding.request_arg == FEEDBACK:
+        given = binding.parameters.given(invocation.args, invocation.kwargs)
+        named = {name: given[name] for name in CONVERSATION_NAMES if name in given}
+        invocation = invocation.with_arguments(_copied_conversations(named))
+    return invocation.with_request(request)
 
 
 def _copied_conversations(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Any other list may be where the caller collects something."""
     return {
-        name: value.copy()
+        name: copied(value)
         for name, value in arguments.items()
         if type(value) is list
         and (name in CONVERSATION_NAMES or (value and is_plain_message(value[0])))

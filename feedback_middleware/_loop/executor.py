@@ -162,7 +162,10 @@ class Executor:
         return _await_in(self._scope_of_model(), step, reading)
 
     def _scope_of_model(self) -> Scope:
-        return self._scope if self._scope.mask is None else self._scope._replace(mask=None)
+        scope = self._scope
+        if scope.mask is None:
+            return scope
+        return scope._replace(mask=None, masks_around=(scope.mask, *scope.masks_around))
 
     # Running callbacks
 

@@ -25,6 +25,7 @@ from typing import Any
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._callables.callbacks import Callback
 from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, astep, drive, step
+from feedback_middleware._context.budget import tick
 from feedback_middleware._loop.attempt import attempt, make_replayable
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
@@ -95,7 +96,7 @@ def call_sync(
     plan: Plan, invocation: Invocation, returns: ReturnMode, mode: Mode = Mode.SYNC
 ) -> Any:
     """The call's value. If the function turns out to be async, an awaitable of it."""
-    run = Run(plan, invocation, mode, returns)
+    run = Run(plan, invocation, mode, returns, tick())
     steps = execute(run)
     signal = step(steps)
     if signal is not GO_ASYNC:
@@ -106,8 +107,10 @@ def call_sync(
     return _continue_async(run, steps)
 
 
-async def call_async(plan: Plan, invocation: Invocation, returns: ReturnMode) -> Any:
-    run = Run(plan, invocation, Mode.ASYNC, returns)
+async def call_async(
+    plan: Plan, invocation: Invocation, returns: ReturnMode, called_at: int | None = None
+) -> Any:
+    run = Run(plan, invocation, Mode.ASYNC, returns, tick() if called_at is None else called_at)
     signal = await astep(steps := execute(run))
     return _stream_of(run, steps) if signal is STREAM_OPENED else signal.value
 
@@ -200,8 +203,13 @@ async def _deliver(run: Run, ending: Ending) -> Any:
         assert result is not None
         if run.returns != "output" and _is_returned_by_full(run, ending):
             return result
-        if outcome == "exhausted" and run.plan.on_exhausted != "raise":
-            return await _fall_back(run, ending, result)
+        if outcome == "exhausted" and isinstance(fallback := run.plan.on_exhausted, Callback):
+            assert ending.attempt is not None
+            value = await _call_back(run, fallback, result)
+            return await _value_or_chunks(run, ending.attempt, value, True)
+        is_lenient = outcome == "exhausted" and run.plan.on_exhausted == "return_last"
+        if is_lenient and (last := _last_with_output(run)):
+            return await _value_or_chunks(run, last, last.output, False)
         assert error is not None
         raise error
     except BaseException as raised:
@@ -258,12 +266,16 @@ def _is_returned_by_full(run: Run, ending: Ending) -> bool:
     return isinstance(ending.failure, asyncio.CancelledError)
 
 
-async def _fall_back(run: Run, ending: Ending, result: RunResult[Any]) -> Any:
-    fallback, attempt = run.plan.on_exhausted, ending.attempt
-    assert attempt is not None
-    if not isinstance(fallback, Callback):
-        return await _value_or_chunks(run, attempt, attempt.output, False)
-    return await _value_or_chunks(run, attempt, await _call_back(run, fallback, result), True)
+def _last_with_output(run: Run) -> Attempt | None:
+    """For "return_last". An answer that `extract` or the function itself rejected has none."""
+    for last in reversed(run.state.history().attempts):
+        has_stream = run.buffer.chunks_of(last.attempt_number) is not None
+        verdicts = last.verdicts
+        is_extracted = verdicts.get("extract") == "pass" or run.plan.extract is None
+        is_rejected = isinstance(last.failure, RetryableFailure)
+        if is_rejected and "invoke" not in verdicts and (is_extracted or has_stream):
+            return last
+    return None
 
 
 async def _value_or_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: bool) -> Any:

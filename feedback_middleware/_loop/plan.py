@@ -14,7 +14,7 @@ from feedback_middleware._checks.check import CheckSpec, members_of
 from feedback_middleware._context.budget import Caps
 from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.text import FEEDBACK_LIMIT, with_middle_cut
-from feedback_middleware._types.failures import errors_in, merge_failures
+from feedback_middleware._types.failures import errors_in, is_a_judges, merge_failures
 from feedback_middleware._types.records import AttemptHistory, Call, Labels
 from feedback_middleware.adapters._api import parse_failure_in
 from feedback_middleware.exceptions import RetryableFailure, _OwnError
@@ -114,7 +114,7 @@ def _alone_then_grouped(member: BaseException, group: BaseException) -> list[Bas
 
 
 def _is_foreign(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not isinstance(error, _OwnError)
+    return isinstance(error, Exception) and not (isinstance(error, _OwnError) or is_a_judges(error))
 
 
 def _rank(rules: tuple[Any, ...], error: BaseException) -> int:

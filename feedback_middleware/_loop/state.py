@@ -49,7 +49,10 @@ _NO_RESPONSE = Response(None)
 class Run:
     """The parts of one call. Each owns its own state, and none is ever replaced."""
 
-    def __init__(self, plan: Plan, invocation: Invocation, mode: Mode, returns: ReturnMode) -> None:
+    def __init__(
+        self, plan: Plan, invocation: Invocation, mode: Mode, returns: ReturnMode, called_at: int
+    ) -> None:
+        """`called_at` is the `tick` of the call, which may be awaited only later."""
         self.plan, self.returns = plan, returns
         self.state = CallState(invocation, plan)
         labels = plan.labels
@@ -57,10 +60,18 @@ class Run:
             checked_labels(labels(self.state.call("input"))) if callable(labels) else labels
         )
         around = current_scope()
-        self.ledger = Ledger(around.ledger, plan.caps, is_call=True)
+        self.ledger = Ledger(around.ledger, plan.caps, is_call=True, started=called_at)
         guard = RetryGuard(around.guard)
         self.is_replay, is_async = around.is_replay, mode is Mode.ASYNC
-        scope = Scope(self.ledger, guard, None, is_async, self.state.responses, self.is_replay)
+        scope = Scope(
+            self.ledger,
+            guard,
+            None,
+            is_async,
+            self.state.responses,
+            self.is_replay,
+            around.masks_around,
+        )
         self.executor = Executor(plan.name, mode, scope)
         self.buffer = StreamBuffer()
         self.trace = start_call(plan.telemetry, plan.max_attempts, self.labels)

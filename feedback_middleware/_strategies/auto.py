@@ -131,6 +131,9 @@ class Auto(Strategy):
     def __repr__(self) -> str:
         return "adapters.auto"
 
+    def __reduce__(self) -> str:
+        return "auto"
+
 
 auto = Auto("append")
 

@@ -19,6 +19,8 @@ from typing import Any
 from feedback_middleware._types.records import Request
 
 COLLECTIONS = (list, tuple, set, frozenset)
+# No message is this deep, and Python's stack is not much deeper.
+_DEEPEST_COPY = 100
 
 
 def field(value: Any, *path: str | int) -> Any:
@@ -115,20 +117,31 @@ def has_own_text(value: Any) -> bool:
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def copied(value: Any) -> Any:
-    """Fresh lists and dicts, all the way down. SDK objects are shared, as signatures must be."""
-    if isinstance(value, str):
+def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
+    """Fresh lists, dicts and messages, all the way down. Texts and other objects are shared."""
+    if isinstance(value, str) or id(value) in enclosing or len(enclosing) > _DEEPEST_COPY:
         return value
+    enclosing = (*enclosing, id(value))
     if type(value) in (list, tuple):
-        return type(value)([copied(item) for item in value])
+        return type(value)([copied(item, enclosing) for item in value])
     if type(value) is dict:
-        return {key: copied(item) for key, item in value.items()}
+        return {key: copied(item, enclosing) for key, item in value.items()}
     if isinstance(value, Request):
-        return Request(*copied(value.args), **copied(value.kwargs))
-    if isinstance(value, (list, dict)):
+        return Request(*copied(value.args, enclosing), **copied(value.kwargs, enclosing))
+    if isinstance(value, (list, dict, deque)):
         twin = copy.copy(value)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            twin[key] = copied(item)
+            twin[key] = copied(item, enclosing)
+        return twin
+    is_part = len(enclosing) > 1 and not isinstance(value, type)
+    if is_part and (is_record(value) or "content" in getattr(value, "__dict__", ())):
+        twin = copy.copy(value)
+        extras = (twin.model_extra if is_model(twin) else None) or {}
+        for name, part in fields_of(value).items():
+            if (new := copied(part, enclosing)) is not part:
+                extras.update({name: new}) if name in extras else object.__setattr__(
+                    twin, name, new
+                )
         return twin
     return value
 

@@ -142,3 +142,12 @@ def chain_of(
                 known.add(id(inner))
                 found.append(inner)
     return found
+
+
+def mark_as_a_judges(error: BaseException) -> None:
+    """A second model raised this error, so neither feedback nor a new answer would help."""
+    vars(error)["_is_a_judges"] = True
+
+
+def is_a_judges(error: BaseException) -> bool:
+    return "_is_a_judges" in vars(error)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, overload
+
+from feedback_middleware.exceptions import ConfigurationError
 
 T = TypeVar("T")
 
@@ -24,6 +28,10 @@ StrategyName = Literal["append", "keep_last", "restate", "blind", "custom"]
 Labels = Mapping[str, str | int | float | bool]
 
 
+def _is_amount(value: Any) -> bool:
+    return hasattr(value, "__float__") and 0 <= float(value) < math.inf
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens and cost in US dollars. An unknown cost is None, never zero.
@@ -37,6 +45,18 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        # Checked here, as a Decimal or a NaN would spoil every sum that it goes into.
+        for name in ("input_tokens", "output_tokens"):
+            if not _is_amount(tokens := getattr(self, name)):
+                raise ConfigurationError(f"{name} must be a number, 0 or more; got {tokens!r}.")
+        if isinstance(self.cost, (numbers.Number, str)):
+            if not _is_amount(self.cost):
+                raise ConfigurationError(
+                    f"A cost must be US dollars, 0 or more, or None if unknown; got {self.cost!r}."
+                )
+            object.__setattr__(self, "cost", float(self.cost))
 
     @property
     def total_tokens(self) -> int:

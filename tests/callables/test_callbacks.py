@@ -114,7 +114,7 @@ def test_other_mistakes_name_their_mend():
     with pytest.raises(ConfigurationError, match=r"\(system, question\).*request_arg"):
         with_feedback()(lambda system, question: None)
     with pytest.raises(ConfigurationError, match="@with_feedback"):
-        with_feedback(ask)
+        with_feedback([ask])
     with pytest.raises(ConfigurationError, match="without soft"):
         soft(crypto())
     with pytest.raises(ConfigurationError, match="max_cost"):

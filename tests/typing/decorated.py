@@ -89,3 +89,11 @@ async def uses() -> None:
     ask(1)  # type: ignore[arg-type]
     ask.full("x", temprature=0)  # type: ignore[call-arg]
     with_feedback(max_attempts="3")  # type: ignore[call-overload]
+
+
+@with_feedback
+def bare(prompt: str) -> int:
+    return len(prompt)
+
+
+assert_type(bare("a"), int)

@@ -1,0 +1,105 @@
+"""What a user's function does, read from its bytecode without running it.
+
+Source is not always there, and a lambda's cannot be found reliably. Both answers err towards
+"no": what they miss is still checked when the function runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import inspect
+import re
+import sys
+import types
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from typing import Any
+
+from feedback_middleware._callables.arguments import Parameters
+from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._support.objects import field
+
+_TESTS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "UNARY_NOT")
+_NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
+_SEARCHES = ("search", "match", "fullmatch")
+# From Python 3.11, every function that is about to be called takes two places on the stack.
+_CALLEE_SIZE = 2 if sys.version_info >= (3, 11) else 1
+
+
+def returns_a_test(function: Any) -> bool:
+    """Whether it returns a comparison, or what a regular expression's search gives."""
+    if _is_of_re(function):
+        return True
+    if type(function) is not types.FunctionType or hasattr(function, "__wrapped__"):
+        return False
+    uses_re = any(value is re or _is_of_re(value) for value in _named_by(function))
+    depth, callee, previous = 0, None, ""
+    for step in dis.get_instructions(function):
+        if step.opname == "RETURN_VALUE":
+            is_search = uses_re and previous.startswith("CALL") and callee in _SEARCHES
+            if is_search or previous in _TESTS:
+                return True
+        depth = max(depth + dis.stack_effect(step.opcode, step.arg, jump=False), 0)
+        # The outermost call of a statement has its function at the bottom of the stack.
+        if step.opname in _NAME_LOADS and depth <= max(_CALLEE_SIZE, 2 * ("METHOD" in step.opname)):
+            callee = step.argval
+        previous = step.opname
+    return False
+
+
+def may_test_membership(function: Any) -> bool:
+    """Whether it, or a function of the application's that it names, has `x in parameter`."""
+    waiting, seen = [function], set()
+    for found in waiting:  # it grows as it is read
+        for layer in layers_of(found):
+            owner, layer = getattr(layer, "__self__", found), getattr(layer, "__func__", layer)
+            if type(layer) is types.FunctionType and layer not in seen and _is_users(layer):
+                seen.add(layer)
+                if _has_membership_test(layer.__code__, set(Parameters(layer).named)):
+                    return True
+                waiting += filter(inspect.isroutine, _named_by(layer, type(owner)))
+    return False
+
+
+def _has_membership_test(code: types.CodeType, parameters: Collection[str]) -> bool:
+    for inner in _with_nested(code):
+        for load, step in pairwise(dis.get_instructions(inner)):
+            # Python 3.13 loads two variables in one step.
+            name = load.argval if isinstance(load.argval, str) else field(load.argval, -1)
+            is_variable = "LOAD_FAST" in load.opname or load.opname == "LOAD_DEREF"
+            if step.opname == "CONTAINS_OP" and is_variable and name in parameters:
+                return True
+    return False
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)
+
+
+def _named_by(function: types.FunctionType, owner: type = object) -> Iterator[Any]:
+    """What its names stand for: in its closure, its module, its class and the modules it uses."""
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # the variable is not set yet
+            yield cell.cell_contents
+    names = {name for code in _with_nested(function.__code__) for name in code.co_names}
+    found = [function.__globals__[name] for name in names & function.__globals__.keys()]
+    yield from found
+    for holder in (*owner.__mro__, *(m for m in found if type(m) is types.ModuleType)):
+        yield from (vars(holder)[name] for name in names & vars(holder).keys())
+
+
+def _is_of_re(value: Any) -> bool:
+    """A compiled pattern, one of its searches, or one of the module's."""
+    is_method = issubclass(type(value), types.BuiltinMethodType) and value.__name__ in _SEARCHES
+    if type(value.__self__ if is_method else value) is re.Pattern:
+        return True
+    return any(value is getattr(re, name) for name in _SEARCHES)
+
+
+def _is_users(function: types.FunctionType) -> bool:
+    package = str(function.__module__).partition(".")[0]
+    return package != "feedback_middleware" and package not in sys.stdlib_module_names

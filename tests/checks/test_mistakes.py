@@ -1,0 +1,193 @@
+"""Validators as people really write them either work, or are refused with the line to write."""
+
+import functools
+import pickle
+import re
+from dataclasses import dataclass
+
+import pydantic
+import pytest
+
+from feedback_middleware import ConfigurationError, Fixed, RetryableFailure, with_feedback
+from feedback_middleware.adapters import text_of
+from feedback_middleware.testing import ScriptedModel
+from tests.samples import TASK, completion
+
+PATTERN = re.compile("refund")
+
+
+def sdk_response(text):
+    chat = pytest.importorskip("openai.types.chat")
+    return chat.ChatCompletion.construct(**completion(text))
+
+
+def reject_if(is_bad):
+    if is_bad:
+        raise RetryableFailure("bad")
+
+
+def direct(answer):
+    reject_if("guarantee" in answer)
+
+
+def negated(answer):
+    reject_if("guarantee" not in answer)
+
+
+def in_a_generator(answer):
+    reject_if(any(word in answer for word in ("promise", "guarantee")))
+
+
+def two_variables(answer):
+    for word in ("guarantee",):
+        reject_if(word in answer)
+
+
+def has(word, text):
+    return word in text
+
+
+def through_a_helper(answer):
+    reject_if(has("guarantee", answer))
+
+
+class Banned:
+    def __call__(self, answer):
+        reject_if(self.is_in(answer))
+
+    def is_in(self, text):
+        return "guarantee" in text
+
+
+def with_a_word(word, answer):
+    reject_if(word in answer)
+
+
+BLIND = [direct, negated, in_a_generator, two_variables, through_a_helper, Banned()]
+BLIND += [Banned().__call__, functools.partial(with_a_word, "guarantee")]
+
+
+@pytest.mark.parametrize("validator", BLIND)
+@pytest.mark.parametrize("respond", [sdk_response, completion])
+def test_in_on_a_response_never_passes_in_silence(mode, validator, respond):
+    ask = mode.decorated(respond("We guarantee it."), validators=[validator])[1]
+    with pytest.raises(ConfigurationError, match=r"text_of.*extract="):
+        ask(TASK)
+
+
+@pytest.mark.parametrize("validator", BLIND)
+def test_in_on_messages_never_passes_in_silence(validator):
+    model = ScriptedModel("fine")
+    with pytest.raises(ConfigurationError, match="text_of"):
+        with_feedback(input_validators=[validator])(model)(
+            [{"role": "user", "content": "guarantee"}]
+        )
+    assert model.calls == 0
+
+
+def test_in_on_a_parsed_model_is_refused_too():
+    class Reply(pydantic.BaseModel):
+        text: str
+
+    with pytest.raises(ConfigurationError, match="`in` a Reply"):
+        with_feedback(validators=[direct])(ScriptedModel(Reply(text="guarantee")))(TASK)
+
+
+def test_validators_that_read_a_responses_fields_keep_working():
+    response, seen = sdk_response("Fine."), []
+
+    def by_field(answer):
+        seen.append(answer)
+        reject_if("guarantee" in answer.choices[0].message.content)
+
+    def by_text(answer):
+        assert isinstance(answer, type(response))
+        answer = text_of(answer)
+        reject_if("guarantee" in answer)
+
+    ask = with_feedback(validators=[by_field, by_text])(ScriptedModel(response))
+    assert ask(TASK) is response and seen[0] is response
+
+
+def test_keys_and_items_can_still_be_tested():
+    def has_keys(answer):
+        reject_if("choices" not in answer or "error" in answer)
+
+    assert with_feedback(validators=[has_keys])(ScriptedModel(completion("Fine.")))(TASK)
+    assert with_feedback(validators=[direct])(ScriptedModel(["a", "b"]))(TASK) == ["a", "b"]
+
+
+@pytest.mark.parametrize("respond", [sdk_response, completion])
+def test_a_repair_made_from_the_copy_has_the_responses_own_class(respond):
+    def repairs(answer):
+        return None if isinstance(answer, str) and "x" in answer else Fixed(answer)
+
+    response = respond("Fine.")
+    output = with_feedback(validators=[repairs])(ScriptedModel(response))(TASK)
+    assert type(output) is type(response) and pickle.loads(pickle.dumps(output)) == response
+
+
+def searches(text):
+    return re.fullmatch(r"\d+", text.strip(), flags=re.ASCII)
+
+
+def is_polite(text: str) -> bool:
+    return text.startswith("Dear")
+
+
+@pytest.mark.parametrize(
+    "validator",
+    [
+        lambda text: re.search("refund", text),
+        lambda text: PATTERN.match(text.lower()),
+        lambda text: re.compile("refund").search(text),
+        lambda text: "refund" in text,
+        lambda text: len(text) < 9,
+        PATTERN.search,
+        functools.partial(re.search, "refund"),
+        searches,
+        is_polite,
+    ],
+)
+def test_a_validator_that_returns_its_verdict_is_refused_at_decoration(validator):
+    with pytest.raises(ConfigurationError, match=r"matches\(.*check\("):
+        with_feedback(validators=[validator])(ScriptedModel())
+
+
+@pytest.mark.parametrize(
+    "validator",
+    [
+        lambda text: reject_if(re.search("bad", text)),
+        lambda text: reject_if(PATTERN.search(text)),
+        lambda text: reject_if(text == "bad"),
+    ],
+)
+def test_a_lambda_that_only_uses_a_test_is_accepted(validator):
+    assert with_feedback(validators=[validator])(ScriptedModel("good"))(TASK) == "good"
+
+
+def test_a_type_among_the_validators_is_sent_to_parse_as():
+    @dataclass
+    class Invoice:
+        total: int
+
+    with pytest.raises(ConfigurationError, match=r"extract=validators\.parse_as\(Invoice\)"):
+        with_feedback(validators=[Invoice])(ScriptedModel())
+
+
+def asserts(answer):
+    assert answer == "good"
+
+
+@pytest.mark.parametrize(
+    ("validator", "answer", "kind", "hint"),
+    [
+        (asserts, "bad", AssertionError, "feedback_on=AssertionError"),
+        (lambda answer: reject_if(int(answer)), "bad", ValueError, "feedback_on=ValueError"),
+        (lambda answer: reject_if(answer.lower()), completion("a"), AttributeError, "text_of"),
+    ],
+)
+def test_a_crash_comes_out_unchanged_with_a_note_on_what_to_write(validator, answer, kind, hint):
+    with pytest.raises(kind) as caught:
+        with_feedback(validators=[validator])(ScriptedModel(answer))(TASK)
+    assert hint in caught.value.__notes__[0]
