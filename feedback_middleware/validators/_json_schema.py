@@ -220,6 +220,8 @@ def format_checker(draft: Any) -> Any:
     import jsonschema
 
     checker = jsonschema.FormatChecker(formats=())
+    # Earlier drafts do not define some formats, such as "date", that their schemas use anyway.
+    checker.checkers.update(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers)
     checker.checkers.update(draft.FORMAT_CHECKER.checkers)
     for name, pattern in _PATTERNS.items():
         checker.checks(name, raises=ValueError)(functools.partial(_fits, pattern))

@@ -1,11 +1,16 @@
 """`quotes_from`: extracted values really stand in the text that they came from.
 
-Texts are compared without white space, letter case and typography, and numbers by their value.
+Texts are compared without white space, letter case and typography, and a match may not cut a word,
+a number or a code in two. Numbers and dates are compared by their value, as `_notation` reads them.
 """
 
 from __future__ import annotations
 
+import bisect
+import contextlib
+import datetime
 import enum
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +24,15 @@ from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.adapters._api import texts_in, tool_calls_of
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._base import answer_text, as_list, is_written, listed, quoted
+from feedback_middleware.validators._base import (
+    answer_text,
+    as_list,
+    is_written,
+    listed,
+    naming_on_final,
+    quoted,
+)
+from feedback_middleware.validators._notation import TIGHT_SPACE, Held, dates_in, numbers_in
 from feedback_middleware.validators._schema_feedback import (
     WHOLE_VALUE,
     Problem,
@@ -33,12 +46,25 @@ Place = tuple[tuple[Any, ...], Any]
 _ABSENT: Any = object()
 # Models straighten the typography of what they copy, and drop what they cannot see.
 _PLAIN = str.maketrans(
-    "\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212",
-    "''\"\"----",
-    "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff",
-)
+    "\u2018\u2019\u201c\u201d\u2010\u2011\u2012\u2013\u2212\uff0d\u066b\u066c\u00a0\u2007\u2009\u202f",
+    "''\"\"------.," + TIGHT_SPACE * 4,
+    "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff",
+) | {0x2014: " - "}  # a long dash is never a minus, and joins nothing
+_SOFT_HYPHEN = re.compile(r"\u00ad(?:[ \t]*\r?\n\s*)?")
+_BEFORE_A_POWER = re.compile(r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070-\u2079])")
 _STARTS_AS_JSON = re.compile(r'(?:```\w*\s*)?(?:\{|\[\s*["{])')
-_NUMBER = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_DATE = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d)(?::00)?)?")
+
+# Latin, Greek and Cyrillic. Other scripts join words without spaces, or add prefixes to them.
+_LETTER = r"[a-z\u00df-\u00f6\u00f8-\u024f\u0370-\u052f\u1e00-\u1fff]"
+_DIGIT = re.compile(r"\d")
+_GAP = re.compile(rf"\s+|(?<={_LETTER})-\s*(?={_LETTER})")
+_ENDS_A_LINE = re.compile(r"-[ \t]*[\r\n]")
+_INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
+_CODE_BEGAN = re.compile(r"(?:(?<=[a-z\d])|(?<=[a-z\d][-/_])|(?<=\d\.))[a-z\d]")
+_CODE_GOES_ON = re.compile(r"(?<=[a-z\d])(?:[-/_]?[a-z\d]|\.\d)")
+_UNIT = re.compile(r"[-/][a-z]{2}")
 
 
 @factory
@@ -69,7 +95,7 @@ class _QuotesFrom(Check):
         try:
             data = self._data(output, call)
         except RetryableFailure as failure:
-            raise with_wanted(failure, self.rule) from None
+            raise naming_on_final(with_wanted(failure, self.rule), call) from None
         problems = []
         for path in self._fields or [""]:
             for steps, value in _places(data, path.split(".") if path else [], ()):
@@ -80,7 +106,8 @@ class _QuotesFrom(Check):
             faults = bullets("These must be quotations:", problems)
             fields = (problem.field for problem in problems)
             feedback = f"{faults}\n{self.rule}"
-            raise Rejection(faults, feedback=feedback, wanted=self.rule, fields=fields)
+            rejection = Rejection(faults, feedback=feedback, wanted=self.rule, fields=fields)
+            raise naming_on_final(rejection, call)
 
     def _source_text(self, call: Call) -> str:
         if self._argument not in call.arguments:
@@ -102,21 +129,101 @@ class _QuotesFrom(Check):
 
 class _Source:
     def __init__(self, text: str) -> None:
-        self._text = _comparable(text)
-        self._numbers = {Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)}
+        self._text = _Text(text)
+        self._numbers, self._inside_number = numbers_in(self._text.plain)
+
+    @functools.cached_property
+    def _dates(self) -> Held:
+        return dates_in(self._text.plain)
 
     def fault_in(self, value: Any) -> str | None:
         if value is _ABSENT:
             return "is missing. Give null if the text has none"
-        if isinstance(value, (int, float, Decimal)) and not isinstance(value, bool):
-            is_there = Decimal(str(value)).copy_abs() in self._numbers  # 1200.5 is "1,200.50"
-        else:
-            is_there = value is None or _comparable(str(value)) in self._text
-        return None if is_there else f"{quoted(value, 120)} is not in the text"
+        if value is None:
+            return None
+        written = str(value).strip()
+        is_number = isinstance(value, (int, float, Decimal)) and not isinstance(value, bool)
+        meant: Any = None
+        held = self._numbers
+        if is_number or _NUMBER.fullmatch(written):
+            meant = Decimal(written) if Decimal(written).is_finite() else None
+        elif (date := _DATE.fullmatch(written)) and self._has_time(date["time"]):
+            with contextlib.suppress(ValueError):
+                meant, held = datetime.date.fromisoformat(date["date"]), self._dates
+        if meant in held.values or (not is_number and self._has_text(written)):
+            return None
+        if meant in held.doubtful:
+            return (
+                f"{quoted(value, 120)} is only one way to read what the text has. Copy that as it "
+                f"is written, or give null"
+            )
+        return f"{quoted(value, 120)} is not in the text"
+
+    def _has_time(self, time: str | None) -> bool:
+        return time in (None, "00:00") or bool(
+            re.search(rf"(?<![\d:])0?{str(time).removeprefix('0')}(?!\s?pm)", self._text.plain)
+        )
+
+    def _has_text(self, written: str) -> bool:
+        quote, source = _Text(written), self._text
+        at = source.letters.find(quote.letters)
+        while quote.letters and at >= 0:
+            start, end = source.place_of(at), source.place_of(at + len(quote.letters) - 1) + 1
+            if self._is_whole(start, end) and source.has_the_gaps_of(quote, at):
+                return True
+            at = source.letters.find(quote.letters, at + 1)
+        return not quote.letters
+
+    def _is_whole(self, start: int, end: int) -> bool:
+        """Whether this part of the source cuts no word, number or code in two."""
+        text = self._text.plain
+        if _INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end):
+            return False
+        words = text[start:end].split()
+        if (
+            _DIGIT.search(text, start, end)
+            and self._inside_number[start] | self._inside_number[end]
+        ):
+            return False
+        if _DIGIT.search(words[0]) and _CODE_BEGAN.match(text, start):
+            return ":" in words[0] and text[start - 1] == "-"  # as in "10:00-12:00"
+        if _DIGIT.search(words[-1]) and _CODE_GOES_ON.match(text, end):
+            # "$50/month" and "10:00-12:00" are no codes.
+            is_amount = not re.search(_LETTER, words[-1]) and _UNIT.match(text, end)
+            return bool(is_amount) or (":" in words[-1] and text[end] == "-")
+        return True
 
 
-def _comparable(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).casefold().split())
+class _Text:
+    """A text as its `letters`, which are all its characters but the gaps between words."""
+
+    def __init__(self, text: str) -> None:
+        text = _BEFORE_A_POWER.sub("^", _SOFT_HYPHEN.sub("", text).translate(_PLAIN))
+        self.plain = unicodedata.normalize("NFKC", text).casefold()
+        #: For each word, where it starts among the letters, and in the plain text.
+        self._starts, self._places = [0], [0]
+        self._gaps: dict[int, str] = {}
+        for gap in _GAP.finditer(self.plain):
+            self._starts.append(self._starts[-1] + gap.start() - self._places[-1])
+            self._places.append(gap.end())
+            self._gaps[self._starts[-1]] = gap[0]
+        self.letters = _GAP.sub("", self.plain)
+
+    def place_of(self, letter: int) -> int:
+        word = bisect.bisect_right(self._starts, letter) - 1
+        return self._places[word] + letter - self._starts[word]
+
+    def has_the_gaps_of(self, quote: _Text, at: int) -> bool:
+        """A hyphen counts unless it ends a line. "1 2" is not "12", but an IBAN may be spaced."""
+        is_long_code = re.search(r"\d{8}", quote.letters) is not None
+        for position in range(1, len(quote.letters)):
+            ours, theirs = self._gaps.get(at + position, ""), quote._gaps.get(position, "")
+            if ("-" in ours) != ("-" in theirs) and not _ENDS_A_LINE.match(ours):
+                return False
+            is_in_digits = quote.letters[position - 1 : position + 1].isdecimal()
+            if is_in_digits and bool(ours) != bool(theirs) and not is_long_code:
+                return False
+        return True
 
 
 def _places(value: Any, names: list[str], steps: tuple[Any, ...]) -> Iterator[Place]:

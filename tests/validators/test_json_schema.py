@@ -85,3 +85,25 @@ def test_a_schema_may_be_true_or_false():
 def test_a_string_needs_no_quotes():
     assert conforms_to({"type": "string"})("Paris") is None
     assert parse_as(str)("42") == "42"
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        *(f"http://json-schema.org/draft-0{n}/schema#" for n in (3, 4, 6, 7)),
+        *(f"https://json-schema.org/draft/{n}/schema" for n in ("2019-09", "2020-12")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date", "2027-02-28", "2027-02-31"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123"),
+        ("ipv4", "10.0.0.1", "10.0.0"),
+        ("regex", "a+", "("),
+    ],
+)
+def test_formats_are_checked_under_every_draft(draft, name, good, bad):
+    validator = conforms_to({"$schema": draft, "properties": {"a": {"format": name}}})
+    assert validator({"a": good}) is None
+    assert name in feedback_of(validator, {"a": bad})

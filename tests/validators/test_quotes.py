@@ -1,12 +1,17 @@
 import dataclasses
+import datetime
 import json
+from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from feedback_middleware import Call, ConfigurationError, RetryableFailure, with_feedback
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import parse_as, quotes_from
+from feedback_middleware.validators._quotes import _Source
 from tests.samples import completion
 
 SOURCE = "ACME  GmbH owes\r\n1,200.50 euros. It’s “ﬁnal” in Stra\u00adße 7."
@@ -81,3 +86,89 @@ def test_feedback_that_repeats_an_invention_does_not_make_it_a_quotation():
 def test_a_wrong_argument_names_the_right_ones():
     with pytest.raises(ConfigurationError, match='the call has "text"'):
         quotes_from("document", fields=["a"])({"a": "b"}, call=Call({"text": SOURCE}))
+
+
+@pytest.mark.parametrize(
+    ("source", "held", "not_held"),
+    [
+        ("1.234,56 EUR and 89,90", [1234.56, 89.9, "89,90", "1234.56"], [1.234, 89, 90, "89", 56]),
+        ("89,90 and 1.234", [1234], [1.234]),
+        ("9.50 and 1.234 and 5,678", [1.234, 5678], [1234, 5.678]),
+        ("We sold 1,200.", [1200], [1.2, 200, 1]),
+        ("Balance: -50.00", [-50, "-50.00"], [50, "50.00", "50"]),
+        ("\u2212$50, EUR-60, 70.00- and (80.00)", [-50, -60, -70, -80], [50, 60, 70, 80, "$50"]),
+        ("10-20 days\n- 30 more\u201440 (50)", [10, 20, 30, 40, 50], [-20, -30, -40, -50]),
+        ("Total 1 234,56", [1234.56, "1 234,56"], [1, 234.56, "234,56"]),
+        ("Widget 2 150.00 300.00", [2, 150, 300], [2150]),
+        ("Widget,2,150.00\n1,2,3", [2, 150, 3], [2150, 1.2, 123]),
+        ("1,23,456 or .5 or 2e3 or \u0664\u0662", [123456, 0.5, 2000, 42], [23456, 5, 2, 3]),
+        ("v1.2.3, 10\u00b2, 4\u00bd, id a7f", [10], [1.2, 2.3, 102, 4, 41, 7, "1.2"]),
+        ("\u4ef7\u683c100\u5143, 12kg", [100, 12, "kg", "12 kg", "\u683c100"], [10, "10"]),
+        ("INV-10492.", ["INV-10492", "inv\u201110492", 10492], ["INV-104", "NV-10492", -10492]),
+        ("A-INV-104-B", ["A-INV-104-B"], ["INV-104-B", "A-INV-104"]),
+        ("$50/month, 10:00-12:00", ["$50", "10:00", "12:00"], ["$5"]),
+        ("rooms 1 2, DE89 3704 0044 0532", ["DE89370400440532"], ["12", "rooms 12"]),
+        ("It is illegal to re-sign.", ["illegal", "re-sign"], ["legal", "resign", "is ill"]),
+        ("a well-\r\nknown inter-\n national firm", ["well-known international firm"], ["wel"]),
+        ("inter\u00ad\nnational", ["international"], ["national"]),
+        ("1", [1], [float("nan"), float("inf"), Decimal("sNaN"), 10**30]),
+    ],
+)
+def test_a_number_or_code_matches_whole_in_the_sources_notation(source, held, not_held):
+    assert [value for value in held if faults({"a": value}, "a", source)] == []
+    assert [value for value in not_held if not faults({"a": value}, "a", source)] == []
+
+
+@pytest.mark.parametrize(
+    "form", [str, datetime.date.fromisoformat, datetime.datetime.fromisoformat]
+)
+@pytest.mark.parametrize(
+    "written",
+    [
+        "4 March 2026",
+        "the 4th of March, 2026",
+        "Mar. 4, 2026",
+        "4. März 2026",
+        "04-MAR-2026",
+        "04.03.2026",
+        "04/03/26 (sent 28/02/26)",
+        "3/4/2026 (sent 2/28/2026)",
+        "2026-03-04T10:00:00Z",
+        "2026年3月4日",
+    ],
+)
+def test_a_date_matches_by_its_value(written, form):
+    assert faults({"a": form("2026-03-04")}, "a", f"Due on {written}.") is None
+    for other in ("2026-04-03", "2026-03-14", "2025-03-04"):
+        assert faults({"a": form(other)}, "a", f"Due on {written}.")
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [("03/04/2026", "2026-03-04"), ("1.234 EUR", 1234), ("1,50 or 2.50 or 1,234", 1234)],
+)
+def test_what_has_two_readings_is_named(source, value):
+    assert "only one way to read" in faults({"a": value}, "a", source).feedback
+
+
+NOTATIONS = [",.", ".,", " ,", " .", "\u00a0,", "\u202f,", "'.", "\u2019.", ("", "."), ("", ",")]
+AMOUNTS = st.integers(-(10**10), 10**10).map(lambda cents: Decimal(cents) / 100)
+NEGATIVES = ["-{}", "\u2212{}", "-${}", "{}-", "({})"]
+
+
+@given(
+    st.lists(AMOUNTS, min_size=1, max_size=3),
+    st.sampled_from(NOTATIONS),
+    st.sampled_from(NEGATIVES),
+)
+def test_no_number_passes_that_the_source_does_not_hold(amounts, notation, negative):
+    def written(amount):
+        digits = f"{abs(amount):,.2f}".translate({44: notation[0], 46: notation[1]})
+        return negative.format(digits) if amount < 0 else digits
+
+    source = "Paid " + " and ".join(map(written, amounts)) + " in all."
+    digits = f"{abs(amounts[0]):.2f}".replace(".", "")
+    parts = {digits[i:j] for i in range(len(digits)) for j in range(i + 1, len(digits) + 1)}
+    near = {s * Decimal(part) / 10**e for part in parts for e in (0, 2, 3) for s in (1, -1)}
+    held = _Source(source)
+    assert {value for value in {*amounts, *near} if not held.fault_in(value)} == set(amounts)
