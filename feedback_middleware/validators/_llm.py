@@ -1,13 +1,16 @@
 """`judge` and `explained`, and `ask`, through which every check calls a second model.
 
 The text under review is fenced as data. The model's usage counts for the enclosing call, and it
-sees placeholders for the values that this call masks.
+sees placeholders for the values that this call masks. Its own failures, an unclear verdict or a
+transient error, are retried on it, and never become feedback for the answer.
 """
 
 from __future__ import annotations
 
 import inspect
+import random
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +22,15 @@ from feedback_middleware._checks.runner import run_child
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.masking import mask_text, restore_text
 from feedback_middleware._context.scope import current_scope, entered_scope
+from feedback_middleware._loop import retry
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
-from feedback_middleware.adapters._api import as_text, identify, meter, text_of
+from feedback_middleware.adapters import transient
+from feedback_middleware.adapters._api import as_text, identify, meter, server_delay, text_of
 from feedback_middleware.exceptions import (
     ConfigurationError,
+    FeedbackError,
     InputRejected,
     Paused,
     RetryableFailure,
@@ -36,13 +42,36 @@ from feedback_middleware.validators._base import (
     with_tags_defused,
     without_thinking,
 )
+from feedback_middleware.validators._json import find_json
 
 Llm = Callable[[str], Any]
+
+_MOST_TRIES = 3
+#: These let nothing through, so their reason may speak of other verdicts: "FAIL: To PASS, ...".
+_CAUTIOUS = ("FAIL", "YES", "HIGH")
+_LABELS = (
+    r"(?:(?:final|overall|my|the)[ ]){0,2}"
+    r"(?:verdict|answer|result|rating|risk(?:[ ]level)?|grade|decision|conclusion|judge?ment"
+    r"|overall)"
+)
+_STATEMENT = rf"""
+    (?: (?: \A | (?<=[.!])[ ] | \n ) [ \t*_`"'\#]{{0,20}}
+        (?: (?:so|thus|therefore|hence) ,?[ ] )?
+        (?P<label> {_LABELS} [*_]{{0,2}} (?: : | [ ]is:? | \r?\n ) | <{_LABELS}>
+                 | (?:so|thus|therefore|hence) [,:] )
+      | \A | (?<=[.!])[ ] | (?<=[.!:)*\n]) [ \r]{{0,9}} \n )
+    [\s*_`"'\#\[\u2705\u274c]{{0,20}} (?P<word>WORDS) [*_`"'\]]{{0,3}} (?:</\w{{1,20}}>)?
+    (?= \Z | [ \t]{{0,9}} [\r\n:.,;!(\u2013\u2014\u2705\u274c] | [ \t]{{1,9}}- )
+"""
+_AFTER_A_VERDICT = " \t\r\n:.,;!-\u2013\u2014"
+
+# Its own generator, so that the pauses neither follow nor move the application's seed.
+_chance = random.SystemRandom()
 
 
 @factory
 def judge(llm: Llm, rubric: str | Callable[[Call], str]) -> Check:
-    """A model says whether the answer meets the rubric. An unreadable verdict does not pass.
+    """A model says whether the answer meets the rubric. With no verdict, the call fails.
 
     Args:
         llm: A sync or async function from a prompt string to text or a response.
@@ -113,11 +142,10 @@ class _Judge(Check):
             f'If it meets the rubric, reply "PASS". If not, reply "FAIL: " and what must change, '
             f"saying what a passing text would do."
         )
-        verdict, reason = read_verdict(await ask(self._llm, prompt), ("PASS", "FAIL"))
-        if verdict != "PASS":
+        verdict, reason = await require_verdict(self._llm, prompt, ("PASS", "FAIL"))
+        if verdict == "FAIL":
             feedback = shortened(reason or _must_meet(rubric), FEEDBACK_LIMIT)
-            message = feedback if verdict else "The judge's verdict was unreadable."
-            raise naming_on_final(Rejection(message, feedback=feedback), call)
+            raise naming_on_final(Rejection(feedback), call)
 
 
 def _must_meet(rubric: str) -> str:
@@ -188,36 +216,146 @@ def fenced_as_data(what: str, text: str) -> str:
 
 async def ask(llm: Llm, prompt: str) -> str:
     """The model's reply. It is kept from the values that the enclosing call masks."""
-    around = current_scope()
-    ledger = Ledger(around.ledger)  # its own, so that other checks' usage is not taken for it
-    scope = around._replace(ledger=ledger, mask=None)
+    return await _SecondModel(llm).ask(prompt)
 
-    async def awaited(answer: Any) -> Any:
+
+async def ask_verdict(llm: Llm, prompt: str, words: tuple[str, ...]) -> tuple[str | None, str]:
+    """One of `words` and the reason for it, or None if no reply had a clear one.
+
+    The model is asked again after an unclear reply or a transient error, within the call's budget.
+    """
+    model, ledger = _SecondModel(llm), current_scope().ledger or Ledger(None)
+    question = prompt
+    for tries in range(1, _MOST_TRIES + 1):
+        try:
+            reply = await model.ask(question)
+        except Exception as error:
+            pause = _pause_after(error, tries)
+            if pause is None or tries == _MOST_TRIES or ledger.spent_cap(pause):
+                raise
+            await model.sleep(pause)
+            continue
+        verdict, reason = read_verdict(reply, words, prompt)
+        if verdict or ledger.spent_cap():
+            return verdict, reason
+        question = f"{prompt}\n\nThe first word of your reply must be {' or '.join(words)}."
+    return None, ""
+
+
+async def require_verdict(llm: Llm, prompt: str, words: tuple[str, ...]) -> tuple[str, str]:
+    """As `ask_verdict`, but with no verdict the call ends, as a new answer would not help."""
+    verdict, reason = await ask_verdict(llm, prompt, words)
+    if verdict is None:
+        raise FeedbackError(
+            f"The judge {name_of(llm)} gave no clear {' or '.join(words)}, so the text is "
+            f"unchecked. Use a model that follows instructions, and give it enough output tokens."
+        )
+    return verdict, reason
+
+
+def _pause_after(error: Exception, tries: int) -> float | None:
+    """Seconds until the model is asked again, or None if that would not help."""
+    if not transient(error):
+        return None
+    delay = server_delay(error)
+    pause = _chance.uniform(0, 2 ** (tries - 1)) if delay is None else delay
+    return min(pause, retry.MAX_SERVER_DELAY) if retry.waits_enabled else 0.0
+
+
+class _SecondModel:
+    def __init__(self, llm: Llm) -> None:
+        self._llm = llm
+        self._is_async = False
+
+    async def ask(self, prompt: str) -> str:
+        around = current_scope()
+        ledger = Ledger(around.ledger)  # its own, so that other checks' usage is not taken for it
+        scope = around._replace(ledger=ledger, mask=None)
+
+        async def awaited(answer: Any) -> Any:
+            with entered_scope(scope):
+                return await answer
+
+        prompt = await mask_text(prompt)
         with entered_scope(scope):
-            return await answer
+            answer = self._llm(prompt)
+        if inspect.isawaitable(answer):
+            self._is_async = True
+            answer = await resolve(awaited(answer))
+        meter(ledger, identify(answer), answer)
+        ledger.require_measured(name_of(self._llm), charges_before=0)
+        return restore_text(without_thinking(text_of(answer)).strip())
 
-    prompt = await mask_text(prompt)
-    with entered_scope(scope):
-        answer = llm(prompt)
-    if inspect.isawaitable(answer):
-        answer = await resolve(awaited(answer))
-    meter(ledger, identify(answer), answer)
-    ledger.require_measured(name_of(llm), charges_before=0)
-    return restore_text(without_thinking(text_of(answer)).strip())
+    async def sleep(self, seconds: float) -> None:
+        """A sync model's check stays sync, as whoever called it may not await it."""
+        if self._is_async:
+            import asyncio
+
+            await resolve(asyncio.sleep(seconds))
+        else:
+            time.sleep(seconds)
 
 
-def read_verdict(reply: str, words: tuple[str, ...]) -> tuple[str | None, str]:
-    """The one of `words` that opens the reply, and the reason after it. None if unclear."""
-    choices = "|".join(words)
-    opening = re.match(
-        rf"[\s*_`\"'#]{{0,20}}(?:(?:verdict|answer|risk)[*_]{{0,2}}:[\s*_`]{{0,9}})?({choices})"
-        rf"[*_`\"']{{0,3}}(?=$|[ \t]{{0,9}}[\r\n:.,;!(\u2013\u2014]|[ \t]{{1,9}}-)",
-        reply,
-        re.IGNORECASE,
-    )
-    if opening is None:
+# Verdicts
+
+
+def read_verdict(reply: str, words: tuple[str, ...], prompt: str = "") -> tuple[str | None, str]:
+    """The one of `words` that the reply gives as its verdict, and the reason. None if unclear.
+
+    A verdict opens the reply, is a field of its JSON, or concludes its reasoning. A concluding one
+    that the prompt holds too may be quoted from the text under review, and does not count.
+    """
+    if (in_json := _verdict_in_json(reply, words)) is not None:
+        return in_json
+    stated = _stated_in(reply, words)
+    if len({found["word"].upper() for found in stated}) != 1:
         return None, ""
-    verdict, reason = opening[1].upper(), reply[opening.end() :]
-    if set(re.findall(rf"\b(?:{choices})\b", reason)) - {verdict}:  # it changed its mind
+    first, last = stated[0], stated[-1]
+    verdict = first["word"].upper()
+    if first.start() == 0:
+        reason = reply[first.end() :]
+        is_clear = True
+    else:
+        reason = reply[last.end() :]
+        is_last = last["label"] or reason.startswith(":") or "\n" not in reason.strip()
+        is_quoted = any(found["word"].upper() == verdict for found in _stated_in(prompt, words))
+        is_clear = bool(is_last) and not is_quoted
+    may_have_turned = set(re.findall(rf"\b(?:{'|'.join(words)})\b", reason)) - {verdict}
+    if not is_clear or (may_have_turned and verdict not in _CAUTIOUS):
         return None, ""
-    return verdict, reason.lstrip(" \t\r\n:.,;!-\u2013\u2014").strip()
+    reason = reason if re.search(r"\w", reason) else reply[: last.start()]
+    return verdict, reason.lstrip(_AFTER_A_VERDICT).strip()
+
+
+def _stated_in(text: str, words: tuple[str, ...]) -> list[re.Match[str]]:
+    """Where one of the words stands as a statement of its own, and not inside a sentence."""
+    pattern = _STATEMENT.replace("WORDS", "|".join(words))
+    return [
+        found
+        for found in re.finditer(pattern, text, re.VERBOSE | re.IGNORECASE)
+        # In the midst of prose, "No, ..." and "Low: ..." are ordinary words.
+        if found.start() == 0
+        or found["label"]
+        or found["word"].isupper()
+        or (found[0].lstrip(" ")[0] in "\r\n" and len(text) - found.end() <= 1)
+    ]
+
+
+def _verdict_in_json(reply: str, words: tuple[str, ...]) -> tuple[str | None, str] | None:
+    """None if the reply is not one JSON object."""
+    if not re.match(r"(?:```\w*\s*)?\{", reply):
+        return None
+    try:
+        fields = {key.lower(): value for key, value in find_json(reply, "object").value.items()}
+    except (RetryableFailure, AttributeError):
+        return None, ""
+    said = [value for key, value in fields.items() if re.fullmatch(_LABELS, key.replace("_", " "))]
+    if "PASS" in words:
+        flags = (fields.get(key) for key in ("pass", "passed"))
+        said += ["PASS" if flag else "FAIL" for flag in flags if isinstance(flag, bool)]
+    readings = [read_verdict(value.strip(), words) for value in said if isinstance(value, str)]
+    verdicts = {verdict for verdict, _ in readings} - {None}
+    if len(verdicts) != 1:
+        return None, ""
+    reasons = [value for value in fields.values() if isinstance(value, str) and value not in said]
+    return verdicts.pop(), " ".join([*(reason for _, reason in readings), *reasons]).strip()
