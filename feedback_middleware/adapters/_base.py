@@ -19,10 +19,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._support.objects import field, is_from, is_model, items
+from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._support.objects import (
+    field,
+    is_from,
+    is_model,
+    items,
+    parts_of,
+    with_parts,
+)
+from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._layout import COMMON, Layout
-from feedback_middleware.exceptions import ResponseFailed
+from feedback_middleware.exceptions import ConfigurationError, ResponseFailed, RetryableFailure
 
 Finish = Literal["complete", "cut_off", "refused", "filtered", "unfinished", "malformed"]
 #: "inside" is the application's own prompt, or the model.
@@ -81,6 +90,8 @@ class Response(NamedTuple):
     prefill: str = ""
     #: If `raw` joins the parts of a turn that was paused, the response that held its last part.
     last_part: Any = None
+    #: Whether the provider repeated the prompt before the answer. `raw` is then a copy without it.
+    is_echoed: bool = False
 
 
 class Piece(NamedTuple):
@@ -133,6 +144,22 @@ def as_wire(value: Any) -> Any:
     return [as_wire(item) for item in value] if isinstance(value, list) else value
 
 
+def encodable(value: Any, depth: int = 0) -> Any:
+    """The value, or a copy with U+FFFD for each half of a surrogate pair, which UTF-8 refuses."""
+    if isinstance(value, str):
+        if value.isascii():
+            return value
+        whole = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return value if whole == value else whole
+    if depth >= MAX_DEPTH or not (isinstance(value, (dict, list, tuple)) or is_model(value)):
+        return value
+    parts = parts_of(value)
+    changes = {key: encodable(part, depth + 1) for key, part in parts.items()}
+    if isinstance(value, dict) and any(encodable(key) is not key for key in parts):
+        return {encodable(key): part for key, part in changes.items()}
+    return with_parts(value, parts, changes)
+
+
 def parsed_arguments(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
@@ -149,7 +176,7 @@ def broken_arguments(arguments: Any) -> str | None:
         return None
     try:
         parsed = json.loads(arguments.strip() or "{}")
-        json.dumps(parsed, allow_nan=False)
+        json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return arguments
     return None if isinstance(parsed, dict) else arguments
@@ -222,6 +249,18 @@ class Adapter(ABC):
         """Add what the answer continues: a prefill, or `earlier`, the last rejected response."""
         return response
 
+    def without_echo(self, response: Response, sent: Invocation, is_retry: bool) -> Response:
+        """Take out the prompt, if the provider has repeated it before the answer."""
+        return response
+
+    def with_echo(self, response: Any, request: Any) -> Any:
+        """Put the prompt of the caller's own request where `without_echo` took one out."""
+        return response
+
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        """The feedback, if a parsed value was asked for and the SDK gave none without raising."""
+        return None
+
     def id_of(self, response: Any) -> Any:
         """What a redacted copy has in common with its original."""
         return field(response, "id")
@@ -232,7 +271,14 @@ class Adapter(ABC):
 
     def layout_of(self, value: Any) -> Layout | None:
         """None unless this is one of the provider's responses, chunks or other objects."""
-        return self.layout if is_from(value, self.packages) or self.owns(value) else None
+        if not is_from(value, self.packages):
+            return self.layout if self.owns(value) else None
+        if not is_model(value) and hasattr(value, "http_response"):
+            raise ConfigurationError(
+                "with_raw_response gives an HTTP response, whose body cannot be checked or "
+                "changed. Wrap the plain method, or return its .parse() from your own function."
+            )
+        return self.layout
 
     def author_of(self, part: Any) -> Author | None:
         """Who wrote this message or block, if only this provider's format can tell."""
@@ -274,6 +320,13 @@ class StreamAdapter(Adapter):
     def read_chunk(self, chunk: Any) -> Answer | None:
         """The usage in one of this provider's chunks, where those are not shaped as responses."""
         return None
+
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        """This provider's chunk without Claude's thinking, or None if it holds nothing else.
+
+        `left_out` is for noting the indexes of blocks, and lasts as long as the stream.
+        """
+        return chunk
 
     def stream_in(self, result: Any) -> Any:
         """An iterator of chunks, if the result holds this provider's stream and is no iterator."""

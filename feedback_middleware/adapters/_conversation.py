@@ -6,28 +6,59 @@ function returned only text, it is that of the first adapter to recognise a mess
 `ConversationAdapter` is what a provider implements for this. Its defaults write plain
 role/content messages.
 
+The caller's conversation has none of what was added. Claude's thinking is signed together with the
+request that it followed, so it would be refused there. `for_caller` and `ChunksForCaller` take it
+out of the answer that the caller gets.
+
 docs/strategies.md reports what the wordings in this file achieved.
 """
 
 from __future__ import annotations
 
+import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, Parameters
-from feedback_middleware._support.objects import field, is_from, updated
+from feedback_middleware._callables.arguments import (
+    CONVERSATION_NAMES,
+    FEEDBACK,
+    Invocation,
+    Parameters,
+)
+from feedback_middleware._support.objects import (
+    field,
+    fields_of,
+    is_from,
+    is_record,
+    items,
+    updated,
+    updated_at,
+)
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.records import Call, Request
-from feedback_middleware.adapters._base import Messages, Response, ToolCall, ToolResult
-from feedback_middleware.adapters._read import as_text
-from feedback_middleware.adapters._registry import adapters_of, all_adapters
+from feedback_middleware.adapters._base import (
+    Messages,
+    Path,
+    Response,
+    StreamAdapter,
+    ToolCall,
+    ToolResult,
+    encodable,
+)
+from feedback_middleware.adapters._read import as_text, model_of
+from feedback_middleware.adapters._registry import adapters_of, all_adapters, identify
 from feedback_middleware.exceptions import ConfigurationError
 
 NO_ANSWER = "(no answer)"
 _VALID_SIBLING = (
     "Not executed, because another call in the same turn was rejected. Send this call again."
 )
+_MODEL_ROLES = ("assistant", "ai", "model", "model_output")
+_SYSTEM_ROLES = ("system", "developer", "system_input")
+# Their thinking can come in Claude's shape. They refuse a tool call that comes back without it.
+_NEEDS_ITS_THINKING = re.compile("deepseek|gemini|kimi", re.IGNORECASE)
 
 
 class Correction(NamedTuple):
@@ -56,6 +87,9 @@ class Correction(NamedTuple):
 class ConversationAdapter(ABC):
     """Reads and extends conversations in one provider's format."""
 
+    #: Where signed thinking may lie, in the provider's responses and messages: the lists of blocks.
+    thinking_paths: tuple[Path, ...] = ()
+
     @abstractmethod
     def reply(
         self, messages: Messages, response: Any, correction: Correction, signed: bool
@@ -75,19 +109,41 @@ class ConversationAdapter(ABC):
 
     def restate(self, messages: Messages, text: str) -> Messages:
         """Add the text to the last user turn, unless signed thinking has followed that turn."""
-        for index in reversed(range(len(messages))):
-            message = messages[index]
-            if self.is_user_turn(message):
-                return [*messages[:index], self.extended(message, text), *messages[index + 1 :]]
-            if any(adapter.is_signed(message) for adapter in _formats()):
-                return [*messages[:-1], self.extended(messages[-1], text)]
-        return [*messages, self.turn("user", text)]
+        at = self._last_user_turn(messages)
+        if at is None or any(unsigned(later) is not later for later in messages[at + 1 :]):
+            return self.end_with(messages, text)
+        return self._extended_at(messages, at, text)
+
+    def end_with(self, messages: Messages, text: str) -> Messages:
+        """Add the text as late as it may stand.
+
+        That is inside the last turn of the user or of a tool, as several providers refuse a new
+        user turn after either. A prefill and system turns stay behind it.
+        """
+        prefill = _before_last(messages, _MODEL_ROLES)
+        end = _before_last(messages[:prefill], _SYSTEM_ROLES)
+        last = messages[end - 1] if end else None
+        is_open = last is not None and (self.is_user_turn(last) or self.is_result(last))
+        if is_open and not _answers_a_program(messages, end - 1):
+            return self._extended_at(messages, end - 1, text)
+        at = self._last_user_turn(messages)
+        if at is None or _role_of(last) in _MODEL_ROLES:
+            return [*messages[:prefill], self.turn("user", text), *messages[prefill:]]
+        return self._extended_at(messages, at, text)
+
+    def _last_user_turn(self, messages: Messages) -> int | None:
+        turns = (at for at in reversed(range(len(messages))) if self.is_user_turn(messages[at]))
+        return next((at for at in turns if not _answers_a_program(messages, at)), None)
+
+    def _extended_at(self, messages: Messages, at: int, text: str) -> Messages:
+        later = map(unsigned, messages[at + 1 :])  # what their signatures cover has changed
+        return [*messages[:at], self.extended(messages[at], text), *later]
 
     def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
         return {"role": role, "content": text}
 
     def extended(self, message: Any, text: str) -> Any:
-        """A copy of a user's turn with text added."""
+        """A copy of a user's turn, or of a tool's result, with text added."""
         content = field(message, "content") or ""
         if isinstance(content, str):
             return updated(message, content=f"{content}\n\n{text}")
@@ -113,8 +169,16 @@ class ConversationAdapter(ABC):
     def is_user_turn(self, message: Any) -> bool:
         return field(message, "role") in ("user", "human")
 
-    def is_signed(self, message: Any) -> bool:
-        """Whether this message holds thinking that is bound to every turn before it."""
+    def is_result(self, message: Any) -> bool:
+        """Whether this is a tool's result, to which `extended` can add text."""
+        return _role_of(message) in ("tool", "function")
+
+    def is_signed(self, block: Any) -> bool:
+        """Whether this block is thinking that is bound to every turn before it."""
+        return False
+
+    def awaits_only_results(self, message: Any) -> bool:
+        """Whether a program on the server waits for the results of this message's calls."""
         return False
 
     def text_type(self, sibling: Any) -> str | None:
@@ -173,6 +237,23 @@ class Conversation:
 
     def appended(self, response: Response, correction: Correction, *, signed: bool) -> Any:
         """The conversation, the rejected answer and the feedback on it."""
+        follow_up = self._followed_by(response, correction, signed)
+        if isinstance(follow_up, str):
+            return encodable(follow_up)
+        if self._encodable(follow_up) is follow_up:
+            return follow_up
+        # The half of a character may be in the thinking, which must not be changed.
+        return self._encodable(self._followed_by(response, correction, signed=False))
+
+    def _encodable(self, messages: Messages) -> Messages:
+        """Only what was added is read, as the rest has been sent before."""
+        sent = set(map(id, items(self.value)))
+        added = [message for message in messages if id(message) not in sent]
+        if encodable(added) is added:
+            return messages
+        return [message if id(message) in sent else encodable(message) for message in messages]
+
+    def _followed_by(self, response: Response, correction: Correction, signed: bool) -> Any:
         if found := self._in_format_of(response):
             adapter, messages = found
             # The earlier parts of a turn that was resumed are in the last message already.
@@ -180,7 +261,11 @@ class Conversation:
                 response.last_part is not None and field(messages, -1, "role") == "assistant"
             )
             raw = response.last_part if is_resumed else response.raw
-            return adapter.reply(messages, raw, correction, signed)
+            follow_up = adapter.reply(messages, raw, correction, signed)
+            # The caller will put the prefill before whichever answer passes.
+            is_prefilled = response.prefill and field(follow_up, -1, "role") != "assistant"
+            prefill = [adapter.turn("assistant", response.prefill)] if is_prefilled else []
+            return [*follow_up, *prefill]
         text = self.escaped(as_text(response), response)
         if isinstance(self.value, str):
             answer = fenced(text or NO_ANSWER)
@@ -190,7 +275,7 @@ class Conversation:
 
     def restated(self, response: Response, text: str) -> Any:
         """The conversation with the text in its last user turn, and no rejected answer."""
-        text = self.escaped(text, response)
+        text = encodable(self.escaped(text, response))
         if isinstance(self.value, str):
             return f"{self.value}\n\n{text}"
         adapter, messages = self._in_format_of(response) or self._in_own_format()
@@ -202,15 +287,16 @@ class Conversation:
         if isinstance(self.value, str):
             return f"{self.value}\n\n{text}"
         adapter, messages = self._in_own_format()
-        last = -2 if field(messages, -1, "role") == "assistant" else -1  # a prefill stays last
-        return [*messages[:last], *adapter.restate(messages[last:], text)]
+        return adapter.end_with(messages, text)
 
     def continued(self, response: Response, correction: Correction) -> Any:
         """The whole next request where the history is not ours to rebuild, else None."""
         for adapter in _formats_for(response):
             request = adapter.continuation(self.value, response, correction, self.call)
+            if isinstance(request, Request):
+                return Request(*request.args, **encodable(dict(request.kwargs)))
             if request is not None:
-                return request if isinstance(request, Request) else self.put(request)
+                return self.put(encodable(request))
         return None
 
     def escaped(self, text: str, response: Response) -> str:
@@ -281,6 +367,23 @@ def _formats_for(response: Response) -> Sequence[ConversationAdapter]:
     return [adapter] if is_certain and isinstance(adapter, ConversationAdapter) else _formats()
 
 
+def _role_of(message: Any) -> Any:
+    return field(message, "role") or field(message, "type")
+
+
+def _before_last(messages: Messages, roles: tuple[str, ...]) -> int:
+    """How many messages there are before the last run of those with these roles."""
+    others = (at for at in reversed(range(len(messages))) if _role_of(messages[at]) not in roles)
+    return next(others, -1) + 1
+
+
+def _answers_a_program(messages: Messages, at: int) -> bool:
+    """Such a result goes to the program, and not to the model. No text may stand beside it."""
+    earlier = (messages[index] for index in reversed(range(at)))
+    asking = next((message for message in earlier if _role_of(message) in _MODEL_ROLES), None)
+    return any(adapter.awaits_only_results(asking) for adapter in _formats())
+
+
 def is_plain_message(message: Any) -> bool:
     """A role with text, or with content that no provider claims as its own kind."""
     if not isinstance(field(message, "role"), str):
@@ -299,6 +402,11 @@ def is_server_held(request: Any, call: Call, response: Response | None = None) -
     arguments = {**call.arguments, **(given if isinstance(given, Mapping) else {})}
     formats = _formats() if response is None else _formats_for(response)
     return any(adapter.is_server_held(arguments, call.function) for adapter in formats)
+
+
+def without_echo(response: Response, sent: Invocation, *, is_retry: bool) -> Response:
+    """The response with only the model's own words, where it repeats the prompt."""
+    return response.adapter.without_echo(response, sent, is_retry) if response.adapter else response
 
 
 def with_start(response: Response, request: Any, earlier: Response | None) -> Response:
@@ -328,3 +436,61 @@ def with_fresh_idempotency_key(arguments: Mapping[str, Any], revision: int) -> d
         if name.lower() == "idempotency-key" and isinstance(value, str)
     }
     return {"extra_headers": {**headers, **renewed}}
+
+
+# The answer that the caller gets
+
+
+def for_caller(output: Any, response: Response, given: Invocation, *, is_revised: bool) -> Any:
+    """The output as an answer to the call that was `given`, so that the caller can go on from it.
+
+    `is_revised` says that another request was sent, with feedback or a reminder in it.
+    """
+    if response.is_echoed and response.adapter and identify(output).adapter is response.adapter:
+        return response.adapter.with_echo(output, given.request)
+    if not is_revised or (fitting := unsigned(output)) is output:
+        return output
+    return output if _needs_its_thinking(response, given) else fitting
+
+
+class ChunksForCaller:
+    """The same for the stream that answers a revised request. Call it with each chunk in turn."""
+
+    def __init__(self, given: Invocation) -> None:
+        self._is_kept = _needs_its_thinking(Response(None), given)
+        self._left_out: list[int] = []
+
+    def __call__(self, chunk: Any) -> list[Any]:
+        """The chunk, a copy of it, or nothing."""
+        for adapter in () if self._is_kept else adapters_of(StreamAdapter):
+            if adapter.pieces_in(chunk) is not None:
+                fitting = adapter.unsigned_chunk(chunk, self._left_out)
+                return [] if fitting is None else [fitting]
+        return [chunk]
+
+
+def _needs_its_thinking(response: Response, given: Invocation) -> bool:
+    return bool(_NEEDS_ITS_THINKING.search(model_of(response, given.arguments) or ""))
+
+
+def unsigned(value: Any) -> Any:
+    """The value, or a copy without signed thinking.
+
+    It may be a response, a message, a list of blocks, or a tuple of those.
+    """
+    if type(value) is tuple:
+        parts = tuple(map(unsigned, value))
+        return value if all(map(operator.is_, parts, value)) else parts
+    if isinstance(value, list):
+        kept = [block for block in value if not any(a.is_signed(block) for a in _formats())]
+        return value if len(kept) == len(value) else kept
+    if isinstance(value, Mapping) or is_record(value):
+        for path in _thinking_paths(fields_of(value)):
+            blocks = field(value, *path)
+            if isinstance(blocks, list) and (kept := unsigned(blocks)) is not blocks:
+                value = updated_at(value, path, kept)
+    return value
+
+
+def _thinking_paths(fields: Mapping[Any, Any]) -> list[Path]:
+    return [path for adapter in _formats() for path in adapter.thinking_paths if path[0] in fields]

@@ -2,7 +2,8 @@
 
 An error's status and codes decide, unless an `ErrorAdapter` knows better. Its causes are read too,
 since frameworks wrap the SDKs' errors. The SDKs' `.parse()` helpers raise over a bad answer instead
-of returning it, so `parse_failure_in` turns such an error into feedback.
+of returning it, so `parse_failure_in` turns such an error into feedback. Over a refusal they raise
+nothing, and an adapter's `parse_failure` calls `nothing_to_parse`.
 """
 
 from __future__ import annotations
@@ -13,12 +14,12 @@ import math
 import time
 import traceback
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_origin
 
 from feedback_middleware._support.objects import field, is_from, is_model
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
 from feedback_middleware._types.failures import Rejection
-from feedback_middleware.adapters._base import UNFINISHED, Adapter, ErrorAdapter
+from feedback_middleware.adapters._base import UNFINISHED, Adapter, Answer, ErrorAdapter
 from feedback_middleware.adapters._read import answer_of
 from feedback_middleware.adapters._registry import adapters_of
 from feedback_middleware.exceptions import RetryableFailure
@@ -149,8 +150,7 @@ def being_parsed(error: BaseException, adapter: Adapter) -> Iterator[Any]:
 
     The error does not hold the response, and not every SDK has another way to it.
     """
-    is_invalid = is_from(error, "pydantic") and "ValidationError" in class_names(error)
-    if not (is_invalid or isinstance(error, json.JSONDecodeError)):
+    if not _is_invalid_json(error):
         return
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals.get("__name__", "").startswith(adapter.packages):
@@ -162,10 +162,37 @@ def parse_failure_in(error: BaseException) -> RetryableFailure | None:
     """What to tell the model, if a parsing helper raised this error over its answer."""
     if not any(adapter.is_parse_failure(error) for adapter in adapters_of(ErrorAdapter)):
         return None
-    unfinished = UNFINISHED.get(answer_of(answer_in(error)).ending)
-    failure = Rejection(unfinished or _faults(error), fields=() if unfinished else _fields(error))
+    return failure_to_parse(answer_of(answer_in(error)), error)
+
+
+def failure_to_parse(answer: Answer, error: BaseException | None) -> RetryableFailure:
+    """The feedback on an answer that gave no parsed value. `error` is the parser's, if any."""
+    invalid = next(filter(_is_invalid_json, causes(error)), None)
+    if answer.ending != "complete":
+        failure = Rejection(UNFINISHED[answer.ending])
+    elif invalid is not None:
+        failure = Rejection(_faults(invalid), fields=_fields(invalid))
+    else:
+        failure = Rejection("The answer was not in the required format. Follow the schema exactly.")
     failure.__cause__ = error
     return failure
+
+
+def nothing_to_parse(answer: Answer) -> RetryableFailure | None:
+    """The feedback on a refused, filtered or empty answer, where a parsed value was asked for."""
+    is_refused = answer.ending in ("refused", "filtered")
+    is_empty = not (answer.tool_calls or answer.text.strip())
+    return failure_to_parse(answer, None) if is_refused or is_empty else None
+
+
+def is_type(schema: Any) -> bool:
+    """Such as `Invoice` or `list[Invoice]`, as opposed to a JSON Schema or an absent argument."""
+    return isinstance(schema, type) or get_origin(schema) is not None
+
+
+def _is_invalid_json(error: BaseException) -> bool:
+    is_invalid = is_from(error, "pydantic") and "ValidationError" in class_names(error)
+    return is_invalid or isinstance(error, json.JSONDecodeError)
 
 
 def _fields(error: Any) -> list[str]:

@@ -14,6 +14,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import (
     COLLECTIONS,
     canonical,
@@ -28,7 +29,7 @@ from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import Answer, Response, ToolCall
 from feedback_middleware.adapters._registry import all_adapters, identify, owner_of
 from feedback_middleware.adapters._rewrite import Chunks, decoded, refuse_unusable
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 _ENDING = re.compile("(finish|stop|done)_?reason", re.IGNORECASE)
 _TOKENS = re.compile("(input|output|prompt|completion|total)_?token", re.IGNORECASE)
@@ -72,7 +73,7 @@ def alternatives_of(response: Any) -> list[Any]:
 
 def answer_of(value: Any) -> Answer:
     """Any answer, as checks read it: a response, with its prefill; text; or data, as JSON."""
-    raw, adapter, prefill, _ = identify(value)
+    raw, adapter, prefill, *_ = identify(value)
     if adapter is not None:
         answer = adapter.read(raw)
         return answer._replace(text=prefill + answer.text) if prefill else answer
@@ -87,6 +88,21 @@ def answer_of(value: Any) -> Answer:
             f"Cannot read text from a {type(raw).__name__}. Return a string, plain data or "
             f"a supported provider's response, or map it to one with extract=."
         ) from error
+
+
+def parse_failure_of(
+    response: Response, sent: Invocation, recorded: Any
+) -> RetryableFailure | None:
+    """What to tell the model, if a parsing helper gave no value and raised nothing.
+
+    A function that returns only the parsed value returns None then. `recorded` is the last
+    response that it gave to `record_usage`, if any.
+    """
+    if response.raw is not None:
+        return response.adapter.parse_failure(response.raw, sent) if response.adapter else None
+    if adapter := owner_of(recorded):
+        return adapter.parse_failure(recorded, sent)
+    return next(filter(None, (a.parse_failure(None, sent) for a in all_adapters())), None)
 
 
 def model_of(response: Response, arguments: Mapping[str, Any]) -> str | None:

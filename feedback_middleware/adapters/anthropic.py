@@ -1,14 +1,16 @@
 """Anthropic Messages, and the events of its streams.
 
 A request may end in a prefill, and a turn may pause. Thinking is signed, so it is sent back only
-after the very messages that it followed.
+after the very messages that it followed. A `fallback` block marks where a model declined and
+another took over, and of the blocks before it only text and finished server calls still stand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import count, field, fields_of, is_from, items, updated
 from feedback_middleware._types.records import Call, Request, Usage
 from feedback_middleware.adapters._base import (
@@ -34,10 +36,12 @@ from feedback_middleware.adapters._conversation import (
     ConversationAdapter,
     Correction,
     is_plain_message,
+    unsigned,
 )
-from feedback_middleware.adapters._errors import unparsed_response
+from feedback_middleware.adapters._errors import is_type, nothing_to_parse, unparsed_response
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._streams import Joiner
+from feedback_middleware.exceptions import RetryableFailure
 
 _ENDINGS: dict[Any, Finish] = {
     **dict.fromkeys([None, "end_turn", "stop_sequence", "tool_use"], "complete"),
@@ -46,6 +50,9 @@ _ENDINGS: dict[Any, Finish] = {
     "refusal": "refused",
     "schema_enforcement_failed": "malformed",
 }
+
+_WITHDRAWN = ("thinking", "redacted_thinking", "connector_text", "tool_use")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 _NOT_HELD = names("text partial_json type thinking signature encrypted_content")
 _EVENTS = names(
@@ -62,7 +69,9 @@ _HELPER_PIECES = {
 class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("anthropic.",)
     layout = COMMON | Layout(
-        thinking_marks=marks("type", "thinking", "redacted_thinking", "thinking_delta"),
+        thinking_marks=marks(
+            "type", "thinking", "redacted_thinking", "thinking_delta", "incomplete_thinking"
+        ),
         labels=names("stop_reason category error_code"),
         ignored=names(
             "encrypted_content encrypted_index encrypted_stdout container cache_control "
@@ -75,6 +84,7 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
             "stop_sequences cache_control context_management"
         ),
     )
+    thinking_paths = (("content",),)
     transient_codes = names("overloaded_error api_error rate_limit_error timeout_error")
     billing_codes = names("spend_limit_reached billing_error")
 
@@ -101,10 +111,15 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
             field(response, "model"),
         )
 
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        is_parsed = hasattr(type(response), "parsed_output")
+        is_asked = response is not None and is_type(sent.kwargs.get("output_format"))
+        return nothing_to_parse(self.read(response)) if is_parsed or is_asked else None
+
     def with_start(self, response: Response, request: Any, earlier: Response | None) -> Response:
         last = request[-1] if isinstance(request, (list, tuple)) and request else None
         if field(last, "role") != "assistant":
-            return response
+            return response._replace(prefill="")
         if (
             earlier
             and earlier.adapter is self
@@ -155,14 +170,14 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
             return self.reply_to_text(messages, "", correction)
         content = [
             block if _broken(block) is None else updated(block, input={})
-            for block in items(response, "content")
+            for block in _standing(items(response, "content"))
             if (signed or not self.layout.is_thinking(block))
             and (field(block, "type") != "text" or field(block, "text").strip())
         ]
         if messages and field(messages[-1], "role") == "assistant":  # a prefill, or a paused turn
             begun = field(messages[-1], "content")
             begun = [{"type": "text", "text": begun}] if isinstance(begun, str) else list(begun)
-            messages, content = messages[:-1], [*begun, *content]
+            messages, content = messages[:-1], _standing([*begun, *content])
         if content and self.layout.is_thinking(content[-1]) and not field(content[-1], "signature"):
             content = content if field(content[-1], "data") else content[:-1]  # cut off unsigned
         if not content or self.layout.is_thinking(content[-1]):
@@ -172,8 +187,17 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
             return [*messages, echo]
         return [*messages, echo, self._feedback(response, correction)]
 
-    def is_signed(self, message: Any) -> bool:
-        return any(map(self.layout.is_thinking, items(message, "content")))
+    def is_signed(self, block: Any) -> bool:
+        kind = field(block, "type")
+        if kind == "thinking":  # Mistral's is a list, and is not bound
+            return bool(field(block, "signature")) and not items(block, "thinking")
+        return bool(kind == "redacted_thinking")
+
+    def awaits_only_results(self, message: Any) -> bool:
+        blocks = items(message, "content")
+        return any(
+            field(block, "caller", "tool_id") for block in _blocks(message, "tool_use")
+        ) or any(map(_unanswered_among(blocks), blocks))
 
     def is_server_held(self, arguments: Mapping[str, Any], function: Any) -> bool:
         return field(arguments, "thread", "type") in ("create", "continue")
@@ -221,6 +245,21 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def is_repeat(self, chunk: Any) -> bool:
         return field(chunk, "type") in ("content_block_stop", "message_stop")
 
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        kind, index = field(chunk, "type"), field(chunk, "index")
+        if kind == "content_block_start":
+            if index in left_out:  # an incomplete block gives its index to the next
+                left_out.remove(index)
+            if self.layout.is_thinking(field(chunk, "content_block")):
+                left_out.append(index)
+        if kind in ("thinking", "signature") or index in left_out:
+            return None
+        if (message := field(chunk, "message")) is not None:
+            return updated(chunk, message=unsigned(message))
+        # Readers use the index as a position in their list of blocks.
+        gap = sum(earlier < index for earlier in left_out) if isinstance(index, int) else 0
+        return updated(chunk, index=index - gap) if gap else chunk
+
     def assemble(self, chunks: list[Any]) -> Any:
         return _joined(chunks)
 
@@ -240,7 +279,28 @@ def tool_call_in(block: Any) -> ToolCall:
 
 
 def _blocks(response: Any, kind: str) -> list[Any]:
-    return [block for block in items(response, "content") if field(block, "type") == kind]
+    return [
+        block for block in _standing(items(response, "content")) if field(block, "type") == kind
+    ]
+
+
+def _standing(blocks: list[Any]) -> list[Any]:
+    """The blocks that may be run and sent back. A model that declined leaves some that may not."""
+    hops = [at for at, block in enumerate(blocks) if field(block, "type") == "fallback"]
+    if not hops:
+        return blocks
+    is_unanswered = _unanswered_among(blocks)
+    declined = blocks[: hops[-1]]
+    kept = [b for b in declined if field(b, "type") not in _WITHDRAWN and not is_unanswered(b)]
+    return [*kept, *blocks[hops[-1] :]]
+
+
+def _unanswered_among(blocks: list[Any]) -> Callable[[Any], bool]:
+    """A test for a call of the server's own, whose result is not among these blocks."""
+    answered = [field(block, "tool_use_id") for block in blocks]
+    return lambda block: (
+        field(block, "type") in _SERVER_CALLS and field(block, "id") not in answered
+    )
 
 
 def _broken(block: Any) -> str | None:
@@ -294,6 +354,7 @@ def _joined(chunks: list[Any]) -> Any:
     message = as_wire(starts[0])
     blocks: list[tuple[dict[str, Any], Joiner]] = []
     latest: dict[int, Joiner] = {}
+    incomplete: list[Joiner | None] = []
     for event in chunks:
         kind, index = field(event, "type"), field(event, "index")
         # A block that takes an earlier one's index does not take back what that one said.
@@ -306,6 +367,10 @@ def _joined(chunks: list[Any]) -> Any:
             delta = _as_dict(field(event, "delta"))
             citation = {"citations": [delta.pop("citation")]} if "citation" in delta else {}
             latest[index].add({**delta, **citation, "type": None})
+        elif kind == "content_block_stop" and field(event, "incomplete"):
+            incomplete.append(latest.get(index))
+        elif kind == "content_block_start":
+            message["model"] = field(event, "content_block", "to", "model") or message.get("model")
         elif kind == "message_delta":
             message.update(as_wire(field(event, "delta")))
             message["usage"] = {
@@ -314,7 +379,12 @@ def _joined(chunks: list[Any]) -> Any:
             }
     if not message.get("stop_reason"):
         raise stream_ended_early()
-    content = [_whole_block(start, deltas.result()) for start, deltas in blocks]
+    # An incomplete call is not to be run. Incomplete text stays, as the consumer has it.
+    content = [
+        _whole_block(start, deltas.result())
+        for start, deltas in blocks
+        if deltas not in incomplete or start["type"] == "text"
+    ]
     message["content"] = [*map(_as_dict, items(starts[0], "content")), *content]
     return message if isinstance(starts[0], Mapping) else type(starts[0]).construct(**message)
 
@@ -322,7 +392,7 @@ def _joined(chunks: list[Any]) -> Any:
 def _as_dict(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
-    return dict(value.model_dump(exclude_none=True, warnings=False))
+    return dict(value.model_dump(by_alias=True, exclude_none=True, warnings=False))
 
 
 def _whole_block(start: dict[str, Any], deltas: dict[str, Any]) -> dict[str, Any]:

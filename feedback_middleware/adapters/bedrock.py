@@ -59,6 +59,7 @@ class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
             "serviceTier additionalModelRequestFields additionalModelResponseFieldPaths"
         ),
     )
+    thinking_paths = (("output", "message", "content"), ("message", "content"))
     # In mid-stream an error has no status, and its name begins with a small letter.
     transient_codes = names(
         "throttlingException internalServerException serviceUnavailableException "
@@ -124,6 +125,19 @@ class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def read_chunk(self, chunk: Any) -> Answer | None:
         return None if self.pieces_in(chunk) is None else self.read(chunk.get("metadata", {}))
 
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        [(name, event)] = chunk.items()
+        index = field(event, "contentBlockIndex")
+        if field(event, "delta", "reasoningContent") is not None:
+            left_out += [] if index in left_out else [index]
+            return None
+        if index in left_out:
+            if name == "contentBlockStop":
+                return None
+            left_out.remove(index)  # some models give their text the index of their thinking
+        gap = sum(earlier < index for earlier in left_out) if isinstance(index, int) else 0
+        return {name: {**event, "contentBlockIndex": index - gap}} if gap else chunk
+
     def assemble(self, chunks: list[Any]) -> Any:
         return _joined(chunks)
 
@@ -182,8 +196,14 @@ class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def is_user_turn(self, message: Any) -> bool:
         return super().is_user_turn(message) and not _parts(message, "toolResult")
 
-    def is_signed(self, message: Any) -> bool:
-        return bool(_parts(message, "reasoningContent"))
+    def is_result(self, message: Any) -> bool:
+        return field(message, "role") == "user" and bool(_parts(message, "toolResult"))
+
+    def is_signed(self, block: Any) -> bool:
+        thought = field(block, "reasoningContent")
+        return bool(
+            field(thought, "reasoningText", "signature") or field(thought, "redactedContent")
+        )
 
     def extended(self, message: Any, text: str) -> Any:
         blocks = list(message["content"])
@@ -248,9 +268,8 @@ def _followed_by(messages: Messages, echo: list[Any], feedback: list[Any]) -> Me
 
 def _may_be_sent(block: Any, signed: bool) -> bool:
     """Blank text is refused. So is thinking, unless a signature or encryption vouches for it."""
-    if thought := block.get("reasoningContent"):
-        is_sealed = field(thought, "reasoningText", "signature") or thought.get("redactedContent")
-        return signed and bool(is_sealed)
+    if block.get("reasoningContent"):
+        return signed and ADAPTER.is_signed(block)
     return bool(block.get("text", "not text").strip()) and block.keys() <= _BLOCKS
 
 

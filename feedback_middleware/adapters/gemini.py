@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._support.objects import count, field, is_from, items, updated, updated_at
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
     Answer,
@@ -25,8 +27,14 @@ from feedback_middleware.adapters._base import (
     stream_ended_early,
 )
 from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
-from feedback_middleware.adapters._errors import seconds
+from feedback_middleware.adapters._errors import (
+    failure_to_parse,
+    is_type,
+    nothing_to_parse,
+    seconds,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
+from feedback_middleware.exceptions import RetryableFailure
 
 _ENDINGS: dict[Any, Finish] = {
     None: "complete",
@@ -90,6 +98,24 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
             ),
             response.model_version,
         )
+
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        config = None if response is None else sent.arguments.get("config")
+        schema = field(config, "response_schema") or field(config, "response_json_schema")
+        if schema is None or response.parsed is not None:
+            return None
+        answer = self.read(response)
+        is_json = field(config, "response_mime_type") == "application/json"
+        if (failure := nothing_to_parse(answer)) or answer.tool_calls or not is_json:
+            return failure
+        import pydantic
+
+        try:  # the SDK keeps its error to itself, and does not parse a stream at all
+            parse = pydantic.TypeAdapter(schema).validate_json if is_type(schema) else json.loads
+            parse(answer.text)
+        except ValueError as error:
+            return failure_to_parse(answer, error)
+        return None
 
     def alternatives(self, response: Any) -> list[Any]:
         return [updated(response, candidates=[c]) for c in items(response, "candidates")[1:]]
@@ -180,9 +206,21 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return [*messages, echo, {"role": "user", "parts": self._feedback(response, correction)}]
 
     def restate(self, messages: Messages, text: str) -> Messages:
-        if messages and not _is_turn(messages[-1]):
-            return [*messages, text]  # bare parts merge into one user turn
+        if self._ends_in_bare_part(messages):
+            return [*messages, text]
         return super().restate(messages, text)
+
+    def end_with(self, messages: Messages, text: str) -> Messages:
+        if self._ends_in_bare_part(messages):
+            return [*messages, text]
+        return super().end_with(messages, text)
+
+    def _ends_in_bare_part(self, messages: Messages) -> bool:
+        """Bare parts merge into one user turn, which may not hold both results and text."""
+        return bool(messages) and not (_is_turn(messages[-1]) or self.is_result(messages[-1]))
+
+    def is_result(self, message: Any) -> bool:
+        return bool(field(field(message, "parts", -1) or message, "function_response"))
 
     def is_user_turn(self, message: Any) -> bool:
         if not _is_turn(message):
@@ -193,6 +231,12 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def extended(self, message: Any, text: str) -> Any:
         if isinstance(message, str):
             return f"{message}\n\n{text}"
+        if self.is_result(message):
+            part = ("parts", len(items(message, "parts")) - 1) if _is_turn(message) else ()
+            path = (*part, "function_response", "response")
+            result = field(message, *path) or {}
+            key = next(key for n in itertools.count() if (key := "note" + "_" * n) not in result)
+            return updated_at(message, path, {**result, key: text})
         if isinstance(message, Mapping):
             return {**message, "parts": [*message["parts"], {"text": text}]}
         from google.genai.types import Part

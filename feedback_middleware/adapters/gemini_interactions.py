@@ -178,7 +178,14 @@ class GeminiInteractions(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def is_user_turn(self, message: Any) -> bool:
         return bool(field(message, "type") == "user_input")
 
+    def is_result(self, message: Any) -> bool:
+        is_text = isinstance(field(message, "result"), (str, list))
+        return is_text and field(message, "type") == "function_result"
+
     def extended(self, message: Any, text: str) -> Any:
+        if self.is_result(message):
+            result = super().extended({"content": field(message, "result")}, text)["content"]
+            return updated(message, result=result)
         content = [*items(message, "content"), {"type": "text", "text": text}]
         return {"type": "user_input", "content": content}
 

@@ -10,11 +10,13 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._support.objects import count, field, fields_of, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
     Answer,
     Author,
+    Bill,
     ErrorAdapter,
     Finish,
     Messages,
@@ -26,11 +28,12 @@ from feedback_middleware.adapters._base import (
     broken_arguments,
     response_failed,
 )
-from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction, unsigned
+from feedback_middleware.adapters._errors import class_names, failure_to_parse, nothing_to_parse
 from feedback_middleware.adapters._layout import COMMON, Layout, names
-from feedback_middleware.adapters._registry import adapters_of, any_layout
+from feedback_middleware.adapters._registry import any_layout
 from feedback_middleware.adapters.openai_chat import GOOD_ENDINGS
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 _REASON_KEYS = (
     "normalized_finish_reason",
@@ -48,10 +51,16 @@ _ENDINGS: dict[str, Finish] = {
     "malformed_function_call": "malformed",
 }
 
+# It reports Anthropic's cache writes under these, and then sets `cache_creation` to 0.
+_LIFETIMES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_CLAUDE_PROVIDERS = ("anthropic", "bedrock", "bedrock_converse")
+_THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+
 
 class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("langchain_core.messages", "langchain_core.prompt_values")
     is_framework = True
+    thinking_paths = (("raw", "content"), ("additional_kwargs", "thinking_blocks"))
     layout = COMMON | Layout(
         labels=names(
             "finish_state model_name "
@@ -89,22 +98,40 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
         endings = [_ENDINGS.get(reason, "unfinished") for reason in _reasons(message)]
         # The framework's own word for an ending comes first, and knows more providers than we do.
         ending = endings[0] if endings else "complete"
-        is_refusal = message.additional_kwargs.get("refusal")
+        is_refusal = message.additional_kwargs.get("refusal") or any(
+            field(block, "type") == "refusal" for block in items(message, "content")
+        )
         return Answer(
             str(message.text),
             tool_calls_in(message),
             "refused" if is_refusal else ending,
-            usage
-            and Usage(
-                count(usage, "input_tokens"),
-                count(usage, "output_tokens"),
-                cache_read_tokens=count(usage, "input_token_details", "cache_read"),
-                cache_write_tokens=count(usage, "input_token_details", "cache_creation"),
-                reasoning_tokens=count(usage, "output_token_details", "reasoning"),
-            ),
+            usage and _usage(usage),
             metadata.get("model_name") or metadata.get("model"),
             is_self_hosted=metadata.get("model_provider") == "ollama",
         )
+
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        if response is None:  # a parser's value where the model made no call
+            parser = field(sent.function, "__self__", "last")
+            is_parsed = is_from(parser, ("langchain_core.output_parsers", "langchain_anthropic"))
+            return failure_to_parse(Answer(""), None) if is_parsed else None
+        if not isinstance(response, Mapping):
+            is_parsed = "parsed" in response.additional_kwargs
+            return nothing_to_parse(self.read(response)) if is_parsed else None
+        if "parsed" not in response or response["parsed"] is not None:
+            return None
+        answer, error = self.read(response), response.get("parsing_error")
+        return None if answer.tool_calls and error is None else failure_to_parse(answer, error)
+
+    def bills(self, response: Any) -> list[Bill]:
+        """A cache write costs more the longer it lasts, and a service tier has its own prices."""
+        message, answer = _message(response), self.read(response)
+        details = field(message.usage_metadata, "input_token_details")
+        written = {name: count(details, name) for name in _LIFETIMES}
+        counts = {"input_tokens": 0, "output_tokens": 0, "cache_creation": written}
+        data = {"model": None, "usage": counts} if any(written.values()) else {}
+        tier = {"service_tier": message.response_metadata.get("service_tier")}
+        return [Bill(answer.model, answer.usage or Usage(), data, "anthropic", context=tier)]
 
     def layout_of(self, value: Any) -> Layout | None:
         return super().layout_of(value) and any_layout()
@@ -146,6 +173,17 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def has_ending(self, chunk: Any) -> bool:
         return bool(_reasons(chunk))
+
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        if chunk.response_metadata.get("model_provider") not in _CLAUDE_PROVIDERS:
+            return chunk
+        # A signature comes only with the last piece.
+        blocks = items(chunk, "content")
+        kept = [b for b in blocks if field(field(b, "value") or b, "type") not in _THINKING]
+        return chunk if len(kept) == len(blocks) else updated(chunk, content=kept)
+
+    def is_parse_failure(self, error: BaseException) -> bool:
+        return is_from(error, "langchain_core") and "ModelRefusalError" in class_names(error)
 
     def error_codes(self, error: BaseException) -> Iterator[Any]:
         if type(error) is ValueError:  # which it makes of an error that came with status 200
@@ -194,6 +232,15 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def is_user_turn(self, message: Any) -> bool:
         return field(message, "type") == "human" or super().is_user_turn(message)
 
+    def is_signed(self, block: Any) -> bool:
+        """Claude's thinking, in the standard form of a block and in that of `langchain-aws`."""
+        kind, extras = field(block, "type"), field(block, "extras")
+        if kind == "non_standard":
+            return bool(field(block, "value", "type") == "redacted_thinking")
+        if kind == "reasoning":
+            return bool(field(extras, "signature"))
+        return kind == "reasoning_content" and bool(field(block, kind, "signature"))
+
     def reply(
         self, messages: Messages, response: Any, correction: Correction, signed: bool
     ) -> Messages:
@@ -204,7 +251,7 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
             return self.reply_to_text(messages, "", correction)
         # Added-up chunks can hold empty strings, which Anthropic refuses as empty blocks.
         parts = items(echo, "content")
-        kept = [part for part in parts if part != "" and (signed or not _is_signed(part))]
+        kept = [part for part in (parts if signed else unsigned(parts)) if part != ""]
         if len(kept) < len(parts):
             echo = updated(echo, content=kept)
         broken = [_broken(call.arguments) for call in answer.tool_calls]
@@ -257,9 +304,20 @@ def _reasons(message: Any) -> list[str]:
     return [word[: (word + word).index(word, 1)] for word in words]
 
 
-def _is_signed(block: Any) -> bool:
-    return any(
-        adapter.is_signed({"content": [block]}) for adapter in adapters_of(ConversationAdapter)
+def _usage(usage: Any) -> Usage:
+    def detail(side: str, name: str) -> int:
+        """OpenAI's service tier is put before the name, as in `flex_cache_read`."""
+        details = fields_of(field(usage, f"{side}_token_details"))
+        return sum(count(details, key) for key in details if key.endswith(name))
+
+    return Usage(
+        count(usage, "input_tokens"),
+        count(usage, "output_tokens"),
+        cache_read_tokens=detail("input", "cache_read"),
+        cache_write_tokens=max(
+            detail("input", "cache_creation"), sum(detail("input", name) for name in _LIFETIMES)
+        ),
+        reasoning_tokens=detail("output", "reasoning"),
     )
 
 

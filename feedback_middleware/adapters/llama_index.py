@@ -32,7 +32,7 @@ from feedback_middleware.adapters._base import (
     broken_arguments,
     parsed_arguments,
 )
-from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
+from feedback_middleware.adapters._conversation import ConversationAdapter, Correction, unsigned
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout, owner_of
 from feedback_middleware.adapters._streams import assemble
@@ -41,6 +41,7 @@ from feedback_middleware.adapters._streams import assemble
 class LlamaIndex(StreamAdapter, ConversationAdapter):
     packages = ("llama_index.core.base.llms",)
     is_framework = True
+    thinking_paths = (("blocks",), ("message", "blocks"))
     layout = COMMON | Layout(
         thinking_marks=marks("block_type", "thinking"),
         labels=names("block_type image_mimetype document_mimetype"),
@@ -109,6 +110,13 @@ class LlamaIndex(StreamAdapter, ConversationAdapter):
     def has_ending(self, chunk: Any) -> bool:
         providers = (a for a in adapters_of(StreamAdapter) if a.pieces_in(chunk.raw) is not None)
         return any(provider.has_ending(chunk.raw) for provider in providers)
+
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        return unsigned(chunk)
+
+    def is_signed(self, block: Any) -> bool:
+        is_thinking = field(block, "block_type") == "thinking"
+        return is_thinking and bool(field(block, "additional_information", "signature"))
 
     def has_own_messages(self, message: Any) -> bool:
         return is_from(message, "llama_index")

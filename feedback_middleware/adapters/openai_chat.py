@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import (
     count,
     field,
@@ -18,6 +19,7 @@ from feedback_middleware._support.objects import (
     is_model,
     items,
     updated,
+    updated_at,
 )
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
@@ -43,11 +45,19 @@ from feedback_middleware.adapters._conversation import (
     ConversationAdapter,
     Correction,
     is_plain_message,
+    unsigned,
 )
-from feedback_middleware.adapters._errors import class_names, headers_of, seconds, unparsed_response
+from feedback_middleware.adapters._errors import (
+    class_names,
+    headers_of,
+    is_type,
+    nothing_to_parse,
+    seconds,
+    unparsed_response,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, names
 from feedback_middleware.adapters._streams import Joiner
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 #: The words for a finished answer, on any server that speaks this format.
 GOOD_ENDINGS = names(
@@ -88,7 +98,14 @@ _ENDINGS: dict[str, Finish] = {
 _SERVER_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
 # Some servers need these back, and others refuse any key that they did not send.
 _EXTRAS = ("reasoning_content", "reasoning_details", "thinking_blocks", "provider_specific_fields")
+# Claude's thinking, as LiteLLM and OpenRouter give it in a message or a delta.
+_THINKING: tuple[Path, ...] = (
+    ("thinking_blocks",),
+    ("provider_specific_fields", "thinking_blocks"),
+    ("reasoning_details",),
+)
 _NO_KEY = ("Missing credentials", "api_key client option must be set")
+_SDKS = ("openai.", "anthropic.", "groq.", "google.genai")
 _MESSAGE_KEYS = names("role content refusal tool_calls function_call audio annotations")
 
 # What the events of `.stream()` add to the chunks, by the start of their type.
@@ -160,6 +177,7 @@ def stated_cost(usage: Any) -> float | None:
 class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages: tuple[str, ...] = ("openai.", "litellm", "groq.")
     layout = LAYOUT
+    thinking_paths = (*_THINKING, *(("choices", 0, "message", *path) for path in _THINKING))
     transient_codes = names("server_error server_is_overloaded rate_limit_exceeded") | {
         *_SERVER_FAILURES
     }
@@ -180,8 +198,9 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def refuse_unusable(self, response: Any) -> None:
         if _is_stream_helper(response):
             raise ConfigurationError(
-                "A .stream() helper is a context manager, which cannot be validated or retried. "
-                "Use create(..., stream=True), or a generator that yields from the helper."
+                "A .stream() helper is a context manager, and so is with_streaming_response. It "
+                "cannot be validated or retried. Use create(..., stream=True), or a generator "
+                "that yields from inside the `with` block."
             )
         if _is_bare_message(response):
             return
@@ -205,6 +224,14 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             usage_from(counts_in(response)),
             field(response, "model"),
         )
+
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        message = _message(response)
+        is_parsed = is_model(message) and "parsed" in vars(message)
+        if response is None or not (is_parsed or is_type(sent.kwargs.get("response_format"))):
+            return None
+        answers = map(self.read, [response, *self.alternatives(response)])
+        return next(filter(None, map(nothing_to_parse, answers)), None)
 
     def alternatives(self, response: Any) -> list[Any]:
         return [updated(response, choices=[choice]) for choice in items(response, "choices")[1:]]
@@ -249,6 +276,7 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             is_given = extra or extra == ""  # DeepSeek needs even an empty one back
             if is_given and not (is_bound and (name != "reasoning_details" or not calls)):
                 echo[name] = extra
+        echo = echo if signed else unsigned(echo)
         if calls:
             echo["tool_calls"] = [echoed_call(call) for call in calls]
             results = [
@@ -266,8 +294,10 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             del echo["content"]
         return [*messages, echo, *results]
 
-    def is_signed(self, message: Any) -> bool:
-        return bool(field(message, "thinking_blocks"))
+    def is_signed(self, block: Any) -> bool:
+        """An item of OpenRouter's `reasoning_details`. LiteLLM's blocks are Anthropic's own."""
+        is_detail = str(field(block, "type")).startswith("reasoning.")
+        return is_detail and str(field(block, "format")).startswith("anthropic")
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
         return _pieces_in(chunk)
@@ -277,6 +307,13 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def is_repeat(self, chunk: Any) -> bool:
         return str(field(chunk, "type")).endswith(".done")
+
+    def unsigned_chunk(self, chunk: Any, left_out: list[int]) -> Any:
+        for path in (("choices", 0, "delta", *path) for path in _THINKING):
+            if blocks := items(chunk, *path):  # a signature comes only with the last piece
+                kept = unsigned(blocks) if "reasoning_details" in path else []
+                chunk = updated_at(chunk, path, kept or None)
+        return chunk
 
     def read_chunk(self, chunk: Any) -> Answer | None:
         if is_from(chunk, "openai.lib.streaming.chat"):
@@ -345,7 +382,16 @@ def tool_calls_in(message: Any) -> tuple[ToolCall, ...]:
 
 
 def _is_stream_helper(response: Any) -> bool:
-    return type(response).__name__.partition("[")[0].endswith("StreamManager")
+    return type(response).__name__.partition("[")[0].endswith("StreamManager") or _is_unsent(
+        response
+    )
+
+
+def _is_unsent(response: Any) -> bool:
+    """What `with_streaming_response` returns. It makes its request only when it is entered."""
+    kind = type(response)
+    is_manager = hasattr(kind, "__enter__") or hasattr(kind, "__aenter__")
+    return is_manager and not hasattr(kind, "close") and is_from(response, _SDKS)
 
 
 def _is_bare_message(response: Any) -> bool:

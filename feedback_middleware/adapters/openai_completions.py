@@ -1,16 +1,22 @@
-"""OpenAI's legacy `completions.create`, which continues a prompt. Local servers have it too."""
+"""OpenAI's legacy `completions.create`, which continues a prompt. Local servers have it too.
+
+With `echo=True` the text begins with the prompt, and on a retry that holds the feedback and the
+rejected answer. So the checks get a copy without it, and the caller gets one with their own prompt.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedback_middleware._support.objects import field, fields_of, is_from, items
-from feedback_middleware._types.records import Call
+from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._support.objects import field, fields_of, is_from, items, updated
+from feedback_middleware._types.records import Call, Request
 from feedback_middleware.adapters._base import (
     Answer,
     Messages,
     Piece,
+    Response,
     ToolCall,
     ToolResult,
     as_wire,
@@ -18,6 +24,7 @@ from feedback_middleware.adapters._base import (
 )
 from feedback_middleware.adapters._layout import Layout, names
 from feedback_middleware.adapters.openai_chat import OpenAIChat, joined_chunks
+from feedback_middleware.exceptions import ConfigurationError
 
 
 class OpenAICompletions(OpenAIChat):
@@ -36,6 +43,39 @@ class OpenAICompletions(OpenAIChat):
 
     def read(self, response: Any) -> Answer:
         return super().read(_as_chat(response, "message"))
+
+    def without_echo(self, response: Response, sent: Invocation, is_retry: bool) -> Response:
+        raw, is_asked = response.raw, sent.arguments.get("echo") is True
+        if not is_asked and is_from(field(sent.function, "__self__"), "openai."):
+            return response
+        choices, prompts = items(raw, "choices"), _prompts_in(sent.request, raw)
+        texts = [field(choice, "text") or "" for choice in choices]
+        # A function of one's own may ask for the echo inside, and put words around the prompt.
+        is_echoed = prompts and all(
+            prompt in text if is_asked or is_retry else text.startswith(prompt)
+            for prompt, text in zip(prompts, texts, strict=True)
+        )
+        if is_asked and (sent.arguments.get("stream") is True or not is_echoed):
+            raise ConfigurationError(
+                "The prompt that echo=True repeats can be told from the answer only if it is text, "
+                "comes back unchanged and is not streamed. Leave out echo=True."
+            )
+        if not is_echoed:
+            return response
+        if is_retry:  # these spell the feedback and the rejected answer again
+            choices = [
+                updated(c, **dict.fromkeys(self.layout.tokens & {*fields_of(c)})) for c in choices
+            ]
+        own = [
+            updated(choice, text=text[text.index(prompt) + len(prompt) :])
+            for choice, prompt, text in zip(choices, prompts, texts, strict=True)
+        ]
+        return response._replace(raw=updated(raw, choices=own), is_echoed=True)
+
+    def with_echo(self, response: Any, request: Any) -> Any:
+        pairs = zip(_prompts_in(request, response), items(response, "choices"), strict=False)
+        choices = [updated(choice, text=prompt + field(choice, "text")) for prompt, choice in pairs]
+        return updated(response, choices=choices) if choices else response
 
     def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         """A prompt has no calls."""
@@ -66,6 +106,17 @@ class OpenAICompletions(OpenAIChat):
     def as_messages(self, request: Any, call: Call) -> Messages | None:
         """The feedback is written into the prompt, as for any function of a string."""
         return None
+
+
+def _prompts_in(request: Any, response: Any) -> list[str]:
+    """The prompt of each choice, or none if they are not text. A prompt's choices are in a row."""
+    given = request.kwargs if isinstance(request, Request) else request
+    given = given.get("prompt") if isinstance(given, Mapping) else given
+    prompts = [given] if isinstance(given, str) else items(given)
+    if not (prompts and all(isinstance(prompt, str) for prompt in prompts)):
+        return []
+    choices = len(items(response, "choices"))
+    return [prompts[position * len(prompts) // choices] for position in range(choices)]
 
 
 def _as_chat(response: Any, key: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """OpenAI Responses, and the events of its streams.
 
 A conversation is a list of items. Each open call in a rejected response needs a result of its own
-kind, and an item with an id is accepted only with the reasoning that led to it.
+kind, and an item with an id is accepted only with the reasoning that led to it. A `program`
+makes calls of its own, and their results name it as their `caller`.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import count, field, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
@@ -36,12 +38,18 @@ from feedback_middleware.adapters._conversation import (
     Correction,
     is_plain_message,
 )
-from feedback_middleware.adapters._errors import being_parsed, unparsed_response
+from feedback_middleware.adapters._errors import (
+    being_parsed,
+    is_type,
+    nothing_to_parse,
+    unparsed_response,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters.openai_chat import stated_cost
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 _REQUESTS = ("mcp_approval_request",)
+_PROGRAM_ITEMS = ("program", "program_output")
 _REASONING_EVENTS = [
     f"response.reasoning{part}.{stage}"
     for part in ("", "_text", "_summary", "_summary_text", "_summary_part")
@@ -60,7 +68,9 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
     layout = COMMON | Layout(
         thinking_marks=marks("type", "reasoning", *_REASONING_EVENTS),
         labels=names("phase service_tier obfuscation reason detail server_label conversation"),
-        ignored=names("encrypted_content image_url file_url file_data tools tool_usage moderation"),
+        ignored=names(
+            "encrypted_content fingerprint image_url file_url file_data tools tool_usage moderation"
+        ),
         echoed=names(
             "instructions metadata prompt reasoning text tool_choice truncation user conversation "
             "safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention "
@@ -119,6 +129,11 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
             field(response, "model"),
         )
 
+    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+        is_parsed = hasattr(type(response), "output_parsed")
+        is_asked = response is not None and is_type(sent.kwargs.get("text_format"))
+        return nothing_to_parse(self.read(response)) if is_parsed or is_asked else None
+
     def bills(self, response: Any) -> list[Bill]:
         response = field(response, "response") or response  # a stream's last event
         answer = self.read(response)
@@ -135,7 +150,9 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
             field(part, "call_id") or is_from(part, self.packages)
         ):
             return None
-        return "tool" if kind.endswith("_output") else "inside" if kind.endswith("_call") else None
+        if kind.endswith("_output"):
+            return "tool"
+        return "inside" if kind.endswith("_call") or kind == "program" else None
 
     def pieces_in(self, chunk: Any) -> list[Piece] | None:
         return _pieces_in(chunk)
@@ -186,6 +203,16 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def turn(self, role: Literal["user", "assistant"], text: str) -> Any:
         return {"type": "message", "role": role, "content": text}  # llama-server needs the type
 
+    def is_result(self, message: Any) -> bool:
+        is_text = field(message, "type") in ("function_call_output", "custom_tool_call_output")
+        return is_text and not field(message, "caller", "caller_id")
+
+    def extended(self, message: Any, text: str) -> Any:
+        if not self.is_result(message):
+            return super().extended(message, text)
+        output = super().extended({"content": field(message, "output")}, text)["content"]
+        return updated(message, output=output)
+
     def text_type(self, sibling: Any) -> str | None:
         kind = field(sibling, "type")
         return "input_text" if kind in ("input_text", "input_image", "input_file") else None
@@ -200,7 +227,9 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
         is_lost = field(response, "store") is False and not all(
             field(item, "encrypted_content") for item in reasoning
         )
-        if reasoning and (is_lost or not signed):
+        # A program must keep its id, and so the reasoning that led to it.
+        has_program = any(field(item, "type") in _PROGRAM_ITEMS for item in output)
+        if reasoning and (is_lost or not (signed or has_program)):
             # An item with an id is refused without the reasoning that led to it.
             open_calls = set(map(id, _open_calls(output)))
             kept = (item for item in output if _can_stand_alone(item, open_calls))
@@ -263,6 +292,8 @@ def _open_calls(output: list[Any]) -> list[Any]:
 def _result(call: Any, text: str) -> dict[str, Any]:
     kind = field(call, "type")
     result = {"type": f"{kind}_output", "call_id": field(call, "call_id")}
+    if caller := field(call, "caller"):
+        result["caller"] = as_wire(caller)
     if kind in ("function_call", "custom_tool_call"):
         return {**result, "output": text}
     if kind == "apply_patch_call":
@@ -286,7 +317,7 @@ def _is_empty_message(item: Any) -> bool:
 
 
 def _can_stand_alone(item: Any, open_calls: set[int]) -> bool:
-    return field(item, "type") == "message" or id(item) in open_calls
+    return field(item, "type") in ("message", *_PROGRAM_ITEMS) or id(item) in open_calls
 
 
 def _without_id(item: Any) -> dict[str, Any]:
@@ -295,7 +326,8 @@ def _without_id(item: Any) -> dict[str, Any]:
         said = (field(p, "text") or field(p, "refusal") or "" for p in items(item, "content"))
         phase = {"phase": field(item, "phase")} if field(item, "phase") else {}
         return {"type": "message", "role": "assistant", "content": "".join(said), **phase}
-    dropped = ("parsed_arguments",) if kind in _REQUESTS else ("parsed_arguments", "id")
+    needs_id = kind in (*_REQUESTS, *_PROGRAM_ITEMS)
+    dropped = ("parsed_arguments",) if needs_id else ("parsed_arguments", "id")
     return {key: value for key, value in _as_dict(item).items() if key not in dropped}
 
 

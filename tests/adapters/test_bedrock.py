@@ -83,7 +83,7 @@ def test_calls_are_found_in_a_part_of_the_response(provider, part):
 
 
 def test_a_prefill_is_checked_and_echoed_with_its_continuation(provider):
-    provider.serve(Say('"one"]'), Say("[1]"), Say("2]"))
+    provider.serve(Say('"one"]'), Say("1]"), Say("2]"))
     prefill = {"role": "assistant", "content": [{"text": "["}]}
     provider.arguments["messages"] = [*provider.arguments["messages"], prefill]
     assert provider.full(extract=parse_as(list[int])).output == [1]

@@ -27,7 +27,8 @@ BLIND = (*PARSED, "langchain", "litellm")
 
 def test_every_adapter_is_under_contract():
     owners = {owner_of(Provider(name).serve(Say("text")).full().output) for name in NAMES}
-    assert owners == set(all_adapters())
+    # tests/frameworks covers Pydantic AI's.
+    assert owners == {a for a in all_adapters() if a.packages != ("pydantic_ai.messages",)}
 
 
 @EVERY_STRATEGY

@@ -61,7 +61,7 @@ def test_anthropics_streamed_arguments_that_are_broken_do_not_pass_as_empty():
 
 
 def test_a_prefill_is_checked_with_the_answer_and_echoed_once():
-    server = wire.Anthropic(Say('"a": "x"}'), Say('{"a": 1}'), Say('"a": 2}'), Say('"a": 3}'))
+    server = wire.Anthropic(Say('"a": "x"}'), Say('"a": 1}'), Say('"a": 2}'), Say('"a": 3}'))
     create = clients.anthropic(server, False).method
     arguments = {"model": "m", "max_tokens": 9}
     arguments["messages"] = [*TASK, {"role": "assistant", "content": "{"}]
@@ -69,6 +69,7 @@ def test_a_prefill_is_checked_with_the_answer_and_echoed_once():
     assert ask(**arguments) == {"a": 1}
     echo = server.bodies[1]["messages"][1]["content"]
     assert "".join(block["text"] for block in echo) == '{"a": "x"}'
+    assert server.bodies[1]["messages"][-1] == arguments["messages"][-1]
     assert ask(**arguments) == {"a": 2}
 
     with Budget() as spent:
