@@ -61,16 +61,16 @@ class Run:
         )
         around = current_scope()
         self.ledger = Ledger(around.ledger, plan.caps, is_call=True, started=called_at)
-        guard = RetryGuard(around.guard)
-        self.is_replay, is_async = around.is_replay, mode is Mode.ASYNC
+        self.is_replay = around.is_replay
         scope = Scope(
             self.ledger,
-            guard,
+            RetryGuard(around.guard),
             None,
-            is_async,
+            mode is Mode.ASYNC,
             self.state.responses,
             self.is_replay,
             around.masks_around,
+            plan.errors.is_transient,
         )
         self.executor = Executor(plan.name, mode, scope)
         self.buffer = StreamBuffer()
