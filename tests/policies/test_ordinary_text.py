@@ -106,11 +106,11 @@ def test_a_rule_may_return_thousands_of_strings():
     ],
 )
 def test_actions_that_change_something_ask_for_approval(name, argument, risk):
-    assert keyword_risk()(Action(name, {"text": argument}))[0] is risk
+    assert keyword_risk(default=Risk.LOW)(Action(name, {"text": argument}))[0] is risk
 
 
 def test_your_own_risk_words_replace_the_defaults():
-    classify = keyword_risk(high=["删除"], medium=[])
+    classify = keyword_risk(high=["删除"], medium=[], default=Risk.LOW)
     assert classify(Action("run", {"text": "请删除文件"}))[0] is Risk.HIGH
     assert classify(Action("merge_branch", {}))[0] is Risk.LOW
     assert keyword_risk(default=Risk.HIGH)(Action("merge_branch", {}))[0] is Risk.HIGH
