@@ -70,15 +70,15 @@ def test_the_callers_objects_and_earlier_turns_do_not_change():
     assert user["content"] == [cached, {"type": "text", "text": "Say please."}]
 
 
-def test_after_a_tool_result_the_reminder_is_a_turn_of_its_own():
+def test_after_a_tool_result_the_reminder_joins_it():
     call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     chat = [
         *TASK,
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "42"},
     ]
-    reminder = {"role": "user", "content": "Say please."}
-    assert first_request(echo(says("please")), chat) == [*chat, reminder]
+    reminded = {**chat[-1], "content": "42\n\nSay please."}  # Mistral refuses a user turn here
+    assert first_request(echo(says("please")), chat) == [*chat[:-1], reminded]
 
 
 def test_a_prefill_stays_last():
