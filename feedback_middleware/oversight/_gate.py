@@ -23,7 +23,7 @@ from typing import Any
 
 from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._checks.runner import failure_of
-from feedback_middleware._context.scope import StartedAction
+from feedback_middleware._context.scope import StartedAction, is_replaying
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware.adapters._api import as_text
 from feedback_middleware.exceptions import (
@@ -77,6 +77,7 @@ _GRACE_SECONDS = 5.0
 
 
 async def oversee(run: ActionRun) -> Any:
+    _raise_in_replay(run)
     with run.step():
         named = reviewed_arguments(run)
         run.raise_if_abandoned()
@@ -87,6 +88,7 @@ async def oversee(run: ActionRun) -> Any:
 
 
 async def resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
+    _raise_in_replay(run)
     name = run.plan.name
     with run.step():
         if run.rules.queue is None:
@@ -418,6 +420,16 @@ def _text_of(error: BaseException) -> str:
 
 
 # Errors for an action that does not run
+
+
+def _raise_in_replay(run: ActionRun) -> None:
+    if is_replaying():
+        raise ActionBlocked(
+            f"{run.plan.name} did not run: a replay is running in this process, and a replay runs "
+            f"no overseen action and asks no reviewer. Replay the function that proposes the "
+            f"action, or put a stand-in in its place.",
+            outcome="replay",
+        )
 
 
 def _refusal_error(run: ActionRun, arguments: Mapping[str, Any], decision: Decision) -> Exception:

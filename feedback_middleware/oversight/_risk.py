@@ -1,7 +1,8 @@
 """The built-in risk classifiers.
 
-`keyword_risk` looks for whole words in an action's name and arguments. `llm_risk` asks a model, and
-takes an unreadable answer for a high risk.
+`keyword_risk` looks for whole words in an action's name and arguments. No list of words is
+complete, so only an action whose name says that it reads has a low risk. `llm_risk` asks a model,
+and takes an unreadable answer for a high risk.
 """
 
 from __future__ import annotations
@@ -44,7 +45,12 @@ _VERBS = (
     "reject assign unassign invite share notify reply forward subscribe register reserve renew "
     "close apply scale drain exec eval force"
 ).split()
-_READS = "get list search find read fetch show view count check describe lookup is has".split()
+_READS = (
+    "get list search find read fetch show view count check describe lookup is has retrieve "
+    "inspect preview browse"
+).split()
+# "check_out" and "get_or_issue_card" begin like actions that only read.
+_MORE_THAN_A_READ = re.compile(r"^check (in|out|off)\b|^get rid\b|\b(and|or|then)\b")
 # A word ends at anything but a letter, and where the case turns: "sendHTTPRequest" has three.
 # In a script without spaces it may end anywhere.
 _WORD_BREAK = re.compile(
@@ -53,7 +59,7 @@ _WORD_BREAK = re.compile(
 
 
 def keyword_risk(
-    *, high: Iterable[str] = _HIGH, medium: Iterable[str] = _MEDIUM, default: Risk = Risk.LOW
+    *, high: Iterable[str] = _HIGH, medium: Iterable[str] = _MEDIUM, default: Risk | None = None
 ) -> Callable[[Action], Any]:
     """Risk by whole words in the action's name and arguments, also in snake_case and camelCase.
 
@@ -62,7 +68,11 @@ def keyword_risk(
         medium: Those that mean a medium risk. The default also counts verbs such as "merge" and
             "stop", but only in an action's name.
         default: The risk of an action with no keyword, and the least that any action gets.
+            Without it, such an action has a medium risk, and so needs approval, unless its name
+            starts with a verb that only reads, such as "get" or "list".
     """
+    if not isinstance(default, Risk | None):
+        raise ConfigurationError(f"default must be a Risk, such as Risk.LOW; got {default!r}.")
     verbs = _VERBS if medium is _MEDIUM else []
     return _KeywordRisk({Risk.HIGH: high, Risk.MEDIUM: medium}, verbs, default)
 
@@ -92,7 +102,7 @@ def _strings(data: Any) -> Iterator[str]:
 
 class _KeywordRisk:
     def __init__(
-        self, keywords: dict[Risk, Iterable[str]], verbs: list[str], default: Risk
+        self, keywords: dict[Risk, Iterable[str]], verbs: list[str], default: Risk | None
     ) -> None:
         self._verbs, self._default = verbs, default
         self._keywords: list[tuple[Risk, str, str]] = []
@@ -106,14 +116,23 @@ class _KeywordRisk:
     def __call__(self, action: Action) -> tuple[Risk, str]:
         texts = [action.name, *_strings(as_json_data(action.arguments, whole=True))]
         said = "|".join(_words(reading) for text in texts for reading in readings(text))
+        least = self._default or Risk.LOW
         for risk, keyword, phrase in self._keywords:
-            if risk >= self._default and any(f" {phrase}{s} " in said for s in ("", "s", "es")):
+            if risk >= least and any(f" {phrase}{s} " in said for s in ("", "s", "es")):
                 return risk, f'It has the keyword "{keyword}".'
         name = _words(action.name.rpartition(".")[2]).split()
         for word in itertools.takewhile(lambda word: word not in _READS, name):
-            if self._default <= Risk.MEDIUM and word in self._verbs:
+            if least <= Risk.MEDIUM and word in self._verbs:
                 return Risk.MEDIUM, f'It has the keyword "{word}".'
-        return self._default, "It has none of the keywords."
+        if self._default is None and not _only_reads(name):
+            return Risk.MEDIUM, "It has no keyword, but its name does not say that it only reads."
+        return least, "It has none of the keywords."
+
+
+def _only_reads(name: list[str]) -> bool:
+    said = " ".join(name).partition(" |")[0]
+    has_verb = said.replace("look up", "lookup").partition(" ")[0] in _READS
+    return has_verb and not _MORE_THAN_A_READ.search(said)
 
 
 class _ModelRisk:

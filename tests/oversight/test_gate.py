@@ -86,6 +86,13 @@ def test_who_is_asked(mode, overseen, risk, approve_from, asks):
     ("name", "arguments", "risk"),
     [
         ("get_address", {"dropdown": "sender"}, Risk.LOW),
+        ("Orders.listOpen", {}, Risk.LOW),
+        ("look_up_order", {}, Risk.LOW),
+        ("issue_credit", {}, Risk.MEDIUM),
+        ("mark_as_read", {}, Risk.MEDIUM),
+        ("check_out_cart", {}, Risk.MEDIUM),
+        ("get_or_issue_card", {}, Risk.MEDIUM),
+        ("<lambda>", {}, Risk.MEDIUM),
         ("addItem", {}, Risk.MEDIUM),
         ("Mailer.sendHTTPRequest", {}, Risk.HIGH),
         ("issue_refunds", {}, Risk.HIGH),
@@ -96,6 +103,11 @@ def test_who_is_asked(mode, overseen, risk, approve_from, asks):
 )
 def test_keywords_match_whole_words(name, arguments, risk):
     assert keyword_risk()(Action(name, arguments))[0] is risk
+
+
+def test_a_default_is_the_risk_of_an_unknown_action():
+    assert keyword_risk(default=Risk.LOW)(Action("issue_credit", {}))[0] is Risk.LOW
+    assert keyword_risk(default=Risk.HIGH)(Action("get_order", {}))[0] is Risk.HIGH
 
 
 def test_an_edit_runs_what_the_reviewer_typed(mode, overseen):

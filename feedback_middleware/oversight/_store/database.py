@@ -139,13 +139,15 @@ class Database:
         )
 
     def _postgres(self) -> sa.Engine:
-        if self.url.get_driver_name() == "psycopg":
-            import_extra("psycopg", "postgres", "A PostgreSQL store")
         limits: dict[str, Any] = {
             "connect_timeout": max(math.ceil(self.timeout), 2),
             "tcp_user_timeout": math.ceil(self.timeout * 1000),
         }
         limits = {name: value for name, value in limits.items() if name not in self.url.query}
+        if self.url.get_driver_name() == "psycopg":
+            import_extra("psycopg", "postgres", "A PostgreSQL store")
+            # Behind a transaction pooler, the next transaction may be in another session.
+            limits["prepare_threshold"] = None
         return sa.create_engine(
             self.url, pool_timeout=self.timeout, connect_args=limits, hide_parameters=True
         )

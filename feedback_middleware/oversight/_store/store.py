@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
+from feedback_middleware._context.scope import is_replaying
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.records import Attempt, RunResult, Usage
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
@@ -119,6 +120,8 @@ class Store:
 
     def record(self, result: RunResult[Any]) -> None:
         """For `on_finish=`: add the call's outcome, verdicts and usage, but none of its text."""
+        if is_replaying():
+            return
         details = call_details(result)
         self._approvals.append(Entry("call", result.name or "", None, result.trace_id, details))
 
@@ -181,6 +184,7 @@ def _attempt_details(attempt: Attempt) -> dict[str, Any]:
     failed = "rejected" if isinstance(attempt.failure, RetryableFailure) else "failed"
     return {
         "outcome": "passed" if attempt.failure is None else failed,
+        "model": attempt.model,
         "strategy": attempt.strategy,
         "verdicts": dict(attempt.verdicts),
         "bad_fields": {name: list(paths) for name, paths in attempt.bad_fields.items()},
