@@ -2,8 +2,12 @@
 
 The rules that it keeps:
 
-- A value gets its number when it first appears, and never a placeholder that the text has too.
-- Restoring masked text gives back the very text that was masked.
+- A value gets its number where a rule first finds it. Nothing later in the request changes that,
+  so a conversation keeps its numbers as it grows.
+- Restoring masked text gives back the very text that was masked. So text that already looks like a
+  placeholder keeps that number from any value, or gets a placeholder itself if it comes too late.
+- Feedback and errors quote an answer, and may cut it anywhere. So in any text but the request's
+  own, a part of a value is hidden as well.
 - The mapping is in this object alone, which lives as long as its call.
 """
 
@@ -11,11 +15,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from feedback_middleware._context.scope import current_scope
+from feedback_middleware._types.records import Call
 
 Place = tuple[str, int, int]
 #: A text, after the name of the key or field that it stands under, if any.
@@ -26,6 +31,25 @@ PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,60}_[0-9]{1,9}>")
 _BEGUN_PLACEHOLDER = re.compile(r"<[A-Z0-9_]{0,71}\Z")
 
 _TOKEN = re.compile(r'[\\"{}\[\],:]|[^\\"{}\[\],:]+')
+
+#: So many characters in a row are taken for a value's, wherever they stand. Fewer may be chance.
+_TELLING = 8
+#: Beside the mark of a cut, even so few are.
+_TELLING_AT_A_CUT = 2
+_CUT = re.compile(r"(?:…|\.\.\.)\n?")
+_WORD_START, _IN_WORD = re.compile(r"(?<![0-9A-Za-z])."), re.compile("[0-9A-Za-z]")
+#: The kinds of a part of a value, and of text that only looks like a placeholder.
+_PART, _LOOKALIKE = "PART", "TEXT"
+
+
+@runtime_checkable
+class ContentPolicy(Protocol):
+    """What the loop needs of a policy, beyond what every check has."""
+
+    is_private: bool
+
+    def locator(self, call: Call) -> Locator:
+        """Finds the kind and place of each value that is not allowed in this call."""
 
 
 class _Value(NamedTuple):
@@ -38,17 +62,22 @@ class _Value(NamedTuple):
 class Mask:
     def __init__(self) -> None:
         self._locators: list[Locator] = []
-        self._read: set[NamedText] = set()
+        #: What the rules found, in each text under each of its names, and under any.
+        self._read: dict[NamedText, list[Place]] = {}
         self._places: dict[str, list[Place]] = {}
         self._placeholders: dict[_Value, str] = {}
         self._values: dict[str, _Value] = {}
         self._counts: Counter[str] = Counter()
-        #: The kind of each spelling that has been found, and a pattern of them all.
-        self._kinds: dict[str, str] = {}
-        self._known: re.Pattern[str] | None = None
+        self._known = Spellings()
+        self._parts: _Parts | None = None
         #: What looks like a placeholder, and is none.
         self._taken: set[str] = set()
+        #: Each text of the caller's request, as the model gets it.
+        self._first: dict[str, str] = {}
+        self._with_lookalikes: list[str] = []
         self.first_texts: Sequence[str] = ()
+        #: The request's values, and those of them that the person's own turns gave.
+        self.given = Spellings()
         self._own_values: set[str] = set()
 
     # Before the first attempt
@@ -56,19 +85,42 @@ class Mask:
     async def add_locator(self, locate: Locator, texts: Iterable[NamedText]) -> bool:
         """Whether it finds anything in the request's texts."""
         self._locators.append(locate)
-        self._read.update(unread := dict.fromkeys(texts))
-        return any([await self._read_with(locate, *named) for named in unread])
+        return any([await self._read_with(locate, named) for named in dict.fromkeys(texts)])
 
-    def start(self, texts: Sequence[str], own_texts: Iterable[str]) -> None:
-        """Number the values in the request's texts. `own_texts` are the person's own turns."""
-        self.first_texts = texts
-        for text in texts:
-            self.hide(text)
-        for text in own_texts:
+    def start(
+        self, texts: Sequence[NamedText], thinking: Collection[str], own_texts: Iterable[str]
+    ) -> None:
+        """Number the values in the request's texts, in their order.
+
+        `thinking` are those that the model wrote with the placeholders, and that were never
+        restored. `own_texts` are the person's own turns.
+        """
+        lookalikes: dict[str, list[Place]] = {}
+        self._taken.clear()
+        for name, text in dict.fromkeys(texts):
+            if text not in lookalikes and text not in thinking:
+                lookalikes[text] = list(self._reserve_lookalikes(text))
+            self._replaced(text, _joined(self._read.get((name, text), ())))
+        self.first_texts = list(lookalikes)
+        self._with_lookalikes = [text for text, late in lookalikes.items() if late]
+        for text in dict.fromkeys(text for _, text in texts):
+            places = _joined([*self._all_places(text), *lookalikes.get(text, ())])
+            self._first[text] = self._replaced(text, places)
+        for text in dict.fromkeys(own_texts):
             self._own_values.update(text[start:end] for _, start, end in self._all_places(text))
         # A value that was given inside JSON may come back outside it, and the other way round.
         for value in [value for value in self._placeholders if self._own_values & set(value)]:
             self._own_values.update(value)
+        for spelling, kind in self._known.kinds.items():
+            self.given.add(spelling, kind)
+
+    def _reserve_lookalikes(self, text: str) -> Iterator[Place]:
+        """The places of those that come too late, as a value has their number."""
+        for match in PLACEHOLDER.finditer(text):
+            if match[0] in self._values:
+                yield _LOOKALIKE, *match.span()
+            else:
+                self._taken.add(match[0])
 
     # On the way out
 
@@ -76,22 +128,26 @@ class Mask:
         """Find the values in texts that are about to leave. Call it before `hide`."""
         for named in [named for named in dict.fromkeys(texts) if named not in self._read]:
             for locate in self._locators:
-                await self._read_with(locate, *named)
-            self._read.add(named)
+                await self._read_with(locate, named)
 
     def holds_a_value(self, text: str) -> bool:
+        if text in self._first:
+            return self._first[text] != text and bool(self._all_places(text))
         return text in self._places and bool(self._all_places(text))
 
     def hide(self, text: str) -> str:
-        """The text with a placeholder for each value that it is known to hold."""
-        pieces, position, strings = [], 0, JsonStrings()
-        for kind, start, end in self._all_places(text):
-            strings.read(text[position:start])
-            value = _value_of(text[start:end], strings.is_inside)
-            pieces += [text[position:start], self._placeholder_for(kind, value)]
-            strings.read(pieces[-1])
-            position = end
-        return "".join([*pieces, text[position:]])
+        """The text with a placeholder for each value, or part of one, that it is known to hold."""
+        if text in self._first:
+            return self._first[text]
+        for first in self._with_lookalikes:  # feedback may have been added to it
+            if first in text:
+                return self._first[first].join(map(self.hide, text.split(first)))
+        if not self._known.kinds:
+            return text
+        if self._parts is None:
+            self._parts = _Parts(self._known.kinds, self._first.values())
+        hidden = self._replaced(text, self._all_places(text))
+        return self._replaced(hidden, _joined(self._parts.places_in(hidden)))
 
     # On the way back
 
@@ -101,7 +157,7 @@ class Mask:
 
     @property
     def kinds(self) -> list[str]:
-        return list(self._counts)
+        return [kind for kind in self._counts if kind not in (_PART, _LOOKALIKE)]
 
     def is_own_value(self, text: str) -> bool:
         return text in self._own_values
@@ -119,26 +175,30 @@ class Mask:
         strings.read(text[position:])
         return "".join([*pieces, text[position:]])
 
-    async def _read_with(self, locate: Locator, name: str, text: str) -> bool:
-        self._taken.update(set(PLACEHOLDER.findall(text)) - self._values.keys())
+    async def _read_with(self, locate: Locator, named: NamedText) -> bool:
+        name, text = named
+        self._taken.update(like for like in PLACEHOLDER.findall(text) if like not in self._values)
         found = _outside_placeholders(await locate(text, name), text)
+        self._read.setdefault(named, []).extend(found)
         self._places.setdefault(text, []).extend(found)
-        for kind, start, end in found:
-            self._learn(kind, text[start:end])
+        for kind, value, _, _ in _values_at(text, found):
+            for spelling in value:
+                if self._known.add(spelling, kind):
+                    self._parts = None
         return bool(found)
 
-    def _learn(self, kind: str, spelling: str) -> None:
-        if spelling not in self._kinds:
-            self._kinds[spelling] = kind
-            self._known = None
+    def _replaced(self, text: str, places: Sequence[Place]) -> str:
+        pieces, position = [], 0
+        for kind, value, start, end in _values_at(text, places):
+            pieces += [text[position:start], self._placeholder_for(kind, value)]
+            position = end
+        return "".join([*pieces, text[position:]])
 
     def _placeholder_for(self, kind: str, value: _Value) -> str:
         while value not in self._placeholders:
             self._counts[kind] += 1
             if (placeholder := f"<{kind}_{self._counts[kind]}>") not in self._taken:
                 self._placeholders[value], self._values[placeholder] = placeholder, value
-                for spelling in value:
-                    self._learn(kind, spelling)
         return self._placeholders[value]
 
     def _all_places(self, text: str) -> list[Place]:
@@ -146,13 +206,83 @@ class Mask:
 
         A rule may know a value only by its label, and a model repeats it without.
         """
-        if not self._kinds:
-            return []
-        if self._known is None:
-            spellings = sorted(self._kinds, key=len, reverse=True)
-            self._known = re.compile("|".join(map(_as_a_whole, spellings)))
-        again = [(self._kinds[match[0]], *match.span()) for match in self._known.finditer(text)]
-        return _outside_placeholders([*self._places.get(text, ()), *again], text)
+        places = [*self._places.get(text, ()), *self._known.places_in(text)]
+        return _outside_placeholders(places, text)
+
+
+class Spellings:
+    """Strings, each of some kind, which one pass over a text finds however many they are."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, str] = {}
+        self._lengths_by_opening: dict[str, set[int]] = defaultdict(set)
+        self._short_lengths: set[int] = set()
+
+    def add(self, spelling: str, kind: str) -> bool:
+        """Whether it is new."""
+        if not spelling or spelling in self.kinds:
+            return False
+        self.kinds[spelling] = kind
+        if len(spelling) < _TELLING:
+            self._short_lengths.add(len(spelling))
+        else:
+            self._lengths_by_opening[spelling[:_TELLING]].add(len(spelling))
+        return True
+
+    def places_in(self, text: str) -> Iterator[Place]:
+        """They may overlap. A short one must be a whole word, so "Al" is not found in "Also"."""
+        for start in _starts_of(self._lengths_by_opening, text):
+            for length in self._lengths_by_opening[text[start : start + _TELLING]]:
+                if start + length <= len(text) and text[start : start + length] in self.kinds:
+                    yield self.kinds[text[start : start + length]], start, start + length
+        for word in _WORD_START.finditer(text) if self._short_lengths else ():
+            for end in (word.start() + length for length in self._short_lengths):
+                kind = self.kinds.get(text[word.start() : end])
+                if kind and end <= len(text) and not _IN_WORD.match(text, end):
+                    yield kind, word.start(), end
+
+
+class _Parts:
+    """Finds parts of values, in any letter case. What the `shown` texts say is no secret."""
+
+    def __init__(self, values: Iterable[str], shown: Iterable[str]) -> None:
+        spellings = {_lowered(value) for value in values}
+        # A validator may quote a card or a phone number by its digits alone.
+        spellings |= {re.sub("[ ().+-]", "", s) for s in spellings if not re.search("[a-z]", s)}
+        self._stretches = {
+            s[at : at + _TELLING] for s in spellings for at in range(len(s) - _TELLING + 1)
+        }
+        for text in map(_lowered, shown):
+            starts = _starts_of(self._stretches, text)
+            self._stretches -= {text[at : at + _TELLING] for at in starts}
+        sizes = range(_TELLING_AT_A_CUT, _TELLING)
+        self._openings = {s[:size] for s in spellings for size in sizes}
+        self._endings = {s[-size:] for s in spellings for size in sizes}
+
+    def places_in(self, text: str) -> Iterator[Place]:
+        # No part may take in a piece of a placeholder.
+        text = _lowered(PLACEHOLDER.sub(lambda match: "\uffff" * len(match[0]), text))
+        yield from ((_PART, at, at + _TELLING) for at in _starts_of(self._stretches, text))
+        for cut in _CUT.finditer(text):
+            left, right = cut.span()
+            for size in range(_TELLING_AT_A_CUT, _TELLING):
+                start, end = left - size, right + size
+                opens = start >= 0 and _WORD_START.match(text, start)
+                if opens and text[start:left] in self._openings:
+                    yield _PART, start, left
+                ends = end <= len(text) and not _IN_WORD.match(text, end)
+                if ends and text[right:end] in self._endings:
+                    yield _PART, right, end
+
+
+def _starts_of(stretches: Collection[str], text: str) -> list[int]:
+    places = range(len(text) - _TELLING + 1) if stretches else ()
+    return [at for at in places if text[at : at + _TELLING] in stretches]
+
+
+def _lowered(text: str) -> str:
+    """Letter for letter: the dotted I would become two."""
+    return text.replace("\u0130", "i").lower()
 
 
 class Restorer:
@@ -170,25 +300,31 @@ class Restorer:
         return self._mask.restore(text[: len(text) - len(self._held)], self._strings)
 
 
-def _as_a_whole(spelling: str) -> str:
-    """A pattern by which "Al" is not found in "Also". A long value is no part of a word."""
-    if len(spelling) >= 8:
-        return re.escape(spelling)
-    return rf"(?<![0-9A-Za-z]){re.escape(spelling)}(?![0-9A-Za-z])"
-
-
 def _outside_placeholders(places: Sequence[Place], text: str) -> list[Place]:
-    """In order, with overlapping places made one, and none that lies inside a placeholder."""
+    if not places:
+        return []
     inside = {at for match in PLACEHOLDER.finditer(text) for at in range(*match.span())}
+    return _joined(place for place in places if not inside.issuperset(range(*place[1:])))
+
+
+def _joined(places: Iterable[Place]) -> list[Place]:
+    """In order, with overlapping places made one."""
     joined: list[Place] = []
     for kind, start, end in sorted(places, key=lambda place: (place[1], -place[2])):
-        if inside.issuperset(range(start, end)):
-            continue
         if joined and start < joined[-1][2]:
             joined[-1] = (*joined[-1][:2], max(end, joined[-1][2]))
         else:
             joined.append((kind, start, end))
     return joined
+
+
+def _values_at(text: str, places: Sequence[Place]) -> Iterator[tuple[str, _Value, int, int]]:
+    position, strings = 0, JsonStrings()
+    for kind, start, end in places:
+        strings.read(text[position:start])
+        yield kind, _value_of(text[start:end], strings.is_inside), start, end
+        strings.read("<>")  # as `restore` will read the placeholder
+        position = end
 
 
 def _value_of(spelling: str, is_in_json: bool) -> _Value:
@@ -198,12 +334,6 @@ def _value_of(spelling: str, is_in_json: bool) -> _Value:
         return _Value(json.loads(f'"{spelling}"'), spelling)
     except ValueError:
         return _Value(spelling, spelling)
-
-
-def is_own_value(text: str) -> bool:
-    """Whether the person's own turns gave this value, in a call that masks it."""
-    mask = current_scope().mask
-    return mask is not None and mask.is_own_value(text)
 
 
 async def mask_text(text: str) -> str:

@@ -30,6 +30,7 @@ from feedback_middleware._checks.check import Chain, CheckSpec, members_of
 from feedback_middleware._context.masking import Restorer
 from feedback_middleware._loop.executor import OutOfTime
 from feedback_middleware._loop.plan import Plan
+from feedback_middleware._loop.privacy import private_policies, redact_thinking
 from feedback_middleware._loop.state import Run
 from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware._types.records import Restart
@@ -42,6 +43,7 @@ from feedback_middleware.adapters._api import (
     size_of,
     streams_drafts,
     text_of,
+    unsigned_thinking,
     with_deltas,
 )
 from feedback_middleware.telemetry._spans import Step
@@ -264,6 +266,8 @@ class StreamFilter:
         #: Chunks with no text, such as the end of a block. Text held back may belong before them.
         self._waiting: list[Any] = []
         self._is_holding = False
+        #: Thinking then waits for the text that follows it, so that it is redacted as a whole.
+        self._guards_thinking = bool(private_policies(run.plan))
         self.violation: Violation | None = None
 
     async def take(self, chunk: Any) -> list[Any]:
@@ -279,7 +283,8 @@ class StreamFilter:
         self._is_holding = self._is_holding or self.violation is not None or must_hold(chunk)
         if self._is_holding:
             return []
-        if not deltas and self._channels:
+        has_thinking = self._guards_thinking and bool(unsigned_thinking([chunk]))
+        if not deltas and (self._channels or self._waiting or has_thinking):
             self._waiting.append(chunk)
             return []
 
@@ -289,6 +294,8 @@ class StreamFilter:
             self._channels[name].release()
             self._carriers[name] = chunk
         leaving.append(with_deltas(chunk, texts, so_far))
+        if self._waiting or has_thinking:
+            leaving = list(await redact_thinking(self._run, self._step, leaving))
         leaving = [cleared for cleared in leaving if cleared != ""]
         self._released += leaving
         self._waiting, self._released_count = [], len(self._seen)

@@ -21,6 +21,7 @@ from typing import Any
 from feedback_middleware._callables.maybe_async import Finished, Signal, Steps, astep, step
 from feedback_middleware._checks.check import Chain, CheckSpec, members_of, watcher_of
 from feedback_middleware._checks.runner import run_child
+from feedback_middleware._loop.privacy import redact_thinking
 from feedback_middleware._loop.state import Run
 from feedback_middleware._loop.stream_in import watching_checks
 from feedback_middleware._types.records import Attempt, Restart
@@ -41,7 +42,7 @@ class StreamClosed(BaseException):
     """Thrown into the loop when the consumer stops. Unlike GeneratorExit, it allows awaiting."""
 
 
-def _taken_for_the_end(error: Exception) -> RuntimeError:
+def _stop_iteration_error(error: Exception) -> RuntimeError:
     return RuntimeError(
         f"A check or callback of this stream raised {type(error).__name__}, as a bare next() "
         f"does. The answer has not passed."
@@ -75,7 +76,7 @@ class Stream(_Reader):
             try:
                 signal = self._context.run(step, self._steps)
             except StopIteration as error:
-                raise _taken_for_the_end(error) from error
+                raise _stop_iteration_error(error) from error
             for chunk in self._take(signal):
                 return chunk
         return next(self._rest)
@@ -133,7 +134,7 @@ class AsyncStream(_Reader):
         try:
             return await astep(self._steps, self._context, throw)
         except StopAsyncIteration as error:
-            raise _taken_for_the_end(error) from error
+            raise _stop_iteration_error(error) from error
         finally:
             self._is_busy = False
 
@@ -179,7 +180,8 @@ async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: 
             return list(filter(None, [value.removeprefix(begun)]))
         chunks = [value]
     elif is_begun and len(shown) <= len(chunks) and all(map(operator.is_, shown, chunks)):
-        return list(chunks[len(shown) :])
+        return list(await redact_thinking(run, run.trace.root, chunks[len(shown) :]))
+    chunks = await redact_thinking(run, run.trace.root, chunks)
     return [Restart(), *chunks] if shown else list(chunks)
 
 
@@ -193,26 +195,26 @@ async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> Sequence[Any] |
     if chunks is None or (is_text and is_replaced):
         return None
     fixing = [c for c in members_of(run.plan.checks) if attempt.verdicts.get(c.name) == "fixed"]
-    guards = _redacting_guards(run)
-    is_guards_work = bool(fixing) and all(check in guards for check in fixing)
-    if is_repaired and not (is_guards_work and _is_only_text(attempt.raw_output)):
+    watchers = _redacting_watchers(run)
+    is_watchers_work = bool(fixing) and all(check in watchers for check in fixing)
+    if is_repaired and not (is_watchers_work and _is_only_text(attempt.raw_output)):
         if is_text or not all(check.repairs for check in fixing):
             return None
         # If the checks redacted the whole answer otherwise than its flow, the stream starts over.
         for done in [filtered, None] if filtered else [None]:
-            changed = await _rewritten(run, chunks, done, fixing, guards)
+            changed = await _rewritten(run, chunks, done, fixing, watchers)
             if _say_the_same(assemble(changed, run.state.invocation.function), value):
                 return changed
         return None
     if _holds_unread_text(run, attempt, value):
         return None
     mask = run.executor.mask
-    if guards or (mask and mask.placeholders):
-        return await _rewritten(run, chunks, filtered, [], guards)
+    if watchers or (mask and mask.placeholders):
+        return await _rewritten(run, chunks, filtered, [], watchers)
     return [*filtered.released, *chunks[filtered.released_count :]] if filtered else chunks
 
 
-def _redacting_guards(run: Run) -> list[CheckSpec]:
+def _redacting_watchers(run: Run) -> list[CheckSpec]:
     """Those that have redacted all of the text, of which `extract` may have taken only a part."""
     checks = watching_checks(run.plan) if run.plan.extract else []
     return [check for check in checks if check.repairs and watcher_of(check, run.state.call())]
@@ -235,7 +237,7 @@ async def _rewritten(
     chunks: Sequence[Any],
     filtered: Filtered | None,
     redacting: Sequence[CheckSpec],
-    guards: Sequence[CheckSpec],
+    watchers: Sequence[CheckSpec],
 ) -> list[Any]:
     """A redaction may have to be awaited, so the texts are collected first and changed after."""
     changes: dict[str, str] = {}
@@ -247,8 +249,8 @@ async def _rewritten(
             redaction = run_child(check, changed, history, call)
             if repair := await run.executor.run_ours(run.trace.root, redaction):
                 changed = repair.value
-        if guards:
-            clearing = Chain(guards, call).feed(changed, is_last=True)
+        if watchers:
+            clearing = Chain(watchers, call).feed(changed, is_last=True)
             changed = await run.executor.run_ours(run.trace.root, clearing)
         changes[text] = changed
     changed_chunks = rewritten_chunks(chunks, lambda text: changes.get(text, text), filtered)
@@ -256,7 +258,7 @@ async def _rewritten(
 
 
 def _say_the_same(answer: Any, value: Any) -> bool:
-    """Text that a guard held back may have moved to the next block."""
+    """Text that a watcher held back may have moved to the next block."""
     said = as_text(value)
     others = set() if isinstance(value, str) else {*texts_in(answer)} - {*texts_in(value)}
     return as_text(answer) == said and all(text in said for text in others)

@@ -35,7 +35,15 @@ from feedback_middleware.adapters._read import (
     tool_calls_of,
 )
 from feedback_middleware.adapters._registry import identify
-from feedback_middleware.adapters._rewrite import named_texts_in, rewritten, texts_across, texts_in
+from feedback_middleware.adapters._rewrite import (
+    AS_KEY,
+    named_texts_in,
+    outgoing_in,
+    rewritten,
+    texts_across,
+    texts_in,
+    without_settings,
+)
 from feedback_middleware.adapters._streams import (
     Filtered,
     assemble,
@@ -49,6 +57,7 @@ from feedback_middleware.adapters._streams import (
     streams_drafts,
     with_deltas,
 )
+from feedback_middleware.adapters._thinking import unsigned_thinking, with_thinking
 from feedback_middleware.adapters._usage import meter, meter_unfinished, record_usage
 
 __all__ = [  # noqa: RUF022
@@ -71,10 +80,15 @@ __all__ = [  # noqa: RUF022
     "text_of",
     "tool_calls_of",
     # Every text in a value
+    "AS_KEY",
     "named_texts_in",
+    "outgoing_in",
     "rewritten",
     "texts_across",
     "texts_in",
+    "unsigned_thinking",
+    "with_thinking",
+    "without_settings",
     # The next request
     "Conversation",
     "Correction",

@@ -47,7 +47,7 @@ class Layout:
     references: Names = frozenset()
     #: Not read if it is base64.
     media: Names = frozenset()
-    #: A model's reasoning, which is never read or changed in an answer.
+    #: A model's reasoning, which is no part of its answer.
     thinking: Names = frozenset()
     #: A field and its value, by which a whole block or event is known to be reasoning.
     thinking_marks: frozenset[tuple[str, str | bool]] = frozenset()
@@ -57,6 +57,8 @@ class Layout:
     json: Names = frozenset()
     #: The text once more, token by token. Dropped when the text changes.
     tokens: Names = frozenset()
+    #: The same, under a name so common that only a list of numbers counts.
+    token_ids: Names = frozenset()
     #: A call's arguments that hold the application's own prompt.
     instructions: Names = frozenset()
     #: A call's arguments that hold no prompt: models, keys and schemas.
@@ -90,7 +92,7 @@ class Layout:
             return "data"
         if key in self.ignored or self.is_label(key, part):
             return "skip"
-        if key in self.tokens:
+        if key in self.tokens or (key in self.token_ids and type(field(part, 0)) is int):
             return "tokens"
         if key in self.thinking:
             return "thinking"
@@ -107,9 +109,9 @@ COMMON = Layout(
     media=names("data url"),
     json=names("arguments"),
     tokens=names("logprobs"),
-    instructions=names("system instructions"),
-    settings=names("model api_key tools extra_headers"),
-    groups=names("config"),
+    instructions=names("system instructions system_prompt system_message"),
+    settings=names("model api_key api_base base_url azure_endpoint auth_token tools extra_headers"),
+    groups=names("config settings"),
 )
 
 

@@ -2,59 +2,48 @@
 
 `Walk` makes one pass over a value. A value is either someone's own data, in which everything
 counts, or an envelope: a provider's message, response or chunk, whose `Layout` names the fields
-that are not text. What could be read only by running it or using it up is refused.
+that are not text. `_contents` takes data apart.
+
+Input policies and masking make the same walk over a call's arguments. They differ only in `whose`
+words they reach.
 """
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import enum
-import functools
-import inspect
 import json
 import re
-import sys
-import types
-from collections.abc import (
-    AsyncIterable,
-    Awaitable,
-    Callable,
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES
-from feedback_middleware._support.objects import (
-    COLLECTIONS,
-    field,
-    fields_of,
-    has_own_text,
-    is_from,
-    is_model,
-    parts_of,
-    with_parts,
-)
+from feedback_middleware._support.objects import field, fields_of, is_from, is_model, is_record
 from feedback_middleware._support.text import MAX_BYTES, MAX_DEPTH, too_deep, too_large
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author, author_by_role
+from feedback_middleware.adapters._contents import (
+    CONTAINERS,
+    SEQUENCES,
+    contents_of,
+    is_client,
+    rebuilt,
+)
 from feedback_middleware.adapters._layout import COMMON, Layout, is_data_url
 from feedback_middleware.adapters._registry import all_adapters, any_layout, owner_of
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, InputRejected
 
 Change = Callable[[str], str]
 #: Whose words to reach in a request. "outside" is the person and the tools.
 Whose = Literal["outside", "person", "all"]
 
+#: The name that a mapping's key stands under.
+AS_KEY = "{"
+
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*"?)', re.DOTALL)
+_ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")
 
 _OUT_OF_REACH = {("inside", "outside"), ("inside", "person"), ("tool", "person")}
-
-_PLAIN = (str, bytes, dict, *COLLECTIONS)
-_ATTRIBUTES = (property, functools.cached_property, types.MemberDescriptorType)
 
 
 class Chunks(list[Any]):
@@ -78,11 +67,37 @@ def texts_in(value: Any, *, on_input: bool = False, whose: Whose = "outside") ->
 def named_texts_in(
     value: Any, *, on_input: bool = False, whose: Whose = "outside"
 ) -> list[tuple[str, str]]:
-    """Each text of someone's data that stands under a key or field, after that name."""
+    """Each text, after the name of the key, field or argument that it stands under, or ""."""
+    if not on_input:
+        refuse_unusable(value)
     reach = whose if on_input else None
     walk = Walk(None, len, reach)
     _walked(value, walk, reach)
     return walk.named
+
+
+class Outgoing(NamedTuple):
+    """Everything in a request that leaves for the model."""
+
+    #: With their names. What a conversation gains from turn to turn comes last.
+    texts: list[tuple[str, str]]
+    #: Those that are the model's earlier thinking.
+    thinking: set[str]
+    #: Whether the provider replaces earlier turns by a summary, or has done so.
+    is_compacted: bool
+
+
+def outgoing_in(request: Request) -> Outgoing:
+    walk = Walk(None, len, "all")
+    _walked(request, walk, "all")
+    edits = repr(request.kwargs.get("context_management"))
+    return Outgoing(walk.named, walk.thinking, walk.has_summary or "compact" in edits)
+
+
+def without_settings(request: Request) -> Request:
+    """Only the arguments that a prompt could be made from."""
+    kept = {name: request.kwargs[name] for name in _prompt_arguments(request.kwargs)}
+    return Request(*(None if is_client(arg) else arg for arg in request.args), **kept)
 
 
 def rewritten(
@@ -124,41 +139,73 @@ def decoded(answer: bytes | bytearray) -> str:
         ) from error
 
 
+# A call's arguments
+
+
 def _walked(value: Any, walk: Walk, whose: Whose | None) -> Any:
-    if isinstance(value, Request):
-        args = [arg if _is_client(arg) else walk.data(arg) for arg in value.args]
-        return Request(*args, **_arguments(value.kwargs, walk, whose))
-    if whose == "all" and isinstance(value, Mapping) and isinstance(value.get("messages"), list):
-        return _arguments(value, walk, whose)  # a request's body
-    return walk.data(value)
+    if whose is None:
+        return walk.data(value)
+    if not isinstance(value, Request):
+        return _argument("", value, walk, whose)
+    parts = _arguments({**dict(enumerate(value.args)), **value.kwargs}, walk, whose)
+    args = [parts[position] for position in range(len(value.args))]
+    return Request(*args, **{name: parts[name] for name in value.kwargs})
 
 
-def _arguments(arguments: Any, walk: Walk, whose: Whose | None, is_group: bool = False) -> Any:
+def _argument(name: str, part: Any, walk: Walk, whose: Whose) -> Any:
+    if isinstance(part, Mapping) and isinstance(part.get("messages"), SEQUENCES):
+        return _arguments(part, walk, whose, is_nested=True)  # a request's body
+    return walk.data(part, name=name)
+
+
+def _arguments(
+    arguments: Any, walk: Walk, whose: Whose, is_group: bool = False, is_nested: bool = False
+) -> Any:
     layout, parts, changes = any_layout(), fields_of(arguments), {}
+    has_conversation = any(name in parts for name in CONVERSATION_NAMES)
+    for name in sorted(_prompt_arguments(parts, is_group), key=lambda n: _turn_of(n, parts[n])):
+        part, label = parts[name], name if isinstance(name, str) else ""
+        if name in CONVERSATION_NAMES or not label:
+            changes[name] = walk.data(part) if is_nested else _argument("", part, walk, whose)
+        elif name in layout.instructions:
+            changes[name] = walk.envelope(part, layout) if whose == "all" else part
+        elif whose == "person" and (has_conversation or name in layout.groups):
+            continue
+        elif is_nested:
+            changes[name] = walk.data(part, name=label)
+        elif name in layout.groups and (isinstance(part, Mapping) or is_record(part)):
+            changes[name] = _arguments(part, walk, whose, is_group=True, is_nested=True)
+        else:
+            changes[name] = _argument(label, part, walk, whose)
+    return rebuilt(arguments, parts, changes)
+
+
+def _prompt_arguments(parts: Mapping[Any, Any], is_group: bool = False) -> list[Any]:
+    """The names of all but the clients and the settings."""
     has_conversation = any(name in parts for name in CONVERSATION_NAMES)
     # In a function of one's own, `thread` or `options` may be what the prompt is made from.
     is_sdk_call = is_group or (has_conversation and any(a.model_in(parts) for a in all_adapters()))
-    settings = layout.settings if is_sdk_call else COMMON.settings
-    for name, part in parts.items():
-        if name in CONVERSATION_NAMES:
-            changes[name] = walk.data(part)
-        elif name in settings or _is_client(part):
-            continue
-        elif whose != "all":
-            if not (has_conversation or name in layout.instructions | layout.groups):
-                changes[name] = walk.data(part)
-        elif name in layout.groups and (isinstance(part, Mapping) or is_model(part)):
-            changes[name] = _arguments(part, walk, whose, is_group=True)
-        elif name in layout.instructions:
-            changes[name] = walk.envelope(part, layout)
-        elif not (has_conversation and layout.is_label(name, part)):
-            changes[name] = walk.data(part)
-    return with_parts(arguments, parts, changes)
+    layout = any_layout() if is_sdk_call else COMMON
+
+    def is_setting(name: Any, part: Any) -> bool:
+        is_label = is_sdk_call and name in layout.labels and layout.is_label(name, part)
+        return is_label or name in layout.settings or str(name).endswith("_api_key")
+
+    return [
+        name
+        for name, part in parts.items()
+        if name in CONVERSATION_NAMES or not (is_setting(name, part) or is_client(part))
+    ]
 
 
-def _is_client(value: Any) -> bool:
-    """An SDK's object that is no message: a client, or its mark for an absent argument."""
-    return not is_model(value) and any(is_from(value, a.packages) for a in all_adapters())
+def _turn_of(name: Any, part: Any) -> tuple[int, str]:
+    """What stays the same from turn to turn comes first, then the history, then the new turn."""
+    if name in any_layout().instructions:
+        return 0, name
+    is_request = name in CONVERSATION_NAMES or not isinstance(name, str)
+    if isinstance(part, SEQUENCES) and part:
+        return (3 if is_request or _author_of(part[0]) else 2), str(name)
+    return (4 if is_request else 1), str(name)
 
 
 # The walk
@@ -175,73 +222,96 @@ class Walk:
         self._objects: dict[tuple[int, bool], tuple[Any, Any]] = {}
         #: Whether to drop tokens even from parts whose text stays as it is.
         self.drops_tokens = False
-        #: Each text of someone's data that stands under a key or field, with that name.
+        #: Each text, after the name of the key or field of someone's data that it stands under.
         self.named: list[tuple[str, str]] = []
+        self.thinking: set[str] = set()
+        self.has_summary = False
+        self._is_in_message = False
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, name: str = "") -> str:
         self._size += len(text) if text.isascii() else len(text.encode(errors="replace"))
         if not text:
             return text
         self._note(text)
+        self.named.append((name, text))
         if self._size > MAX_BYTES:
             raise too_large()
         changed = text if self._change is None else self._change(text)
         return text if changed == text else changed
 
-    def data(self, value: Any, depth: int = 0, may_hold_envelopes: bool = True) -> Any:
+    def data(
+        self, value: Any, depth: int = 0, may_hold_envelopes: bool = True, name: str = ""
+    ) -> Any:
         if value is None or isinstance(value, (bool, type)):
             return value
         if isinstance(value, enum.Enum):
-            self._read(value.value if isinstance(value, str) else [value.name, value.value], depth)
+            shown = value.value if isinstance(value, str) else [value.name, value.value]
+            self._read(shown, depth, name)
             return value
         if isinstance(value, (int, float)):
-            if 10**6 < abs(value) < 10**20 and value == int(value):  # a card or a phone number
-                self._read(str(int(value)), depth)
-            return value
+            return self._number(value, name)
         if isinstance(value, (str, bytes, bytearray, memoryview)):
-            return self._string(value)
+            return self._string(value, name)
         if may_hold_envelopes and (layout := self._layout_of(value)):
             return self.envelope(value, layout, depth)
-        if isinstance(value, (Mapping, *COLLECTIONS)):
-            return self._inside(value, depth, may_hold_envelopes)
+        if self._whose is not None and is_client(value):
+            return value
+        if isinstance(value, CONTAINERS):
+            return self._inside(value, depth, may_hold_envelopes, name)
         key = id(value), self._change is None
         if key not in self._objects:
             self._objects[key] = value, value  # it may lead back to itself
-            self._objects[key] = value, self._inside(value, depth, may_hold_envelopes)
+            self._objects[key] = value, self._inside(value, depth, may_hold_envelopes, name)
         return self._objects[key][1]
 
-    def _inside(self, value: Any, depth: int, may_hold_envelopes: bool) -> Any:
-        if depth >= MAX_DEPTH:
-            raise too_deep()
-        parts, fixed = _contents_of(value, on_input=self._whose is not None)
-        changes = {k: self.data(part, depth + 1, may_hold_envelopes) for k, part in parts.items()}
+    def _inside(self, value: Any, depth: int, may_hold_envelopes: bool, name: str) -> Any:
+        self._require_shallow(depth)
+        parts, fixed = contents_of(value, on_input=self._whose is not None)
+        changes, keys = {}, {}
         for key, part in parts.items():
-            if isinstance(key, str):
-                listed = part if isinstance(part, (list, tuple)) else [part]
-                self.named += [(key, text) for text in listed if type(text) is str and text]
+            if isinstance(value, Mapping):
+                keys[key] = self.data(key, depth + 1, False, AS_KEY)
+            own_name = key if isinstance(key, str) else name
+            changes[key] = self.data(part, depth + 1, may_hold_envelopes, own_name)
+        settable = {id(part) for part in parts.values()} if fixed else set()
         for part in fixed:
-            if not any(part is known for known in parts.values()):
-                self._read(part, depth + 1)
-        if isinstance(value, Mapping):
-            keys = {key: self.data(key, depth + 1, False) for key in parts}
-            if any(new is not key for key, new in keys.items()):
-                return _renamed(changes, keys)
-        return with_parts(value, parts, changes)
+            if id(part) not in settable:
+                self._read(part, depth + 1, name)
+        if any(new is not key for key, new in keys.items()):
+            return _renamed(changes, keys)
+        return rebuilt(value, parts, changes)
 
-    def _read(self, value: Any, depth: int) -> None:
-        """For what would lose its type if it were changed."""
+    def _require_shallow(self, depth: int) -> None:
+        if depth >= MAX_DEPTH and self._whose is None:
+            raise too_deep()
+        if depth >= MAX_DEPTH:
+            raise InputRejected(
+                f"An argument is nested too deeply to check or mask; the limit is {MAX_DEPTH} "
+                f"levels at most. Use a flatter structure."
+            )
+
+    def _read(self, value: Any, depth: int, name: str = "") -> None:
+        """For what would lose its type, or be refused by the provider, if it were changed."""
         change, self._change = self._change, None
-        self.data(value, depth)
+        self.data(value, depth, name=name)
         self._change = change
 
-    def _string(self, value: str | bytes | bytearray | memoryview) -> Any:
+    def _number(self, value: float, name: str) -> Any:
+        """It may be a card or a phone number. In a message it is only JSON, so it can change."""
+        if not (10**6 < abs(value) < 10**20 and value == int(value)):
+            return value
+        digits = str(int(value))
+        changed = self.text(digits, name)
+        return changed if changed is not digits and self._is_in_message else value
+
+    def _string(self, value: str | bytes | bytearray | memoryview, name: str = "") -> Any:
         if isinstance(value, str):
-            return value if self._whose and is_data_url(value) else self.text(value)
+            return value if self._whose and is_data_url(value) else self.text(value, name)
         try:
             text = str(value, "utf-8")
         except UnicodeDecodeError:  # an image, a sound, an archive
             return value
-        return value if (changed := self.text(text)) is text else changed.encode()
+        return value if (changed := self.text(text, name)) is text else changed.encode()
 
     def json(self, value: Any, depth: int = 0) -> Any:
         """A tool's arguments. JSON text is read through its escapes, and stays JSON."""
@@ -276,20 +346,25 @@ class Walk:
             return value
         if isinstance(value, (str, bytes)):
             return self._string(value)
-        if depth >= MAX_DEPTH:
-            raise too_deep()
+        self._require_shallow(depth)
+        author = None
         if self._whose is not None:
             author = _author_of(value)
             # What a person or a tool wrote cannot make itself the application's.
             by = author if by is None or author == "tool" else by
             if (by, self._whose) in _OUT_OF_REACH:
                 return value
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, SEQUENCES):
             parts: dict[Any, Any] = dict(enumerate(value))
-            if isinstance(value, tuple) and self._whose is not None and _author_of(value):
+            if isinstance(value, tuple) and author:
                 return (value[0], self.envelope(value[1], layout, depth + 1, by))
+        elif by == "tool" and is_model(value) and not _is_from_an_sdk(value):
+            return self._in_message(self.data, value, depth, False)
         elif isinstance(value, Mapping) or _is_sdk_object(value):
             parts = fields_of(value)
+            if by in (None, "inside") and _is_sealed_summary(parts):
+                self.has_summary = True
+                return value
             if by in (None, "inside") and any_layout().is_thinking(parts):
                 return value
         else:
@@ -300,24 +375,39 @@ class Walk:
         for key, part in parts.items():
             if part is None or (key in layout.echoed and _is_echoed(key, value)):
                 continue
+            if by is None and self._whose in ("outside", "person") and key in layout.instructions:
+                continue
             treatment = layout.treatment(key, part, parts, by == "tool")
-            if treatment == "thinking" and (by in ("person", "tool") or self._is_sent(part)):
+            if treatment == "thinking" and by in ("person", "tool"):
                 treatment = "envelope"
+            if self._whose is not None and _is_personal_field(key, part, treatment, layout):
+                treatment = "data"
             if treatment == "json":
-                changes[key] = self.json(part, depth + 1)
+                changes[key] = self._in_message(self.json, part, depth + 1)
             elif treatment == "data":
-                changes[key] = self.data(part, depth + 1, False)
+                name = key if isinstance(part, (str, int)) and key not in layout.data else ""
+                changes[key] = self._in_message(self.data, part, depth + 1, False, name)
             elif treatment == "tokens":
                 tokens.append(key)
+            elif treatment == "thinking" and self._whose == "all" and isinstance(part, str):
+                self.thinking.add(part)  # a bare string is not signed, so it can be changed
+                changes[key] = self.text(part)
             elif treatment == "envelope" and not (keeps_references and key in layout.references):
-                changes[key] = self.envelope(part, layout, depth + 1, by)
+                if is_tools_own and isinstance(part, str) and key not in ("text", "content"):
+                    changes[key] = self._string(part, str(key))
+                else:
+                    changes[key] = self.envelope(part, layout, depth + 1, by)
+            elif treatment == "envelope" and key == "name" and author == "person":
+                self._read(part, depth + 1)  # providers refuse a placeholder there
         if self.drops_tokens or any(changes[key] is not parts[key] for key in changes):
             changes.update((key, [] if isinstance(parts[key], list) else None) for key in tokens)
-        return with_parts(value, parts, changes)
+        return rebuilt(value, parts, changes)
 
-    def _is_sent(self, thinking: Any) -> bool:
-        """Thinking that is a bare string is not signed, so it can be changed on its way out."""
-        return self._whose == "all" and isinstance(thinking, str)
+    def _in_message(self, walk: Callable[..., Any], *args: Any) -> Any:
+        was, self._is_in_message = self._is_in_message, self._whose == "all"
+        changed = walk(*args)
+        self._is_in_message = was
+        return changed
 
     def _layout_of(self, value: Any) -> Layout | None:
         if type(value) is list:
@@ -341,6 +431,18 @@ def _author_of(part: Any) -> Author | None:
     return author if author and fields_of(part).keys() & {"content", "tool_calls"} else None
 
 
+def _is_sealed_summary(parts: Mapping[Any, Any]) -> bool:
+    """What a provider puts in place of earlier turns. It must go back as it came."""
+    return isinstance(kind := parts.get("type"), str) and kind == "compaction"
+
+
+def _is_personal_field(key: Any, part: Any, treatment: str, layout: Layout) -> bool:
+    """One that an application added to a message, and that only looks like an id or a count."""
+    if treatment == "skip" and key not in layout.ignored:
+        return isinstance(part, str) and _ONLY_DIGITS.fullmatch(part) is not None
+    return treatment == "envelope" and isinstance(key, str) and type(part) is int
+
+
 def _is_echoed(key: str, value: Any) -> bool:
     owner = owner_of(value)
     return owner is not None and key in owner.layout.echoed
@@ -348,8 +450,10 @@ def _is_echoed(key: str, value: Any) -> bool:
 
 def _is_sdk_object(value: Any) -> bool:
     """Inside an envelope, as opposed to an object of the application's that was put there."""
-    if is_model(value) or type(value).__name__ == "SimpleNamespace":
-        return True
+    return is_model(value) or type(value) is SimpleNamespace or _is_from_an_sdk(value)
+
+
+def _is_from_an_sdk(value: Any) -> bool:
     return any(is_from(value, adapter.packages) for adapter in all_adapters())
 
 
@@ -358,105 +462,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(entries) < len(pairs):
         raise ValueError("parsing would hide the first of two values for one key")
     return entries
-
-
-# What a value holds
-
-
-class _Contents(NamedTuple):
-    """`fixed` is what the value also shows, and a copy cannot be given."""
-
-    settable: dict[Any, Any]
-    fixed: Iterable[Any] = ()
-
-
-def _contents_of(value: Any, *, on_input: bool) -> _Contents:
-    """All that a value holds. Raises if some of it could only be read by using it up or running it.
-
-    A request may also hold clients, callbacks and the like. No model sees those.
-    """
-    if isinstance(value, (Mapping, *COLLECTIONS)):
-        return _Contents(parts_of(value))
-    if is_model(value) or dataclasses.is_dataclass(value):
-        # It may also have been given attributes that it does not declare.
-        parts = {**parts_of(value), **getattr(value, "__dict__", {})}
-        return _Contents(parts, _attributes(value, on_input))
-    if isinstance(value, (Iterator, AsyncIterable, Awaitable)):
-        raise _unreadable(value, "Read it to its end first, and pass on its text or a list")
-    if hasattr(value, "status_code") and hasattr(value, "headers") and not hasattr(value, "body"):
-        raise ConfigurationError(
-            f"A {type(value).__name__} is an HTTP response, whose body would go unread. Take the "
-            f"answer out with extract=, such as extract=lambda response: response.json()."
-        )
-    if hasattr(type(value), "__array__"):  # printing it would leave rows out
-        array = value.__array__()
-        return _Contents({}, [] if array.dtype.kind in "bcf" else [array.tolist(), str(value)])
-    if hasattr(type(value), "__array_interface__"):  # an image
-        return _Contents({})
-    return _contents_of_object(value, on_input)
-
-
-def _contents_of_object(value: Any, on_input: bool) -> _Contents:
-    fixed: list[Any] = [str(value)] if has_own_text(value) else []
-    if isinstance(value, Collection):
-        fixed += value
-    elif fixed and _is_standard(type(value)) and not isinstance(value, BaseException):
-        return _Contents({}, fixed)  # a date, a path, a decimal
-    own = {} if inspect.ismodule(value) else fields_of(value)
-    public = {name: part for name, part in own.items() if not name.startswith("_")}
-    if on_input:
-        public = {name: part for name, part in public.items() if not isinstance(part, Iterator)}
-        return (
-            _Contents({})
-            if callable(value)
-            else _Contents(public, fixed + _attributes(value, True))
-        )
-    fixed += _attributes(value, False)
-    is_lazy = isinstance(value, Iterable) and not isinstance(value, Collection)
-    shows_nothing = not (public or fixed or isinstance(value, (Collection, types.SimpleNamespace)))
-    if callable(value) or shows_nothing or (is_lazy and not hasattr(value, "__fields__")):
-        raise _unreadable(value, "Return a string, plain data or a supported provider's response")
-    # A method may hand these out.
-    return _Contents(
-        {name: p for name, p in own.items() if name in public or type(p) in _PLAIN}, fixed
-    )
-
-
-def _attributes(value: Any, on_input: bool) -> list[Any]:
-    """The values of its public properties and slots."""
-    kind: type = type(value)
-    found = []
-    for name in _attribute_names(kind):
-        with contextlib.suppress(Exception):  # then it gives the caller nothing either
-            found.append(getattr(value, name))
-    if on_input:
-        return [part for part in found if isinstance(part, _PLAIN)]
-    # An address's `parent` has a parent, and so on for ever.
-    return [part for part in found if type(part) is not type(value) or not has_own_text(part)]
-
-
-@functools.lru_cache(maxsize=1024)
-def _attribute_names(kind: type) -> tuple[str, ...]:
-    bases = (base for base in kind.__mro__ if not _is_standard(base))
-    declared = {field.name for field in getattr(kind, "__dataclass_fields__", {}).values()}
-    return tuple(
-        name
-        for base in bases
-        if base.__name__ != "BaseModel"
-        for name, member in vars(base).items()
-        if isinstance(member, _ATTRIBUTES) and not name.startswith("_") and name not in declared
-    )
-
-
-def _is_standard(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in sys.stdlib_module_names
-
-
-def _unreadable(value: Any, fix: str) -> ConfigurationError:
-    return ConfigurationError(
-        f"Cannot read text from a {type(value).__name__}, so it cannot be checked. {fix}, or take "
-        f"the answer out with extract=."
-    )
 
 
 def _renamed(entries: dict[Any, Any], names: dict[Any, Any]) -> dict[Any, Any]:

@@ -140,7 +140,7 @@ def with_deltas(chunk: Any, texts: Sequence[str], so_far: Mapping[Hashable, str]
     return copy
 
 
-class _Run(NamedTuple):
+class _WholeText(NamedTuple):
     """One whole text, and the chunk and path of each of its pieces."""
 
     kind: str
@@ -152,12 +152,12 @@ class _Run(NamedTuple):
         return str(walk.json(whole)) if self.kind == "json" else walk.text(whole)
 
 
-def _runs(chunks: list[_Chunk]) -> list[_Run]:
-    runs: dict[Hashable, _Run] = {}
+def _runs(chunks: list[_Chunk]) -> list[_WholeText]:
+    runs: dict[Hashable, _WholeText] = {}
     for number, chunk in enumerate(chunks):
         for piece in chunk.pieces:
             if piece.kind in _RUNNING:
-                run = runs.setdefault(piece.run, _Run(piece.kind, [], []))
+                run = runs.setdefault(piece.run, _WholeText(piece.kind, [], []))
                 run.texts.append(chunk.at(piece))
                 run.places.append((number, piece.path))
     return list(runs.values())

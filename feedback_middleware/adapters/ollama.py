@@ -34,6 +34,7 @@ class Ollama(StreamAdapter, ConversationAdapter):
         references=names("tool_name"),
         media=names("image"),
         thinking=names("thinking"),
+        token_ids=names("context"),
         settings=names("format options keep_alive think"),
     )
 

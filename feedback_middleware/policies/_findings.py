@@ -65,6 +65,17 @@ def redacted(text: str, findings: Iterable[Finding]) -> str:
     return "".join([*pieces, text[position:]])
 
 
+def not_within(excepted: Iterable[Finding], found: Iterable[Finding]) -> Iterator[Finding]:
+    """The findings that lie inside none of the excepted ones. One without a place is among them."""
+    waiting = sorted(((each.start or 0, each.end or 0) for each in excepted), reverse=True)
+    covered = 0
+    for finding in sorted(found, key=lambda finding: finding.start or 0):
+        while waiting and waiting[-1][0] <= (finding.start or 0):
+            covered = max(covered, waiting.pop()[1])
+        if finding.end is None or finding.end > covered:
+            yield finding
+
+
 def outside(spans: Iterable[Span], position: int) -> int:
     """The last place, no later than `position`, at which a cut splits none of the spans."""
     for start, end in sorted(spans, reverse=True):

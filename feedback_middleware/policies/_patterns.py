@@ -10,7 +10,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from feedback_middleware.policies._findings import Finding, Span, outside
+from feedback_middleware.policies._findings import Finding, Span, not_within, outside
 from feedback_middleware.policies._normalise import ESCAPE, Letters, Reading, both_readings
 from feedback_middleware.policies._streaming import partial
 
@@ -126,7 +126,7 @@ class _Pass:
         self.candidates: list[Span] = []
         found = [finding for form in rule.forms for finding in self._run(form)]
         excepted = [finding for form in rule.exceptions for finding in self._run(form)]
-        self.findings = list(_not_within(excepted, found)) if excepted else found
+        self.findings = list(not_within(excepted, found)) if excepted else found
 
     def _run(self, form: Form) -> Iterator[Finding]:
         for match in form.pattern(is_whole=self._is_last).finditer(self._text, self._start):
@@ -150,16 +150,6 @@ class _Pass:
 def _before_open_escape(text: str) -> str:
     escapes = _PARTIAL_ESCAPE.finditer(text)
     return text[: next(escape.start() for escape in escapes if escape.end() == len(text))]
-
-
-def _not_within(excepted: list[Finding], found: list[Finding]) -> Iterator[Finding]:
-    waiting = sorted(((each.start or 0, each.end or 0) for each in excepted), reverse=True)
-    covered = 0
-    for finding in sorted(found, key=lambda finding: finding.start or 0):
-        while waiting and waiting[-1][0] <= (finding.start or 0):
-            covered = max(covered, waiting.pop()[1])
-        if (finding.end or 0) > covered:
-            yield finding
 
 
 def _combined(text: str, by_reading: list[list[Finding]]) -> list[Finding]:

@@ -7,16 +7,19 @@ of times. Names of people and places come from a Presidio analyzer, if one is gi
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import ipaddress
 import re
-from collections.abc import Callable, Iterable, Iterator
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._context.masking import PLACEHOLDER
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.policies._allow import Allow, AllowList
 from feedback_middleware.policies._findings import Finding, Span
 from feedback_middleware.policies._normalise import ACCENTS, LETTERS, UNSPACED, Reading
 from feedback_middleware.policies._patterns import FormRule, Shape, before, labelled
@@ -147,7 +150,6 @@ _LABELS = {
     "person": "a person's name",
     "location": "the name of a place",
 }
-_STEMS = {label: kind.upper() for kind, label in _LABELS.items()}
 
 
 @functools.cache
@@ -358,6 +360,7 @@ def pii(
     kinds: Iterable[str] | None = None,
     regions: Iterable[str] = ("US",),
     analyzer: Any = None,
+    allow: Allow = None,
     **options: Unpack[PolicyOptions],
 ) -> Policy:
     """Forbid personal data. It needs the extra `pii`.
@@ -369,11 +372,13 @@ def pii(
             neither a country code nor a label.
         analyzer: A Presidio `AnalyzerEngine`, which finds the names of people and places. It needs
             the whole text, so the policy cannot then guard a stream.
+        allow: Values that are neither findings nor masked, a domain such as `"@shop.example"`, or
+            a function from the `Call` to those. A phone number is allowed in any spelling.
         **options: `action`, `explain` and `guidance`, as for `Policy`.
     """
     chosen = _kinds(kinds, has_analyzer=analyzer is not None)
     stdnum("luhn")  # a missing extra is told now, not in the first call
-    shapes = {**SHAPES, "ip": IP_SHAPES, "phone": [phone_shape(_regions(regions))]}
+    shapes = {**SHAPES, "ip": IP_SHAPES, "phone": [phone_shape(regions := _regions(regions))]}
     rule: Callable[[str], list[Finding]] = FormRule(
         [labelled(_LABELS[kind], shape) for kind in chosen for shape in shapes.get(kind, ())]
     )
@@ -386,11 +391,51 @@ def pii(
         rule,
         wanted=f"Do not write out {', '.join(others)}{' or ' if others else ''}{last}.",
         fix_hint="Refer to it in general words, without the value, and keep the rest.",
-        stems=_STEMS,
+        stems={_LABELS[kind]: kind.upper() for kind in chosen},
+        allow=AllowList(allow, functools.partial(_Allowed, regions)),
         private=True,
         reads_names=True,
         **options,
     )
+
+
+class _Allowed:
+    """Tells whether a finding is one of these values, however either is written."""
+
+    def __init__(self, regions: list[str], values: Sequence[str]) -> None:
+        # A number with a country code is also written as it is dialled at home.
+        homes = {phonenumbers().region_code_for_country_code(code) for code, _ in _dialled(values)}
+        self._regions = sorted({*regions, *homes})
+        self._plain = set(map(_comparable, values))
+        self._numbers = _dialled(values, self._regions)
+
+    def __call__(self, written: str) -> bool:
+        plain = _comparable(written)
+        domain = "@" + plain.partition("@")[2]
+        if plain in self._plain or ("@" in plain and domain in self._plain):
+            return True
+        return bool(self._numbers and self._numbers & _dialled([written], self._regions))
+
+
+def _comparable(written: str) -> str:
+    plain = Reading(written, is_literal=False).text.casefold()
+    if "@" in plain or "%40" in plain:
+        return urllib.parse.unquote(plain)
+    is_ip = ":" in plain or re.fullmatch(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}", plain)
+    return plain if is_ip else re.sub(r"[\s().-]", "", plain)
+
+
+def _dialled(values: Iterable[str], regions: Sequence[str] = ()) -> set[tuple[int, int]]:
+    """Each country code and number that one of the values can stand for."""
+    numbers = set()
+    for value in values:
+        written = re.sub(r"\A\(?00", "+", Reading(value, is_literal=False).text)
+        if re.fullmatch(r"[+(]*[0-9][0-9A-Za-z ()./-]*", written):
+            for region in regions or [None]:
+                with contextlib.suppress(phonenumbers().NumberParseException):
+                    number = phonenumbers().parse(written, region)
+                    numbers.add((number.country_code, number.national_number))
+    return numbers
 
 
 def _kinds(given: Iterable[str] | None, *, has_analyzer: bool) -> list[str]:

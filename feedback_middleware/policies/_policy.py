@@ -3,40 +3,54 @@
 A policy reads every text in a request or an answer, each distinct one once. It then gives feedback,
 blocks or redacts. One that masks only tells the loop's `Mask` where the values are. `BuiltInPolicy`
 adds what the built-in ones know of their own rules.
+
+In the answer of a masked call, a restored value is judged by where it came from: the person's own
+passes, and any other is a finding, whether or not the rule would know it without its label.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
-from feedback_middleware._context.masking import is_own_value
+from feedback_middleware._context.masking import Locator, Mask, Place
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
 from feedback_middleware.adapters._api import (
+    AS_KEY,
     answer_of,
+    identify,
     is_response,
     named_texts_in,
     rewritten,
+    text_of,
     texts_across,
-    texts_in,
 )
 from feedback_middleware.exceptions import ConfigurationError, InputRejected, TerminalFailure
+from feedback_middleware.policies._allow import AllowList
 from feedback_middleware.policies._findings import (
     Finding,
     as_findings,
+    not_within,
     overlapping_groups,
     redacted,
     span_of,
 )
 from feedback_middleware.policies._patterns import FormRule, FormScanner
-from feedback_middleware.policies._streaming import PolicyWatcher, Scanner, WindowScanner
+from feedback_middleware.policies._streaming import (
+    KnownScanner,
+    PolicyWatcher,
+    Scanner,
+    Watchers,
+    WindowScanner,
+)
 from feedback_middleware.validators._llm import Llm, explanation, require_llm
 
 PolicyAction = Literal["retry", "block", "redact", "mask"]
@@ -44,9 +58,12 @@ PolicyAction = Literal["retry", "block", "redact", "mask"]
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Find = Callable[[str], Awaitable[list[Finding]]]
+#: From a text, and the name that it stands under, to its findings.
+Find = Callable[[str, str], Awaitable[list[Finding]]]
+#: From a text and what a rule found in it, to the findings that count in this call.
+Judge = Callable[[str, list[Finding]], list[Finding]]
 
-_LONGEST_NAME, _LONGEST_VALUE = 80, 4000
+_LONGEST_NAME = 60
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -77,6 +94,7 @@ class Policy(Check):
     reads_whole = False
     #: Whether a field's name can tell what its value is, as a label in a text can.
     _reads_names = False
+    _allow: AllowList | None = None
     _fix_hint = "Leave that out, and keep the rest."
 
     def __init__(
@@ -114,19 +132,26 @@ class Policy(Check):
                 f'call. To take its findings out of an answer or a text, use action="redact".'
             )
         on_input = call.phase == "input"
-        texts = list(dict.fromkeys(texts_in(output, on_input=on_input)))
-        if self.reads_whole and texts:
-            texts = ["\n\n".join(texts)]
-        names = named_texts_in(output, on_input=on_input) if self._reads_names else []
-        scan, repair = TextScan(self._findings, names, on_input=on_input), None
-        findings = await scan.findings_in(texts)
+        named = named_texts_in(output, on_input=on_input)
+        if self.reads_whole and named:
+            named = [("", "\n\n".join(dict.fromkeys(text for _, text in named)))]
+        judge = self._judge(call, None if on_input else current_scope().mask)
+
+        async def find(text: str, name: str) -> list[Finding]:
+            return judge(text, await self._findings_under(name, text))
+
+        scan, repair = TextScan(find, self._reads_names), None
+        findings = await scan.findings_in(named)
         if findings and self._can_redact(findings):
             repair = Fixed(output := rewritten(output, scan.redacted, on_input=on_input))
             # A number or a property cannot be redacted, and the latter may now say something new.
-            findings = await scan.findings_in(texts := texts_in(output, on_input=on_input))
+            findings = await scan.findings_in(named := named_texts_in(output, on_input=on_input))
         if not (findings or on_input or self.reads_whole):
-            findings = await scan.findings_in(texts := joined_texts(output))
+            findings = await _begun_in_prefill(output, find)
+        if not (findings or on_input or self.reads_whole):
+            findings = await scan.findings_in(named := [("", t) for t in joined_texts(output)])
         if findings:
+            texts = dict.fromkeys(text for _, text in named)
             shown = map(scan.redacted, texts) if self.is_private else texts
             raise await self._violation(findings, list(dict.fromkeys(shown)), call)
         return repair
@@ -136,32 +161,81 @@ class Policy(Check):
         if scanner is None:
             return None
         earlier: list[str] = []
+        mask = current_scope().mask
+        # Decoration asks for a watcher too, and has no call to give to `allow`.
+        judge = functools.cache(lambda: self._judge(call, mask))
 
         async def clear(text: str, found: list[Finding]) -> str:
-            findings = not_own(found, text)
+            if not (findings := judge()(text, found)):
+                return text
             if self._can_redact(findings):
-                earlier.append(redacted(text, findings))
-                return earlier[-1]
+                return redacted(text, findings)
             end = min(span_of(finding, text)[1] for finding in findings)
             shown = redacted(text[:end], findings) if self.is_private else text
             raise await self._violation(findings, ["".join([*earlier, shown])], call)
 
-        return PolicyWatcher(scanner, clear, self._window or 0)
+        async def clear_and_note(text: str, found: list[Finding]) -> str:
+            earlier.append(await clear(text, found))
+            return earlier[-1]
+
+        watcher = PolicyWatcher(scanner, clear_and_note, self._window or 0)
+        kinds = self._labels_by_kind()
+        given = [s for s, kind in mask.given.kinds.items() if kind in kinds] if mask else []
+        return Watchers(PolicyWatcher(KnownScanner(given), clear), watcher) if given else watcher
 
     async def redact(self, text: str) -> str:
         return redacted(text, await self._findings(text))
 
-    async def locate(self, text: str, name: str = "") -> list[tuple[str, int, int]]:
-        findings = await self._findings(text)
-        if name and self._reads_names:
-            findings += await under_name(self._findings, name, text)
-        if any(finding.start is None for finding in findings):
+    def locator(self, call: Call) -> Locator:
+        return functools.partial(self._locate, self._judge(call, None))
+
+    async def locate(self, text: str, name: str = "") -> list[Place]:
+        """Outside a call, where a function in `allow=` cannot be asked."""
+        return await self._locate(self._judge(None, None), text, name)
+
+    async def _locate(self, judge: Judge, text: str, name: str) -> list[Place]:
+        findings = judge(text, await self._findings_under(name, text))
+        if self.masks and any(finding.start is None for finding in findings):
             raise ConfigurationError(
                 f"The rule of policy {self.name} gave a finding with no place, which cannot be "
                 f"masked. Return regex matches, strings of the text or Finding(label, start, end)."
             )
         return [
             (self._stem(group, text), *span) for group, span in overlapping_groups(findings, text)
+        ]
+
+    def _judge(self, call: Call | None, mask: Mask | None) -> Judge:
+        is_allowed = self._allow.for_call(call) if self._allow else None
+        labels = self._labels_by_kind() if mask else {}
+
+        def judge(text: str, findings: list[Finding]) -> list[Finding]:
+            passing, findings = [], list(findings)
+            for kind, start, end in mask.given.places_in(text) if mask else ():
+                if mask and mask.is_own_value(text[start:end]):
+                    passing.append(Finding(kind, start, end))
+                elif kind in labels:
+                    findings.append(Finding(labels[kind], start, end))
+            if is_allowed is not None:
+                passing += [f for f in findings if is_allowed(text[slice(*span_of(f, text))])]
+            return list(not_within(passing, findings)) if passing else findings
+
+        return judge
+
+    def _labels_by_kind(self) -> dict[str, str]:
+        """The kinds of masked values that are this policy's to judge."""
+        return {self._stem([], ""): self.name}
+
+    async def _findings_under(self, name: str, text: str) -> list[Finding]:
+        """A name can tell what its value is, or is not, so it is written before it, as in JSON."""
+        if not (name and self._reads_names):
+            return await self._findings(text)
+        label = '{"' if name == AS_KEY else f'"{name[-_LONGEST_NAME:]}": "'
+        written = label + text + ('": ' if name == AS_KEY else '"')
+        places = ((f.label, *span_of(f, written)) for f in await self._findings(written))
+        return [
+            Finding(what, max(start - len(label), 0), min(end - len(label), len(text)))
+            for what, start, end in places
+            if end > len(label) and start < len(label) + len(text)
         ]
 
     def _scanner(self) -> Scanner | None:
@@ -223,16 +297,17 @@ class BuiltInPolicy(Policy):
         reads_names: bool = False,
         stems: str | dict[str, str] | None = None,
         first_signs: FormRule | None = None,
+        allow: AllowList | None = None,
         **options: Unpack[PolicyOptions],
     ) -> None:
         super().__init__(name, rule, private=private, **options)
         self.rule = f"{wanted} {self._guidance or ''}".strip()
-        self._reads_names = reads_names
+        self._reads_names, self._allow = reads_names, allow
         self._fix_hint, self._stems, self._first_signs = fix_hint, stems, first_signs
 
     def _scanner(self) -> Scanner | None:
-        # Only the whole of a finding can be redacted, or be known as the person's own.
-        if self._first_signs and not self.repairs and current_scope().mask is None:
+        # Only the whole of a finding can be redacted, be allowed, or be known as the person's own.
+        if self._first_signs and not (self.repairs or self._allow or current_scope().mask):
             return FormScanner(self._first_signs)
         return FormScanner(self._find) if isinstance(self._find, FormRule) else None
 
@@ -242,56 +317,46 @@ class BuiltInPolicy(Policy):
         longest = max(overlapping, key=lambda finding: len(range(*span_of(finding, text))))
         return self._stems[longest.label]
 
+    def _labels_by_kind(self) -> dict[str, str]:
+        if isinstance(self._stems, dict):
+            return {stem: label for label, stem in self._stems.items()}
+        return {self._stems: f"a {self._stems.lower()}"} if self._stems else {}
+
 
 class TextScan:
-    """Reads each distinct text once. `names` pairs a field's name with its text."""
+    """Reads each distinct text once, or once under each of its names if those matter."""
 
-    def __init__(self, find: Find, names: Iterable[tuple[str, str]], *, on_input: bool) -> None:
-        self._find, self._on_input = find, on_input
-        self._found: dict[str, list[Finding]] = {}
-        self._names: dict[str, list[str]] = defaultdict(list)
-        for name, text in dict.fromkeys(names):
-            self._names[text].append(name)
+    def __init__(self, find: Find, reads_names: bool) -> None:
+        self._find, self._reads_names = find, reads_names
+        self._read: set[tuple[str, str]] = set()
+        self._clean: set[str] = set()
+        self._found: dict[str, list[Finding]] = defaultdict(list)
 
-    async def findings_in(self, texts: list[str]) -> list[Finding]:
-        for text in texts:
-            if text not in self._found:
-                findings = await self._find(text)
-                for name in self._names.get(text, ()):
-                    findings += await under_name(self._find, name, text)
-                self._found[text] = findings if self._on_input else not_own(findings, text)
-        return [finding for text in dict.fromkeys(texts) for finding in self._found[text]]
+    async def findings_in(self, named: list[tuple[str, str]]) -> list[Finding]:
+        for name, text in named:
+            key = (name if self._reads_names else "", text)
+            if key not in self._read and text not in self._clean:
+                self._read.add(key)
+                self._found[text] += await self._find(text, key[0])
+        texts = dict.fromkeys(text for _, text in named)
+        return [finding for text in texts for finding in self._found[text]]
 
     def redacted(self, text: str) -> str:
         """One of the texts that it has read, less its findings. The result counts as clean."""
-        self._found.setdefault(result := redacted(text, self._found[text]), [])
+        self._clean.add(result := redacted(text, self._found[text]))
         return result
 
 
-async def under_name(find: Find, name: str, value: str) -> list[Finding]:
-    """What is found in a field's value when it is written after its name, as in JSON."""
-    if len(value) > _LONGEST_VALUE:
+async def _begun_in_prefill(output: Any, find: Find) -> list[Finding]:
+    """What the model completed. What lies wholly in the prefill is the application's own."""
+    if not (size := len(identify(output).prefill)):
         return []
-    label = f'"{name[-_LONGEST_NAME:]}": "'
-    written = label + value
-    places = ((finding.label, *span_of(finding, written)) for finding in await find(written))
-    return [
-        Finding(what, start - len(label), end - len(label))
-        for what, start, end in places
-        if start >= len(label)
-    ]
+    text = answer_of(output).text
+    found = await find(text, "")
+    return [f for f in found if (f.start or 0) < size < span_of(f, text)[1] or f.start is None]
 
 
 def joined_texts(output: Any) -> list[str]:
     """One word may be split over two text blocks, or two chunks."""
-    joined = [answer_of(output).text] if is_response(output) else texts_across(output)
+    joined = [text_of(output)] if is_response(output) else texts_across(output)
     return [text for text in joined if text]
-
-
-def not_own(findings: list[Finding], text: str) -> list[Finding]:
-    """People may be told their own values. Findings that overlap are one value."""
-    forbidden = []
-    for group, (start, end) in overlapping_groups(findings, text):
-        if any(finding.start is None for finding in group) or not is_own_value(text[start:end]):
-            forbidden += group
-    return forbidden

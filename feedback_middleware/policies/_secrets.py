@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from feedback_middleware._callables.callbacks import factory
+from feedback_middleware.policies._allow import Allow, AllowList, exactly
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._normalise import UNSPACED
 from feedback_middleware.policies._patterns import Form, FormRule, always, before
@@ -184,10 +185,12 @@ ASSIGNMENT = Form(f"{_NAME}(?:{_OPERATOR}|{_IN_WORDS}){_OPENING}{_VALUE}", _assi
 
 
 @factory
-def secrets(**options: Unpack[PolicyOptions]) -> Policy:
+def secrets(*, allow: Allow = None, **options: Unpack[PolicyOptions]) -> Policy:
     """Forbid API keys, tokens, private keys and passwords in their usual forms.
 
     Args:
+        allow: Values that are neither findings nor masked, such as a public test key, or a function
+            from the `Call` to those.
         **options: `action`, `explain` and `guidance`, as for `Policy`.
     """
     return BuiltInPolicy(
@@ -196,6 +199,7 @@ def secrets(**options: Unpack[PolicyOptions]) -> Policy:
         wanted="Do not write out passwords, API keys, tokens or private keys.",
         fix_hint="Name an environment variable in its place, and keep the rest.",
         stems="SECRET",
+        allow=AllowList(allow, exactly),
         first_signs=FormRule(_FIRST_SIGNS),
         private=True,
         reads_names=True,

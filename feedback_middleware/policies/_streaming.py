@@ -12,10 +12,12 @@ no capturing group without a name.
 
 from __future__ import annotations
 
+import bisect
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Protocol
 
+from feedback_middleware._context.masking import Spellings
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding, outside, span_of
 
@@ -67,6 +69,43 @@ class PolicyWatcher:
         # Reading a long hold again for every chunk would take quadratic time.
         self._awaited = len(rest) // 4 if len(rest) > self._short_hold else 0
         return cleared
+
+
+class Watchers:
+    """The second reads what the first has cleared."""
+
+    def __init__(self, first: PolicyWatcher, second: PolicyWatcher) -> None:
+        self._first, self._second = first, second
+
+    async def feed(self, text: str, *, is_last: bool) -> str:
+        cleared = await self._first.feed(text, is_last=is_last)
+        return await self._second.feed(cleared, is_last=is_last)
+
+
+class KnownScanner:
+    """Finds nothing, and cuts none of these strings in two, nor a word that one could end."""
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        self._known = Spellings()
+        for string in strings:
+            self._known.add(string, "known")
+        self._sorted = sorted(self._known.kinds)
+        self._longest = max(map(len, self._sorted))
+        self._has_short = any(len(string) < 8 for string in self._sorted)
+
+    async def settle(self, text: str, *, is_last: bool) -> tuple[int, list[Finding]]:
+        if is_last:
+            return len(text), []
+        starts = range(max(len(text) - self._longest, 0), len(text))
+        cut = next((start for start in starts if self._could_go_on(text[start:])), len(text))
+        spans = [(start, end) for _, start, end in self._known.places_in(text)]
+        if self._has_short:
+            spans += [(word.start(), word.end() + 1) for word in re.finditer("[0-9A-Za-z]+", text)]
+        return outside(spans, cut), []
+
+    def _could_go_on(self, begun: str) -> bool:
+        at = bisect.bisect_left(self._sorted, begun)
+        return at < len(self._sorted) and self._sorted[at].startswith(begun)
 
 
 class WindowScanner:

@@ -13,7 +13,7 @@ import pytest
 from feedback_middleware import ConfigurationError, ExhaustedRetriesError, transient, with_feedback
 from feedback_middleware.adapters import text_of, tool_calls_of
 from feedback_middleware.adapters._read import alternatives_of, require_known
-from feedback_middleware.adapters._rewrite import Chunks, named_texts_in, texts_in
+from feedback_middleware.adapters._rewrite import AS_KEY, Chunks, named_texts_in, texts_in
 from feedback_middleware.adapters._streams import assemble
 from feedback_middleware.exceptions import ResponseFailed
 from feedback_middleware.policies import crypto, pii
@@ -153,7 +153,8 @@ def test_a_pair_that_ends_in_a_response_keeps_its_tool_calls():
 
 def test_texts_are_given_with_the_names_that_they_stand_under():
     response = completion("a", calls=[("call", '{"phones": ["1"], "who": {"name": "Jo"}}')])
-    assert sorted(named_texts_in(response)) == [("name", "Jo"), ("phones", "1")]
+    named = [pair for pair in named_texts_in(response) if pair[0] != AS_KEY]
+    assert sorted(named) == [("", "a"), ("", "call"), ("name", "Jo"), ("phones", "1")]
 
 
 def test_every_choice_is_read():

@@ -48,7 +48,7 @@ def test_all_reaches_instructions_and_leaves_settings():
         notes="f",
         **settings,
     )
-    assert [words(request, whose) for whose in ("all", "outside")] == ["a b c d e f", "b"]
+    assert [words(request, whose) for whose in ("all", "outside")] == ["c d e f a b", "f b"]
     assert (
         rewritten(request, str.upper, on_input=True, whose="all").kwargs.items() >= settings.items()
     )
@@ -56,7 +56,7 @@ def test_all_reaches_instructions_and_leaves_settings():
 
 @pytest.mark.parametrize("whose", ["outside", "all"])
 def test_ones_own_arguments_are_read_though_an_sdk_has_settings_of_their_names(whose):
-    assert words(Request(thread="a", options=["b"], client="c", model="m"), whose) == "a b c"
+    assert words(Request(thread="a", options=["b"], client="c", model="m"), whose) == "c a b"
 
 
 def test_a_tool_result_cannot_pass_itself_off_as_the_system_prompt():
