@@ -9,17 +9,21 @@ from feedback_middleware.adapters._base import (
     Response,
     ToolCall,
     ToolResult,
+    encodable,
     parsed_arguments,
 )
 from feedback_middleware.adapters._conversation import (
+    ChunksForCaller,
     Conversation,
     Correction,
+    for_caller,
     is_plain_message,
     is_server_held,
     retry_arguments,
     tool_events_in,
     with_fresh_idempotency_key,
     with_start,
+    without_echo,
 )
 from feedback_middleware.adapters._errors import answer_in, parse_failure_in, server_delay
 from feedback_middleware.adapters._read import (
@@ -30,6 +34,7 @@ from feedback_middleware.adapters._read import (
     holds_a_response,
     is_response,
     model_of,
+    parse_failure_of,
     require_known,
     text_of,
     tool_calls_of,
@@ -98,6 +103,11 @@ __all__ = [  # noqa: RUF022
     "tool_events_in",
     "with_fresh_idempotency_key",
     "with_start",
+    "encodable",
+    # The answer that the checks get, and that the caller gets
+    "ChunksForCaller",
+    "for_caller",
+    "without_echo",
     # Streams
     "Filtered",
     "assemble",
@@ -117,5 +127,6 @@ __all__ = [  # noqa: RUF022
     # Errors
     "answer_in",
     "parse_failure_in",
+    "parse_failure_of",
     "server_delay",
 ]
