@@ -45,6 +45,9 @@ _watching = False
 #: Past this many sets of labels for one function, its metrics get OVERFLOW in their place.
 MOST_LABEL_SETS = 100
 OVERFLOW: Labels = {"otel.metric.overflow": True}
+#: Likewise, past this many models.
+MOST_MODELS = 20
+OTHER_MODELS = "(others)"
 _PROMETHEUS_OWN = ("le", "job", "instance")
 _LONGEST_VALUE = 200
 
@@ -86,6 +89,7 @@ class Instruments:
             "feedback.approval.duration", "s", "Time to a decision", _APPROVAL_BUCKETS
         )
         self._label_sets: dict[str, set[Hashable]] = {}
+        self._models: dict[str, set[str]] = {}
         self._seeded: set[Hashable] = set()
 
     def admitted(self, function: str, labels: Labels) -> Labels:
@@ -98,6 +102,13 @@ class Instruments:
             if len(known) < MOST_LABEL_SETS:
                 known.add(key)
             return labels if key in known else OVERFLOW
+
+    def admitted_model(self, function: str, model: str) -> str:
+        with _lock:
+            known = self._models.setdefault(function, set())
+            if len(known) < MOST_MODELS:
+                known.add(model)
+            return model if model in known else OTHER_MODELS
 
     def is_new(self, series: Hashable) -> bool:
         """True the first time that it is asked about this series."""
@@ -231,10 +242,22 @@ class FunctionTelemetry(TelemetrySource):
             self.seed_series(instruments, series)
         return series
 
+    def model_attribute(
+        self, instruments: Instruments, series: Mapping[str, Any], model: str
+    ) -> dict[str, str]:
+        """What the metrics of this model's answers add to `series`, seeded if it is new."""
+        attribute = {"feedback.model": instruments.admitted_model(self.name, model)}
+        if instruments.is_new((*series.items(), *attribute.items())):
+            self.seed_outcomes(instruments, {**series, **attribute})
+        return attribute
+
     def seed_series(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
+        self.seed_outcomes(instruments, series)
+        self.seed_verdicts(instruments, series)
+
+    def seed_outcomes(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
         for outcome in get_args(Outcome):
             instruments.calls.add(0, {**series, "feedback.outcome": outcome})
-        self.seed_verdicts(instruments, series)
 
     def seed_verdicts(self, instruments: Instruments, series: Mapping[str, Any]) -> None:
         for name in self._validator_names:

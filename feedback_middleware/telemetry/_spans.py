@@ -19,6 +19,7 @@ from opentelemetry.context import Context
 
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.masking import Mask
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import NO_USAGE, Labels, Usage
@@ -36,6 +37,9 @@ CONTENT_LIMIT = 2000
 _ERROR = trace.Status(trace.StatusCode.ERROR)
 
 _FAILED_OUTCOMES = ("exhausted", "terminal", "budget_exceeded", "error")
+
+# OpenInference's, by which back ends for LLM traces keep a span and choose how to draw it.
+_KIND = "openinference.span.kind"
 
 _VERDICTS = {
     "retry": "rejected",
@@ -114,8 +118,15 @@ def start_root(
     if tracer is None:
         return NO_STEP
     # Some backends, such as Langfuse, keep only the spans that start with a gen_ai attribute.
-    shared = {"gen_ai.workflow.name": name}
-    return _start(tracer, f"{kind} {name}", {**attributes, **shared}, shared, None)
+    shared: dict[str, Any] = {"gen_ai.workflow.name": name, _KIND: "CHAIN"}
+    if current_scope().is_replay:
+        shared["feedback.replay"] = True
+    return _start(tracer, f"{kind} {name}", {**shared, **attributes}, shared, None)
+
+
+def _instruments_of(function: FunctionTelemetry) -> Instruments | None:
+    """A replay is traced, but it is no traffic."""
+    return None if current_scope().is_replay else function.instruments()
 
 
 def _start(
@@ -170,7 +181,7 @@ class CheckTrace:
     def start_check(self, parent: Step, phase: str, severity: str, name: str) -> Step:
         kind = "shadow" if severity == "shadow" else "verify" if phase == "verify" else "validate"
         attributes = {"feedback.validator.name": name, "gen_ai.evaluation.name": name}
-        return parent.child(f"{kind} {name}", attributes)
+        return parent.child(f"{kind} {name}", {**attributes, _KIND: "GUARDRAIL"})
 
     def end_check(
         self, step: Step, name: str, verdict: str | None, error: BaseException | None
@@ -187,8 +198,8 @@ class CheckTrace:
             "gen_ai.evaluation.score.label": verdict,
         }
         # Only a rejection's: a crash may have an attribute of that name, and hold text in it.
-        if isinstance(error, RetryableFailure) and getattr(error, "score", None) is not None:
-            attributes["gen_ai.evaluation.score.value"] = getattr(error, "score", None)
+        if isinstance(error, RetryableFailure) and error.score is not None:
+            attributes["gen_ai.evaluation.score.value"] = error.score
         if verdict == "shadow_error":  # it fails nothing, so its status is no error
             attributes["error.type"] = error_type(error)
         step.end(attributes, error if verdict == "error" else None)
@@ -201,10 +212,9 @@ class CheckTrace:
     def count_shadow_usage(self, ledger: Ledger) -> None:
         self._count_usage(ledger.take_unreported(), "shadow")
 
-    def _count_usage(self, usage: Usage, kind: str, validator: str = "") -> None:
+    def _count_usage(self, usage: Usage, kind: str, **more: str) -> None:
         if self.instruments is not None and usage is not NO_USAGE:
-            attributes = {"feedback.attempt.kind": kind}
-            attributes |= {"feedback.validator.name": validator} if validator else {}
+            attributes = {"feedback.attempt.kind": kind, **more}
             self._record(self.instruments.tokens.add, usage.total_tokens, attributes, self.root)
             if usage.cost is not None:
                 self._record(self.instruments.cost.add, usage.cost, attributes, self.root)
@@ -223,7 +233,7 @@ _NO_EXEMPLAR = Step(context=Context())
 
 
 def start_call(function: FunctionTelemetry, max_attempts: int, labels: Labels) -> CallTrace:
-    tracer, instruments = function.tracer(), function.instruments()
+    tracer, instruments = function.tracer(), _instruments_of(function)
     if tracer is None and instruments is None:
         return _NO_TRACE
     return CallTrace(function, labels, instruments, tracer, max_attempts)
@@ -250,7 +260,16 @@ class CallTrace(CheckTrace):
         #: Counted once, at the end. No alert waits for them, and most checks pass every attempt.
         self._passes: dict[str, int] = {}
         self._started = time.monotonic()
-        own = {"feedback.function.name": function.name, "feedback.max_attempts": max_attempts}
+        #: For the metrics. A call counts under the first model that answered, and a retry under
+        #: its own, so that escalating does not flatter the model that needed it.
+        self._first_model: dict[str, str] = {}
+        self._model: dict[str, str] = {}
+        own = {
+            "feedback.function.name": function.name,
+            "feedback.max_attempts": max_attempts,
+            "gen_ai.operation.name": "invoke_workflow",
+            "gen_ai.agent.name": function.name,
+        }
         self.root = start_root(tracer, "with_feedback", function.name, {**labels, **own})
 
     def count_verdict(self, name: str, verdict: str, step: Step) -> None:
@@ -286,8 +305,11 @@ class CallTrace(CheckTrace):
         step, self._open_attempt = self._open_attempt, None
         assert step is not None
         attributes: dict[str, Any] = {"feedback.attempt.outcome": outcome}
+        if model:
+            self._note_model(step, str(as_attribute(model)))
         if self._strategy is not None and self.instruments is not None:
             retry = {
+                **self._model,
                 "feedback.validator.name": self._rejected_by,
                 "feedback.strategy": self._strategy,
                 "feedback.attempt.number": self._attempts,
@@ -295,10 +317,17 @@ class CallTrace(CheckTrace):
             self._record(self.instruments.retries.add, 1, {**retry, **attributes}, step)
         if outcome == "transient":
             attributes["error.type"] = error_type(error)
-        if model:
-            attributes["feedback.model"] = as_attribute(model)
         step.end(attributes, error if outcome == "error" else None)
         self._count_attempt_usage(ledger)
+
+    def _note_model(self, step: Step, model: str) -> None:
+        try:
+            step.set("feedback.model", model)
+            if self.instruments is not None:
+                self._model = self.function.model_attribute(self.instruments, self._series, model)
+                self._first_model = self._first_model or self._model
+        except Exception as error:
+            log_telemetry_error(error)
 
     def start_feedback(self, number: int, rejected_by: str) -> Step:
         attributes = {"feedback.attempt.number": number, "feedback.validator.name": rejected_by}
@@ -314,17 +343,19 @@ class CallTrace(CheckTrace):
                 counted = {"feedback.validator.name": name, "feedback.verdict": "pass"}
                 self._record(instruments.verdicts.add, count, counted, _NO_EXEMPLAR)
             seconds = time.monotonic() - self._started
-            self._record(instruments.calls.add, 1, attributes, self.root)
-            self._record(instruments.duration.record, seconds, attributes, self.root)
+            ended = attributes | self._first_model
+            self._record(instruments.calls.add, 1, ended, self.root)
+            self._record(instruments.duration.record, seconds, ended, self.root)
             if self._attempts:
-                self._record(instruments.attempts.record, self._attempts, attributes, self.root)
+                self._record(instruments.attempts.record, self._attempts, ended, self.root)
         attributes |= {"feedback.attempts": self._attempts, **_usage_attributes(ledger.usage)}
         self.root.end(attributes, error if outcome in _FAILED_OUTCOMES else None)
 
     def _count_attempt_usage(self, ledger: Ledger) -> None:
         if ledger.charges:
             kind = "retry" if self._attempts > 1 else "first"
-            self._count_usage(ledger.take_unreported(), kind, self._rejected_by)
+            check = {"feedback.validator.name": self._rejected_by} if self._rejected_by else {}
+            self._count_usage(ledger.take_unreported(), kind, **check, **self._model)
 
 
 class _NoTrace(CallTrace):
@@ -368,9 +399,16 @@ class ActionTrace(CheckTrace):
     """Verifiers are traced and counted as a loop's validators are."""
 
     def __init__(self, action: FunctionTelemetry) -> None:
-        super().__init__(action, {}, action.instruments())
+        super().__init__(action, {}, _instruments_of(action))
         self.attributes = {"feedback.action.name": action.name}
-        self.root = start_root(action.tracer(), "with_oversight", action.name, self.attributes)
+        tool = {
+            _KIND: "TOOL",
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": action.name,
+        }
+        self.root = start_root(
+            action.tracer(), "with_oversight", action.name, self.attributes | tool
+        )
 
 
 def count_approval(

@@ -15,8 +15,10 @@ from feedback_middleware import (
     soft,
     with_feedback,
 )
+from feedback_middleware.adapters import text_of
+from feedback_middleware.oversight import Decision, with_oversight
 from feedback_middleware.testing import no_waits
-from tests.samples import is_good, rejects
+from tests.samples import TASK, completion, is_good, rejects
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -48,7 +50,11 @@ def test_the_span_tree(mode, telemetry):
     ]
     attributes = [dict(span.attributes) for span in telemetry.spans]
     assert {each.pop("gen_ai.workflow.name") for each in attributes if each} == {"ask"}
+    kinds = [each.pop("openinference.span.kind", None) for each in attributes]
+    assert kinds[:7] == ["CHAIN", "GUARDRAIL", "CHAIN", None, "GUARDRAIL", "GUARDRAIL", "CHAIN"]
     assert attributes[0] == {
+        "gen_ai.operation.name": "invoke_workflow",
+        "gen_ai.agent.name": "ask",
         "feedback.function.name": "ask",
         "feedback.max_attempts": 3,
         "feedback.attempts": 2,
@@ -172,6 +178,44 @@ def test_metrics(mode, telemetry):
         (name, verdict) for name in ("is_good", "is_good_2") for verdict in ("pass", "retry")
     }
     assert verdicts == {("invoke", "retry"), *checked}
+
+
+def test_a_call_counts_under_its_first_model_and_a_retry_under_its_own(mode, telemetry):
+    answers = completion("bad", model="small"), completion("good", 200, model="large")
+    mode.decorated(*answers, validators=[is_good], extract=text_of)[1](TASK)
+    models = [telemetry.span(f"attempt {n}").attributes["feedback.model"] for n in (1, 2)]
+    assert models == ["small", "large"]
+
+    def by_model(name):
+        points = (point for point in telemetry.points(name) if point.value)
+        return {point.attributes["feedback.model"]: point.value for point in points}
+
+    assert by_model("feedback.calls") == {"small": 1}
+    assert by_model("feedback.retries") == {"large": 1}
+    assert by_model("feedback.tokens") == {"small": 110, "large": 210}
+
+
+def test_the_models_on_metrics_are_bounded(telemetry):
+    ask = with_feedback()(lambda prompt: completion("hi", model=prompt))
+    for number in range(30):
+        ask(f"tuned-{number}")
+    assert len(telemetry.points("feedback.tokens")) == 21
+    assert telemetry.metric("feedback.calls", {"feedback.model": "(others)"}) == 10
+
+
+def test_a_score_is_on_the_checks_span(mode, telemetry):
+    def grades(answer):
+        raise RetryableFailure("Too dull.", score=0.4)
+
+    mode.decorated("a", validators=[grades], max_attempts=1)[2]()
+    assert telemetry.span("validate grades").attributes["gen_ai.evaluation.score.value"] == 0.4
+
+
+def test_an_action_is_a_tool(telemetry):
+    with_oversight(approver=lambda action: Decision.approve(), name="pay")(lambda: None)()
+    attributes = telemetry.span("with_oversight pay").attributes
+    assert attributes["openinference.span.kind"] == "TOOL"
+    assert attributes["gen_ai.operation.name"] == "execute_tool"
 
 
 def test_an_unsampled_call_makes_no_child_spans_but_is_counted(mode, telemetry):
