@@ -20,7 +20,7 @@ CHECK_LEGEND = "{{feedback_function_name}}: {{feedback_validator_name}}"
 TRACES = (
     "{ span.feedback.function.name =~ `${function:regex}` && "
     '(span.feedback.attempts > 1 || span.feedback.outcome = "exhausted") } '
-    "| select(span.feedback.outcome, span.feedback.attempts)"
+    "| select(span.feedback.outcome, span.feedback.attempts) with (most_recent=true)"
 )
 
 
@@ -35,6 +35,7 @@ def health_panels() -> list[Any]:
             "Calls that passed at attempt 1, of those that reached the model.",
             "percentunit",
             f"{first_try} / {calls}",
+            {None: "red", 0.6: "orange", 0.8: "green"},
         ),
         headline(
             "Rescued by feedback",
@@ -48,12 +49,14 @@ def health_panels() -> list[Any]:
             "Model calls per call.",
             "short",
             f"{total(f'{ATTEMPTS}_sum')} / {calls}",
+            {None: "green", 1.25: "orange", 1.5: "red"},
         ),
         headline(
             "Exhaustion rate",
             "Calls whose last attempt was rejected, of all calls.",
             "percentunit",
             f"{exhausted} / {total('feedback_calls_total')}",
+            {None: "green", 0.01: "orange", 0.05: "red"},
         ),
     ]
 
@@ -64,7 +67,19 @@ def loop_panels() -> list[Any]:
     durations = rate("feedback_call_duration_seconds_bucket", by="le")
     rejections = total("feedback_verdicts_total", 'feedback_verdict=~"retry|terminal"', by=CHECK)
     crashes = rate("feedback_verdicts_total", 'feedback_verdict="error"', by=validator)
+    model = f"{function}, feedback_model"
+    answered = rate(f"{ATTEMPTS}_count", by=model)
+    first_try = rate(f"{ATTEMPTS}_bucket", PASSED, up_to(1), by=model)
     return [
+        graph(
+            "First-try pass rate by model",
+            "By the model that gave each call's first answer, where the response names it.",
+            "percentunit",
+            {
+                "{{feedback_function_name}} {{feedback_model}}": f"({first_try} or 0 * {answered})"
+                f" / ({answered} > 0)"
+            },
+        ).span(24),
         graph(
             "Calls by outcome",
             "Finished calls a second.",
@@ -115,7 +130,7 @@ def traces_panel() -> Any:
     return (
         table.Panel()
         .title("Retried and exhausted traces")
-        .description("Open one to see which validator rejected which attempt.")
+        .description("The newest 50. Open one to see which validator rejected which attempt.")
         .datasource(TEMPO)
         .span(24)
         .height(10)
@@ -195,6 +210,7 @@ def rollout_panels() -> list[Any]:
             "Shadow check crashes",
             "They fail no call and fire no alert, but would once the check is enforced.",
             {CHECK_LEGEND: f"{crashes} > 0"},
+            colours={None: "orange"},
         ),
     ]
 

@@ -29,6 +29,7 @@ WINDOW = 30
 # 50 degraded tickets: 10 pass at once, 15 at attempt 2, 15 at attempt 3, and 10 are exhausted.
 # That is 115 attempts, each of 500 tokens, $0.002 and 0.3 to 0.45 s. A pair is a range.
 IMPLIED = {
+    "First-try pass rate by model": {"resolve_ticket ": 0.2},
     "First-try pass rate": {"": 0.2},
     "Rescued by feedback": {"": 0.6},
     "Mean attempts": {"": 2.3},
@@ -161,7 +162,9 @@ def shown_in(stack, title, function, overtime=0):
     seconds, end = WINDOW + overtime, stack.window_end + overtime
     return {
         re.sub(
-            r"{{(\w+)}}", lambda m, s=series: s["metric"][m[1]], target.get("legendFormat", "")
+            r"{{(\w+)}}",
+            lambda m, s=series: s["metric"].get(m[1], ""),
+            target.get("legendFormat", ""),
         ): (float(series["value"][1]))
         for target in QUERIES[title]
         for series in stack.query(expanded(target["expr"], function, seconds), end)
