@@ -81,6 +81,7 @@ def add_report_command(commands: Any, common: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="only calls with this label; repeat it to ask for several at once",
     )
+    add("--by", metavar="NAME", help='"model", or a label: set its groups side by side')
     add("--json", action="store_true", help="print the figures as one JSON object")
 
 
@@ -88,7 +89,9 @@ def _report(store: Store, options: argparse.Namespace) -> None:
     labels = dict(options.label)
     if len(labels) < len(set(options.label)):
         raise ConfigurationError("A call has one value for a label, so give each --label key once.")
-    report = summarise(store, since=options.since, function=options.function, labels=labels)
+    report = summarise(
+        store, since=options.since, function=options.function, labels=labels, by=options.by
+    )
     is_filtered = options.since or options.function is not None or labels
     if options.json:
         print_json(report.as_dict())

@@ -94,6 +94,7 @@ class CheckFigures:
 
     `retries` is what the attempts after its rejections used. Checks that rejected one answer
     together share the next attempt equally. `fields` counts rejections by the field at fault.
+    `beyond_rule` counts the first rejections that following the rule would not have prevented.
     """
 
     rejections: int = 0
@@ -101,6 +102,7 @@ class CheckFigures:
     retries: Spending = field(default_factory=Spending)
     fields: Counter[str] = field(default_factory=Counter)
     rule: str | None = None
+    beyond_rule: int = 0
 
 
 @dataclass(slots=True)
@@ -148,11 +150,12 @@ class FunctionFigures:
 
     @property
     def for_the_prompt(self) -> list[str]:
-        """The checks that often reject first answers, the one with the costliest retries first."""
+        """The checks whose rules first answers often break, the costliest first."""
         often = [
             name
             for name, check in self.checks.items()
-            if check.first_rejections >= max(_WORTH_A_RULE * self.first_answers, 1)
+            if check.first_rejections - check.beyond_rule
+            >= max(_WORTH_A_RULE * self.first_answers, 1)
             and name != "invoke"  # the function's own rejection, which can have no rule
         ]
         return often[:_MOST_RULES]
@@ -167,7 +170,7 @@ def is_readable(call: Any) -> bool:
             for attempt in call["history"]:
                 usages.append(attempt["usage"])
                 words += [attempt["outcome"], attempt["strategy"] or "", attempt.get("model") or ""]
-                words += attempt["verdicts"].values()
+                words += [*attempt["verdicts"].values(), *attempt.get("beyond_rule", ())]
                 words += chain.from_iterable(attempt["bad_fields"].values())
         amounts = [call["attempts"]]
         for usage in usages:
@@ -237,6 +240,7 @@ def _count_attempts(
             check = figures.checks[name]
             check.rejections += 1
             check.first_rejections += is_first_answer
+            check.beyond_rule += is_first_answer and name in attempt.get("beyond_rule", ())
             check.rule = rules.get(name)
             _count_fields(check.fields, attempt["bad_fields"].get(name, ()))
         figures.first_answers += is_first_answer

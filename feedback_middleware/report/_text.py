@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from feedback_middleware._support.text import printable
 from feedback_middleware.report._figures import (
@@ -15,18 +16,24 @@ from feedback_middleware.report._figures import (
     Spending,
 )
 
+if TYPE_CHECKING:
+    from feedback_middleware.report._summarise import Report
+
 _WIDTH = 88
 _FIELDS_SHOWN = 3
 _NO_CALLS = "No calls to report on. A function records them with on_finish=store.record."
 
 
-def report_text(functions: Mapping[str, FunctionFigures], unlabelled: int, unreadable: int) -> str:
-    parts = [_function(name, figures) for name, figures in functions.items()]
-    if unlabelled:
+def report_text(report: Report) -> str:
+    parts = [
+        _function(name, figures, _groups(report.by or "", report.groups.get(name, {})))
+        for name, figures in report.functions.items()
+    ]
+    if unlabelled := report.unlabelled:
         parts.append(
             f"Left out: {_calls(unlabelled)} that an earlier release recorded, with no labels."
         )
-    if unreadable:
+    if unreadable := report.unreadable:
         parts.append(
             f"Left out: {_calls(unreadable)} whose record cannot be read, as when its cost is "
             f"no number."
@@ -34,9 +41,10 @@ def report_text(functions: Mapping[str, FunctionFigures], unlabelled: int, unrea
     return "\n\n".join(parts) or _NO_CALLS
 
 
-def _function(name: str, figures: FunctionFigures) -> str:
-    sections = (_endings, _checks, _shadows, _feedback, _advice, _gaps)
-    blocks = ("\n".join(f"  {line}".rstrip() for line in part(figures)) for part in sections)
+def _function(name: str, figures: FunctionFigures, groups: Iterator[str]) -> str:
+    details = (part(figures) for part in (_checks, _shadows, _feedback, _advice, _gaps))
+    sections = (_endings(figures), groups, *details)
+    blocks = ("\n".join(f"  {line}".rstrip() for line in lines) for lines in sections)
     heading = f"{printable(name) or '(no name)'}: {_calls(figures.calls)}\n"
     return heading + "\n\n".join(filter(None, blocks))
 
@@ -45,14 +53,38 @@ def _endings(figures: FunctionFigures) -> Iterator[str]:
     others = {name: n for name in NEITHER_PASSED_NOR_FAILED if (n := figures.outcomes[name])}
     failures = Counter({k: n for k, n in figures.outcomes.items() if k not in ("passed", *others)})
     counts = {"passed first": figures.passed_first, "rescued": figures.rescued}
-    yield from _table(
-        [name, _share(count, figures.calls), f"{count:,}", _listed(failures) * (name == "failed")]
+    yield from table(
+        [name, _share(count, figures.calls), f"{count:,}", listed(failures) * (name == "failed")]
         for name, count in {**counts, "failed": figures.failed, **others}.items()
     )
     total, retries = figures.total, figures.retries
     if total.tokens or total.cost:
         used = f"Used {_spent(total)}"
         yield f"{used}." if figures.undetailed else f"{used}; retries took {_spent(retries)}."
+
+
+def _groups(by: str, groups: Mapping[str, FunctionFigures]) -> Iterator[str]:
+    rows = [
+        [
+            name,
+            f"{group.calls:,}",
+            *(_share(n, group.calls) for n in (group.passed_first, group.rescued, group.failed)),
+            f"{group.total.tokens / group.calls:,.0f}" if group.total.tokens else "-",
+            _dollars(group.total) or "-",
+            _most_rejecting(group),
+        ]
+        for name, group in groups.items()
+    ]
+    if rows:
+        heading = ["CALLS", "PASSED FIRST", "RESCUED", "FAILED", "TOKENS A CALL", "COST"]
+        remark = "REJECTED FIRST" * any(row[-1] for row in rows)
+        yield from table([[by.upper(), *heading, remark], *rows])
+
+
+def _most_rejecting(figures: FunctionFigures) -> str:
+    counts = Counter({name: check.first_rejections for name, check in figures.checks.items()})
+    most = (+counts).most_common(_FIELDS_SHOWN)
+    return ", ".join(f"{name} {_share(count, figures.first_answers)}" for name, count in most)
 
 
 def _checks(figures: FunctionFigures) -> Iterator[str]:
@@ -63,7 +95,7 @@ def _checks(figures: FunctionFigures) -> Iterator[str]:
             _share(check.first_rejections, figures.first_answers),
             f"{check.retries.tokens:,.0f}" if figures.total.tokens else "-",
             _dollars(check.retries) or "-",
-            _listed(check.fields, _FIELDS_SHOWN),
+            listed(check.fields, _FIELDS_SHOWN),
         ]
         for name, check in figures.checks.items()
     ]
@@ -71,7 +103,7 @@ def _checks(figures: FunctionFigures) -> Iterator[str]:
         rows.append([f"{name} (input)", f"{count:,}", "-", "-", "-", ""])
     if rows:
         heading = ["CHECK", "REJECTED", "OF FIRST ANSWERS", "RETRY TOKENS", "COST"]
-        yield from _table([[*heading, "FIELDS" * any(row[-1] for row in rows)], *rows])
+        yield from table([[*heading, "FIELDS" * any(row[-1] for row in rows)], *rows])
 
 
 def _shadows(figures: FunctionFigures) -> Iterator[str]:
@@ -86,7 +118,7 @@ def _shadows(figures: FunctionFigures) -> Iterator[str]:
                 filter(
                     None,
                     [
-                        _listed(shadow.fields, _FIELDS_SHOWN),
+                        listed(shadow.fields, _FIELDS_SHOWN),
                         shadow.trace_id and f"trace {shadow.trace_id}",
                     ],
                 )
@@ -95,7 +127,7 @@ def _shadows(figures: FunctionFigures) -> Iterator[str]:
         for name, shadow in {**figures.shadows, **on_input}.items()
     ]
     if rows:
-        yield from _table([["SHADOW CHECK", "WOULD REJECT", "SHARE", "CRASHED", ""], *rows])
+        yield from table([["SHADOW CHECK", "WOULD REJECT", "SHARE", "CRASHED", ""], *rows])
 
 
 def _feedback(figures: FunctionFigures) -> Iterator[str]:
@@ -139,7 +171,7 @@ def _gaps(figures: FunctionFigures) -> Iterator[str]:
         yield "A cost with + leaves out answers whose price is unknown."
 
 
-def _table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
+def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """A name on the left, figures aligned on the right, and a remark at the end."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -171,7 +203,7 @@ def _share(part: int, whole: int) -> str:
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def _listed(counts: Counter[str], most: int | None = None) -> str:
+def listed(counts: Counter[str], most: int | None = None) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.most_common(most))
 
 

@@ -9,6 +9,7 @@ from feedback_middleware import named, shadow
 from feedback_middleware.cli._main import main
 from feedback_middleware.validators import length
 from tests.report.samples import BRIEF, LONG, POLITE, called
+from tests.samples import TASK, completion
 
 # As the first release wrote it.
 OLD_DETAILS = (
@@ -110,3 +111,22 @@ def test_the_example_records_what_its_page_shows(store, url, report, monkeypatch
     text = report()
     assert text.startswith("resolve_ticket: 40 calls") and "\n  pii " in text
     assert "refund_limit: Refund 50 dollars at most." in text
+
+
+def test_models_and_labels_stand_side_by_side(store, report):
+    def call(model, *texts):
+        answers = (completion(text, model=model) for text in texts)
+        labels = {"prompt": "v2"} if model == "new" else {}
+        called(*answers, request=TASK, usage=None, labels=labels, on_finish=store.record)
+
+    for _ in range(3):
+        call("old", "ok")
+    call("new", LONG, "ok")
+    call("new", "ok")
+    assert report("--by", "model").split("\n\n")[1].splitlines() == [
+        "  MODEL  CALLS  PASSED FIRST  RESCUED  FAILED  TOKENS A CALL  COST  REJECTED FIRST",
+        "  old        3        100.0%     0.0%    0.0%            110     -",
+        "  new        2         50.0%    50.0%    0.0%            165     -  brief 50.0%",
+    ]
+    groups = json.loads(report("--by", "prompt", "--json"))["groups"]["ask"]
+    assert {name: group["rescued"] for name, group in groups.items()} == {"(none)": 0, "v2": 1}
