@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +11,8 @@ from feedback_middleware._support.text import printable
 from feedback_middleware.cli._approvals import add_approvals_command
 from feedback_middleware.cli._history import add_audit_command, add_report_command
 from feedback_middleware.cli._inbox import add_inbox_command
+from feedback_middleware.cli._output import quiet_if_unread
+from feedback_middleware.cli._replay import add_replay_command
 from feedback_middleware.exceptions import (
     AlreadyDecided,
     ConfigurationError,
@@ -19,12 +20,13 @@ from feedback_middleware.exceptions import (
     UnknownApproval,
 )
 from feedback_middleware.oversight._store.store import DEFAULT_FILE, STORE_VARIABLE, Store
+from feedback_middleware.replay._cases import BadCases
 
 _EXIT_CODES = {UnknownApproval: 3, AlreadyDecided: 4, StoreError: 1, ConfigurationError: 2}
 _EPILOG = """\
 exit codes:
   0  done
-  1  the store cannot be used
+  1  the store cannot be used; or a replay found a clear regression, a crash or a missing case
   2  wrong usage
   3  no such approval
   4  already decided, or expired"""
@@ -33,13 +35,14 @@ exit codes:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
-        options.run(Store(getattr(options, "store", None), create=False), options)
-        sys.stdout.flush()
+        if "run_alone" in options:  # it needs no store
+            return int(options.run_alone(options))
+        with quiet_if_unread():
+            options.run(Store(getattr(options, "store", None), create=False), options)
     except (StoreError, ConfigurationError) as error:
-        print(f"feedback-middleware: {printable(str(error))}", file=sys.stderr)
+        for line in error.lines if isinstance(error, BadCases) else [str(error)]:
+            print(f"feedback-middleware: {printable(line)}", file=sys.stderr)
         return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
-    except BrokenPipeError:  # as in `audit | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
     return 0
@@ -55,8 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser = argparse.ArgumentParser(
         "feedback-middleware",
-        description="Decide on actions that await approval, read the audit trail, and see what "
-        "each check costs.",
+        description="Decide on actions that await approval, read the audit trail, see what "
+        "each check costs, and replay saved cases.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         parents=[common],
@@ -67,4 +70,5 @@ def _parser() -> argparse.ArgumentParser:
     add_audit_command(commands, common)
     add_report_command(commands, common)
     add_inbox_command(commands, common)
+    add_replay_command(commands)
     return parser

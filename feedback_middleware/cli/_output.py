@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
 from typing import Any
@@ -24,6 +27,16 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_json(record: dict[str, Any]) -> None:
     print(json.dumps(record, default=datetime.isoformat))
+
+
+@contextlib.contextmanager
+def quiet_if_unread() -> Iterator[None]:
+    """As in `audit | head`."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def when(time: datetime) -> str:

@@ -1,0 +1,180 @@
+"""Write arguments and answers as JSON that people can edit, and read them back.
+
+Plain data stays plain. Anything else becomes an object that names its class under "$python", beside
+its fields or its "$value". Only data is written: `to_json` refuses a client or a connection, and
+empties whatever is named like a credential. `from_json` builds only records, enums and the standard
+types listed here, so a file cannot name a function to be run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import enum
+import importlib
+import math
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path, PurePath
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from feedback_middleware._support.objects import fields_of, is_model
+from feedback_middleware._support.text import MAX_DEPTH
+
+CLASS, VALUE = "$python", "$value"
+HIDDEN = "[REDACTED]"
+
+_CREDENTIAL = re.compile(
+    r"(?:.*_)?(?:(?:api|access|secret|private|subscription)_?key(?:_id)?|token|secret|passw(?:or)?d"
+    r"|passphrase|auth|authorization|cookies?|credentials?|dsn)"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[- ]")
+
+#: By class: how to write a value, and how to read it back. A subclass comes before its base.
+_AS_TEXT: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    datetime: (datetime.isoformat, datetime.fromisoformat),
+    date: (date.isoformat, date.fromisoformat),
+    time: (time.isoformat, time.fromisoformat),
+    timedelta: (timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+    PurePath: (str, Path),
+    float: (str, float),  # JSON has no NaN and no infinity
+    bytes: (bytes.decode, str.encode),
+}
+_COLLECTIONS = (tuple, set, frozenset, deque)
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{kind.__name__: read for kind, (_, read) in _AS_TEXT.items()},
+    **{kind.__name__: kind for kind in (*_COLLECTIONS, dict)},
+}
+
+
+class NotData(Exception):
+    """The value is, or holds, something that no file should: a client, a function, an image."""
+
+
+def is_credential(name: Any, value: Any) -> bool:
+    """By the name that it stands under. A table's headers are a list, and HTTP's are a mapping."""
+    if not isinstance(name, str) or value is None or isinstance(value, bool):
+        return False
+    words = _WORD_BREAK.sub("_", name).lower()
+    if words.endswith("headers"):
+        return not (isinstance(value, list) and all(isinstance(item, str) for item in value))
+    return _CREDENTIAL.fullmatch(words) is not None
+
+
+def to_json(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH // 2:
+        raise NotData
+    if isinstance(value, enum.Enum):
+        return {CLASS: _name_of(type(value)), VALUE: to_json(value.value, depth + 1)}
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    for kind, (write, _) in _AS_TEXT.items():
+        if isinstance(value, kind):
+            try:
+                return {CLASS: kind.__name__, VALUE: write(value)}
+            except UnicodeDecodeError:  # no policy can read it
+                raise NotData from None
+    if isinstance(value, list):
+        return [to_json(item, depth + 1) for item in value]
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return {CLASS: _name_of(type(value)), **_entries(value._asdict(), depth)}
+    for kind in _COLLECTIONS:
+        if isinstance(value, kind):
+            return {CLASS: kind.__name__, VALUE: to_json(list(value), depth)}
+    if isinstance(value, Mapping):
+        entries = _entries(value, depth)
+        if all(isinstance(key, str) and key != CLASS for key in entries):
+            return entries
+        return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
+    return {CLASS: _name_of(type(value)), **_entries(_fields_to_save(value), depth)}
+
+
+def _entries(entries: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+    return {
+        key: (HIDDEN if isinstance(value, str) else None)
+        if is_credential(key, value)
+        else to_json(value, depth + 1)
+        for key, value in entries.items()
+    }
+
+
+def _fields_to_save(value: Any) -> dict[str, Any]:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    if not (is_dataclass or is_model(value) or type(value) is SimpleNamespace):
+        raise NotData
+    fields = fields_of(value)
+    if not is_model(value):
+        return fields
+    # An SDK's response has dozens of fields that the server never sent.
+    return {
+        name: part
+        for name, part in fields.items()
+        if not name.startswith("_") and (part is not None or name in value.model_fields_set)
+    }
+
+
+def _name_of(kind: type) -> str:
+    """A generic model is saved without its parameters, as each part names its own class."""
+    return f"{kind.__module__}:{kind.__qualname__.partition('[')[0]}"
+
+
+def from_json(data: Any, main: str) -> Any:
+    """A record whose class is gone comes back as a dict. `main` stands in for `__main__`."""
+    if isinstance(data, list):
+        return [from_json(item, main) for item in data]
+    if not isinstance(data, dict):
+        return data
+    parts = {key: from_json(part, main) for key, part in data.items() if key != CLASS}
+    if CLASS not in data:
+        return parts
+    kind = None if data[CLASS] in _READERS else _class_named(data[CLASS], main)
+    if VALUE in parts:
+        is_enum = kind is not None and issubclass(kind, enum.Enum)
+        read = kind if is_enum else _READERS.get(data[CLASS])
+        with contextlib.suppress(ValueError, ArithmeticError):  # a placeholder may stand there
+            return read(parts[VALUE]) if read else parts[VALUE]
+        return parts[VALUE]
+    return parts if kind is None else _record(kind, parts)
+
+
+def _record(kind: Any, fields: dict[str, Any]) -> Any:
+    """Nothing is validated again, as a placeholder is no valid address."""
+    pydantic = sys.modules.get("pydantic")
+    if pydantic is not None and issubclass(kind, pydantic.BaseModel):
+        # Pydantic's own method, as an SDK's may expect the fields as they came over the wire.
+        return pydantic.BaseModel.model_construct.__func__(kind, **fields)
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return kind._make(fields.values())
+    if kind is SimpleNamespace:
+        return SimpleNamespace(**fields)
+    if not hasattr(kind, "__dataclass_fields__"):
+        return fields
+    record = object.__new__(kind)
+    for name, part in fields.items():
+        object.__setattr__(record, name, part)
+    return record
+
+
+def _class_named(name: str, main: str) -> type | None:
+    module, _, path = name.partition(":")
+    module = main if module == "__main__" else module
+    package = module.partition(".")[0]
+    found: Any = sys.modules.get(module)
+    # An SDK may load its types on first use. A file imports nothing that the program does not use.
+    is_in_use = package in sys.modules and package not in sys.stdlib_module_names
+    if found is None and is_in_use and "__main__" not in module:
+        with contextlib.suppress(ImportError):
+            found = importlib.import_module(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found if isinstance(found, type) else None
