@@ -2,7 +2,7 @@
 
 `spans` finds the outermost bracketed stretches, in time linear in the text's length. `parse` reads
 one, or says in a model's terms what is wrong with it. `find_json` accepts an answer only if exactly
-one value is meant, and never a fragment of broken JSON.
+one value is meant, and never a fragment of broken JSON or a draft that is then changed.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from feedback_middleware._support.text import MAX_DEPTH, too_deep, within_size
+from feedback_middleware._support.objects import canonical
+from feedback_middleware._support.text import MAX_DEPTH, shortened, too_deep, within_size
 from feedback_middleware.exceptions import RetryableFailure
 from feedback_middleware.validators._base import quoted, without_thinking
 
@@ -37,7 +38,7 @@ _BACKSLASHES = 'Write each backslash in a string twice, as in "\\\\frac"'
 _PART_OF_A_TOKEN = re.compile(r"[\w.+\\-]{0,12}\s*\Z")
 
 _STARTS_AS_JSON = re.compile(r'[\[{\s]*"')
-_CITATION = re.compile(r"\[(?: |\d{0,3})\]|\{\}")
+_CITATION = re.compile(r"\[(?: |\d{0,3})\]|\{ ?\}|\[\{\}\]")
 _FENCE = re.compile(r"(?:`{3,9}|~{3,9})(?:[\w-]{0,20}[ \t]*\r?\n)?(.*)", re.DOTALL)
 
 _OPENER = re.compile(r"[{\[]")
@@ -57,6 +58,27 @@ _MORE_MEMBERS = re.compile(
 )
 _HOLDS_A_VALUE = re.compile(r'[]}[{"a-z]|\d(?!\.\s|\.\Z)')  # but not the number of a list's item
 
+_NEARBY = 300
+_SCALAR = rf"(?:{STRING}|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?(?!\d)|true|false|null)"
+_TOKEN = rf"(?:{_SCALAR}|[\[\]{{}}])[ \t,:]*"
+_JSON_LINE = re.compile(rf"[ \t,]*(?:{_TOKEN})+")
+_OPENS_A_NOTE = re.compile(r"\[[A-Za-z][^][]*\Z")
+_ENDS_IN_A_VALUE = re.compile(rf"(?:[\]}}]|[:,`]\s*{_SCALAR})\Z")
+_MORE_JSON = re.compile(
+    rf"{_SPACE}(?:,{_SPACE}(?:[\[{{]|\.\.\.|\u2026|{STRING}|{_SCALAR}\s*(?:[,.]|$))"
+    rf"|(?:,\s*)?(?:(?:{_TOKEN}){{1,5}}(?:[\r`]|$)|(?:{_TOKEN}){{6}}))",
+    re.MULTILINE,
+)
+_TAKES_IT_BACK = re.compile(
+    r"""(?: (?<=[\]}]) | [\n.!] ) [ \t*_(\#]{0,9}
+        (?: correction | corrected\b[^\n.:]{0,30}: | oops | (?:no,[ ])?wait[,.!:] | actually[,:]
+          | (?:sorry,[ ])?I[ ]meant?\b | scratch[ ]that )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LOOSE_LIST = re.compile(
+    r"[:\n][ \t`]{0,9}\[[^\]\n,]{0,200},[^\]\n]{0,999}\]?[ \t`.]{0,9}(?:[\r\n]|\Z)"
+)
+
 
 class Found(NamedTuple):
     value: Any
@@ -66,6 +88,14 @@ class Found(NamedTuple):
 class NotJson(ValueError):
     def failure(self) -> RetryableFailure:
         return RetryableFailure(f"The JSON is not valid: {self}.")
+
+
+class _Other(NamedTuple):
+    """A bracketed stretch that is broken, or is not of the wanted type."""
+
+    start: int
+    end: int
+    read: Found | NotJson
 
 
 def cut_off() -> RetryableFailure:
@@ -184,11 +214,11 @@ def _scalar(bare: str, wanted: str | None, prefers_text: bool) -> Found | None:
 
 def _structure(text: str, bare: str, wanted: str | None) -> Found:
     found: dict[str, Found] = {}
-    other_kind: Found | None = None
-    doubtful: NotJson | None = None
+    places: list[tuple[int, int]] = []
+    others: list[_Other] = []
     for start, end in spans(text):
         span = text[start:end]
-        if _CITATION.fullmatch(span) and not _is_set_apart(text, start, end):
+        if _CITATION.fullmatch(span) and span != bare and not _is_set_apart(text, start, end):
             continue
         is_wanted = wanted != ("array" if span[0] == "{" else "object")
         try:
@@ -196,22 +226,78 @@ def _structure(text: str, bare: str, wanted: str | None) -> Found:
         except NotJson as error:
             if _STARTS_AS_JSON.match(span) and is_wanted:
                 raise error.failure() from None
-            doubtful = doubtful or (error if ":" in span or span == bare else None)
+            if ":" in span or span == bare or _is_set_apart(text, start, end):
+                others.append(_Other(start, end, error))
             continue
         if is_wanted:
             found.setdefault(json.dumps(candidate.value, sort_keys=True), candidate)
-        other_kind = other_kind or candidate
+            places.append((start, end))
+        else:
+            others.append(_Other(start, end, candidate))
     if len(found) > 1:
-        raise RetryableFailure(
-            f"The answer holds {len(found)} different JSON values. Answer with exactly one."
-        )
+        raise _several(len(found))
     if found:
-        return found.popitem()[1]
-    if doubtful:
-        raise doubtful.failure()
-    if other_kind:
-        return other_kind
+        answer = found.popitem()[1]
+        _refuse_rivals(text, answer, places[-1][1], others)
+        for start, end in places:
+            _refuse_neighbours(text, start, end)
+        return answer
+    for other in others:
+        if isinstance(other.read, NotJson):
+            raise other.read.failure()
+    for other in others:
+        if isinstance(other.read, Found):  # the schema will say that it is of the wrong type
+            return other.read
     raise RetryableFailure("The answer holds no JSON.")
+
+
+def _several(count: int) -> RetryableFailure:
+    return RetryableFailure(
+        f"The answer holds {count} different JSON values. Answer with exactly one."
+    )
+
+
+def _refuse_rivals(text: str, answer: Found, end: int, others: list[_Other]) -> None:
+    """The value may be a draft that what follows replaces, or a list with items outside it."""
+    is_list = isinstance(answer.value, list)
+    entries = set(map(canonical, answer.value)) if is_list and others else ()
+    for start, stop, read in others:
+        if isinstance(read, NotJson):
+            if start >= end or (is_list and _STARTS_AS_JSON.match(text, start)):
+                raise read.failure()
+        elif is_list:
+            if canonical(read.value) not in entries or _is_set_apart(text, start, stop):
+                raise RetryableFailure(
+                    f"An object stands outside the list: {quoted(read.value)}. Answer with one "
+                    f"list that holds every item."
+                )
+        elif start >= end and ("{" in read.source or _is_set_apart(text, start, stop)):
+            raise _several(2)
+    if _TAKES_IT_BACK.search(text, end) or (is_list and _LOOSE_LIST.search(text, end)):
+        raise RetryableFailure(
+            "The answer goes on to change its JSON. Answer with the final JSON value alone."
+        )
+
+
+def _refuse_neighbours(text: str, start: int, end: int) -> None:
+    """Prose may stand beside the value, but more JSON means that its brackets are wrong."""
+    span, before = text[start:end], text[max(start - _NEARBY, 0) : start]
+    if span[0] == "{":  # it may be said twice, where a list said twice may be two lists
+        after = text[end : end + _NEARBY]
+        if text.endswith(span, 0, start - len(before) + len(before.rstrip())):
+            before = ""
+        if text.startswith(span, end + len(after) - len(after.lstrip())):
+            end = len(text)
+    before = before.rstrip()
+    line = before.rstrip(", \t\r\n").rpartition("\n")[2]
+    if text[end : end + 1] == "]" and _OPENS_A_NOTE.search(line):
+        end += 1
+    if (
+        _JSON_LINE.fullmatch(line)
+        or (before.endswith(",") and _ENDS_IN_A_VALUE.search(line))
+        or _MORE_JSON.match(text, end)
+    ):
+        raise _wrong_bracket(f"{before[-15:]}{shortened(span, 20)}{text[end : end + 15]}")
 
 
 def _unfenced(text: str) -> str:
@@ -220,10 +306,10 @@ def _unfenced(text: str) -> str:
 
 
 def _is_set_apart(text: str, start: int, end: int) -> bool:
-    """On its own line, in backticks or after a colon, "[1]" is an answer and not a citation."""
-    before = text[max(start - 20, 0) : start].rstrip(" \t")[-1:]
-    after = text[end : end + 20].lstrip(" \t")[:1]
-    return before in ("", "\n", "`", ":") and after in ("", "\r", "\n", "`")
+    """On its own line or after a colon, "[1]" or "`{}`" is an answer, and not a mention."""
+    before = text[max(start - 20, 0) : start].rstrip(" \t`")[-1:]
+    after = text[end : end + 20].lstrip(" \t`")[:1]
+    return before in ("", "\n", ":") and after in ("", "\r", "\n")
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:

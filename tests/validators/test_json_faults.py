@@ -27,7 +27,7 @@ STRUCTURES = st.lists(VALUES, min_size=1, max_size=3) | st.dictionaries(
     TEXTS, VALUES, min_size=1, max_size=3
 )
 PARSERS = [parse_as(kind) for kind in (dict, list, object)]
-as_dict = PARSERS[0]
+as_dict, as_list = PARSERS[:2]
 
 
 def with_one_bracket_wrong(text):
@@ -45,6 +45,86 @@ def test_a_dropped_or_added_bracket_gives_the_whole_value_or_feedback(value, for
     for broken in with_one_bracket_wrong(json.dumps(value, indent=indent)):
         with contextlib.suppress(RetryableFailure):
             assert parse(form.replace("@", broken)) == value, broken
+
+
+BRACKET_EDITS = st.tuples(st.integers(0, 200), st.sampled_from(["", *"{}[]"]))
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(VALUES, min_size=1, max_size=4),
+    st.lists(BRACKET_EDITS, min_size=1, max_size=2),
+    st.sampled_from(DRESSINGS),
+    st.sampled_from([None, 2]),
+)
+def test_two_wrong_brackets_give_no_part_of_a_list(value, edits, form, indent):
+    tokens = re.findall(r'"(?:[^"\\]|\\.)*"|\s+|[\w.-]+|.', json.dumps(value, indent=indent))
+    for at, bracket in edits:
+        places = [n for n, token in enumerate(tokens) if token in tuple("{}[]")]
+        if bracket:
+            tokens.insert(at % (len(tokens) + 1), bracket)
+        else:
+            del tokens[places[at % len(places)]]
+    broken = "".join(tokens)
+    with contextlib.suppress(ValueError):
+        value = json.loads(broken)  # the two have cancelled out
+    with contextlib.suppress(RetryableFailure):
+        assert as_list(form.replace("@", broken)) == value, broken
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(VALUES, min_size=1, max_size=3),
+    st.lists(VALUES, min_size=1, max_size=2),
+    st.sampled_from([", ", ",\n", "\n", ",\r\n  "]),
+    st.sampled_from(["{inside}{gap}{outside}", "{outside}{gap}{inside}"]),
+    st.sampled_from(DRESSINGS),
+)
+def test_a_list_never_has_fewer_items_than_the_answer(inside, outside, gap, order, form):
+    rest = gap.join(map(json.dumps, outside))
+    answer = order.format(inside=json.dumps(inside), gap=gap, outside=rest)
+    assert feedback_of(as_list, form.replace("@", answer))
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        (list, 'Here you go:\n[{"sku": "a"}], {"sku": "b"}\nDone.'),
+        (list, '[{"sku": "a"}] and also {"sku": "b"}, I think.'),
+        (list, 'First {"sku": "a",} and then [{"sku": "b"}]'),
+        (list, 'They are [{"sku": "a"}], ... and so on.'),
+        (list, "[1, 2]\nOr better:\n[1, 2, three]"),
+        (list, "[1, 2]\nOr better:\n['a', 'b']"),
+        (dict, '{"a": 1}\nCorrection:\n{a: 2}'),
+        (dict, "{\"a\": 1}\nOr rather {'a': 2}."),
+        (dict, '{"a": 1}\nOr rather:\n[{"a": 2}]'),
+        (dict, '```json\n{"a": 1}\n```\n**Correction:** a is 2.'),
+        (dict, '{"a": 1} Wait, a should be 2.'),
+        (dict, "I found nothing, so I cannot even give `{}` here."),
+        (dict, "`{}` would be wrong."),
+        (dict, "I will not answer with { }, sorry."),
+        (list, "It is not `[]`, but I cannot tell."),
+    ],
+)
+def test_a_draft_a_part_or_a_mention_is_not_the_answer(kind, answer):
+    assert feedback_of(parse_as(kind), answer)
+
+
+@pytest.mark.parametrize(
+    ("answer", "value"),
+    [
+        ("Nothing was found: `{}`", {}),
+        ("```{}```", {}),
+        ('It is not `{}` but {"a": 1}.', {"a": 1}),
+        ('As {a: <number>}, that is:\n{"a": 1}', {"a": 1}),
+        ('{"a": 1}\n{"a": 1}', {"a": 1}),
+        ('{"a": 1}\n\n2 of the tags, ["x", "y"], were left out. I corrected a typo.', {"a": 1}),
+        ('{"a": 1}\n\n"a" is the count.\n[1] See page 2.', {"a": 1}),
+        ('[{"a": 1}]\nOf these, {"a": 1} is a guess.', [{"a": 1}]),
+    ],
+)
+def test_remarks_beside_the_answer_cost_no_retry(answer, value):
+    assert parse_as(type(value))(answer) == value
 
 
 @pytest.mark.parametrize(
