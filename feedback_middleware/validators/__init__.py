@@ -1,10 +1,10 @@
 """Ready-made validators. Each takes a string or any supported response."""
 
 from feedback_middleware.validators._code import code_block
+from feedback_middleware.validators._commands import allowed_commands
 from feedback_middleware.validators._llm import explained, judge
 from feedback_middleware.validators._quotes import quotes_from
 from feedback_middleware.validators._repeats import not_repeated, stop_on_repeat
-from feedback_middleware.validators._shell import allowed_commands
 from feedback_middleware.validators._structured import conforms_to, has_fields, parse_as
 from feedback_middleware.validators._text import (
     check,

@@ -147,6 +147,127 @@ def test_a_call_whose_command_is_elsewhere_does_not_pass_unread():
     assert allowed_commands("ls", tool="other")(step) is None
 
 
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        ("git status -s && git diff HEAD~1 | ls", True),
+        ("git status\r\n", True),
+        ('git -C "$repo" --no-pager -c color.ui=never diff a', True),
+        ("git --git-dir=.git stash list", True),
+        ("kubectl -n prod get pods", True),
+        ("python -m pytest -q", True),
+        ("git", False),
+        ("git push", False),
+        ("git statuses", False),
+        ("git stash", False),
+        ("git stash drop list", False),
+        ("git -C status push", False),
+        ("git --unknown status push", False),
+        ("git -C $repo status", False),
+        ('git "$x"', False),
+        ("ls | xargs git", False),
+        ("git -c core.fsmonitor=x status", False),
+        ("kubectl -n get delete pods", False),
+        ("python -m pip", False),
+        ("python -c pytest", False),
+        ("python -cx=1 -m pytest", False),
+    ],
+)
+def test_subcommands_can_be_listed(command, passes):
+    validator = allowed_commands(
+        "ls", "xargs", "git status", "git diff", "git stash list", "kubectl get", "python -m pytest"
+    )
+    assert validator(command) is None if passes else feedback_of(validator, command)
+
+
+denying = allowed_commands(
+    ["git", "/bin/git", "sudo", "xargs", "rm", "cargo", "watch"],
+    deny=["git push", "git reset --hard", "rm -rf", "cargo publish"],
+)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git push --force",
+        "git push\r\n",
+        "git -C repo --no-pager -c user.name=a push",
+        "git --unknown value push",
+        "git 2>/dev/null 'pu'sh",
+        "/bin/git push",
+        "sudo git push",
+        "watch 'git push'",
+        "xargs git",
+        "git $x",
+        "git pu[s]h",
+        "git -C $x",
+        "git -c alias.p=push p",
+        "git reset HEAD --har",
+        "rm -f a -r",
+        "cargo +nightly publish",
+    ],
+)
+def test_a_denied_subcommand_is_found_whatever_stands_between(command):
+    assert feedback_of(denying, command)
+
+
+@pytest.mark.parametrize(
+    "command", ["git commit -m push", "git -C push log", "git stash push", "git reset a", "rm -r a"]
+)
+def test_a_denied_word_elsewhere_passes(command):
+    assert denying(command) is None
+
+
+PROGRAMS = "echo find sed sort git watch parallel xargs time".split()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"echo x {redirect}app.db" for redirect in "> >> >| 2> &> >& <> 1<>".split()),
+        "> app.db; echo",
+        "echo > $file",
+        "echo > /dev/null/../sda",
+        "for f in a; do echo; done > app.db",
+        "watch 'echo > app.db'",
+        "parallel 'echo > {}' ::: a",
+        "find . -delete",
+        "find . -name -name -delete",
+        "find . -fprintf app.db %p",
+        "find . -del{ete,ete}",
+        'for x in -delete; do find "$x"; done',
+        "find . -exec sed -ni s/a/b/ {} +",
+        "sort -uo a a",
+        "git diff --output=a",
+        "time -o a echo",
+    ],
+)
+def test_writing_needs_writes(command):
+    assert "may not write" in feedback_of(allowed_commands(PROGRAMS), command)
+    assert allowed_commands(PROGRAMS, writes=True)(command) is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo x 2>&1 >/dev/null",
+        "echo x &>/dev/null",
+        "echo '>' a \\> b >&2 2>&-",
+        "sort -r < a",
+        'find "$HOME" -name "$x" -o -name -delete',
+        "sed -n /i/p a",
+    ],
+)
+def test_what_writes_nothing_passes(command):
+    assert allowed_commands(PROGRAMS)(command) is None
+
+
+def test_a_redirection_is_no_command_for_a_launcher():
+    validator = allowed_commands("parallel", "ssh", writes=True)
+    for command in ("parallel '> a'", "ssh host '> a'", "> a"):
+        assert "cannot be checked" in feedback_of(validator, command)
+
+
 PIECES = [
     *("good", "good ", "good ", "bad", " bad", " ", "\n", "\r", "\t", "x", "2", "a=b", "\\\n"),
     *";&|<>#'\"\\$`(){}*!",
@@ -156,7 +277,7 @@ PIECES = [
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
-def test_a_real_shell_runs_nothing_else_of_what_passes(shell, tmp_path):
+def test_a_real_shell_runs_nothing_else_and_writes_nothing(shell, tmp_path):
     """The shell sees only two stand-in programs, which note that they ran."""
     program, log, ran = shutil.which(shell), tmp_path / "log", []
     if program is None:
@@ -182,6 +303,7 @@ def test_a_real_shell_runs_nothing_else_of_what_passes(shell, tmp_path):
                 capture_output=True,
             )
             assert "bad" not in log.read_text(), command
+            assert not any((tmp_path / "work").iterdir()), command
 
     holds()
     assert len(ran) > 100 and "good" in log.read_text()

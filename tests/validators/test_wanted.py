@@ -155,7 +155,10 @@ def test_a_tool_calls_bad_fields_name_the_tool():
         (v.length(max=1, feedback="Be brief."), "Be brief."),
         (v.check(str.isupper, "Shout."), "Shout."),
         (v.has_fields("a"), 'Answer with JSON that has a value for each of these fields: "a".'),
-        (v.allowed_commands("ls"), 'A shell command must be plain, and use only "ls".'),
+        (
+            v.allowed_commands("ls"),
+            'A shell command must be plain, and use only "ls". It may not redirect into a file.',
+        ),
     ],
 )
 def test_the_rule_is_what_a_rejection_wants(validator, rule):
