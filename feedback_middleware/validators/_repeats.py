@@ -1,14 +1,17 @@
 """`not_repeated` and `stop_on_repeat`: notice a model that is going round in circles.
 
 Rejected answers come from the call's history. Failed tool calls come from the conversation in its
-arguments, in any provider's format.
+arguments, in any provider's format. A failure is forgotten when something new happens after it: a
+call succeeds with a result that it has not had before, or the person says something new.
 """
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import tenacity
@@ -16,7 +19,7 @@ import tenacity
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES
 from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check
-from feedback_middleware._support.objects import canonical
+from feedback_middleware._support.objects import canonical, field
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
 from feedback_middleware.adapters._api import (
@@ -24,29 +27,46 @@ from feedback_middleware.adapters._api import (
     ToolResult,
     as_text,
     fingerprint,
+    is_server_held,
     tool_events_in,
 )
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._base import quoted
+from feedback_middleware.validators._base import output_tools_of, quoted
 from feedback_middleware.validators._tools import calls_in, reject_calls
 
-# Several providers have no error flag on a tool's result.
-_READS_AS_ERROR = re.compile(
-    r"""\s*(?:\w{0,40}(?:error|exception)\b|failed\b|traceback\b"""
-    r"""|\{\s*["']error["']\s*:\s*["'{t])""",
+_EXIT_CODE = re.compile(
+    r"""(?:exit(?:ed[ ]with)?[ _]?(?:code|status)|return[ _]?code)["']?[ :=]{1,9}(-?\d+)""",
     re.IGNORECASE,
 )
+_STARTS_AS_ERROR = re.compile(
+    r"""  (?: \w{0,40} (?:error|exception) | failed | traceback ) \b
+        | \{ \s* ["']error["'] \s* : \s* ["'{t]
+        | (?: [\w./-]{1,80} :[ ] )? (?: fatal | panic | error ) :
+        | npm[ ]err | an?[ ](?:error|exception)[ ]occurred
+        | (?: http \S{0,4} [ ] (?:error[ ]|status[ ])? | curl:[ ]\( (?=\d) ) (?: [45]\d\d | \d+\) )
+        | [45]\d\d [ :]+ (?:bad|unauthorized|forbidden|not|too|internal|service|gateway) \b
+        | (?: .{1,200} :[ ] )?
+          (?: (?:command[ ])?not[ ]found | no[ ]such[ ]file | permission[ ]denied
+            | connection[ ]refused | (?:\w+[ ])?timed[ ]out )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_FAILED_TESTS = re.compile(r"[= ]*(?:\d+ \w+, ){0,3}[1-9]\d* (?:failed|errors?)\b.* in \d")
+_EXIT_CODE_KEYS = ("exitcode", "exitstatus", "returncode")
+_LINE_LIMIT = 400
+_PERSON = ("user", "human", "user_input")
 
 
 @factory
 def not_repeated(*, failed: Callable[[str], Any] | None = None) -> Check:
     """Not an answer that this call has rejected, nor a tool call that failed in the conversation.
 
+    A failed call may be made again once something new has happened.
+
     Args:
         failed: Says whether a tool's result with no error flag is a failure, given its text. By
-            default, one that starts like an error is.
+            default, one that starts like an error, or gives an exit code other than 0, is.
     """
-    return _NotRepeated(failed or _READS_AS_ERROR.match)
+    return _NotRepeated(failed or _reads_as_failure)
 
 
 @factory
@@ -98,33 +118,93 @@ class _NotRepeated(Check):
                     feedback=f"This repeats an answer that was already rejected. {reason}",
                     wanted=getattr(attempt.failure, "wanted", None),
                 )
-        errors = self._failed_calls(call) if calls else {}
+        steps = [step for step in calls if step.name not in output_tools_of(call)]
+        errors = self._failed_calls(call) if steps else {}
         problems = {
             position: Rejection(
                 f"This exact call has already failed, with {quoted(errors[key], 200)}. "
-                f"Change its arguments, or do something else.",
+                f"Nothing has changed since. Fix the cause first, or do something else.",
                 wanted=self.rule,
             )
             for position, key in enumerate(map(_key, calls))
-            if key in errors
+            if key in errors and key[0] not in output_tools_of(call)
         }
         reject_calls(calls, problems)
 
     def _failed_calls(self, call: Call) -> dict[tuple[str, str], str]:
-        """The calls whose latest result was a failure, with that result."""
-        names = (call.request_arg or "", *CONVERSATION_NAMES, *call.arguments)
-        lists = (call.arguments.get(name) for name in names)
-        conversation = next((given for given in lists if isinstance(given, (list, tuple))), ())
+        """The calls that have failed since anything new happened, with their results."""
         unanswered: list[ToolCall] = []
         errors: dict[tuple[str, str], str] = {}
-        for event in tool_events_in(conversation):
-            if isinstance(event, ToolCall):
-                unanswered.append(event)
-            elif asked := _answered_by(event, unanswered):
-                errors.pop(_key(asked), None)
-                if event.is_error or self._is_failure(event.text):
-                    errors[_key(asked)] = event.text
+        seen: set[Hashable] = set()
+
+        def note(happening: Hashable) -> None:
+            if happening not in seen:
+                seen.add(happening)
+                errors.clear()
+
+        for message in _conversation_in(call):
+            events = list(tool_events_in([message]))
+            if not events and (field(message, "role") or field(message, "type")) in _PERSON:
+                note(canonical(field(message, "content") or field(message, "parts")))
+            for event in events:
+                if isinstance(event, ToolCall):
+                    unanswered.append(event)
+                elif asked := _answered_by(event, unanswered):
+                    if event.is_error or self._is_failure(event.text):
+                        errors[_key(asked)] = event.text
+                    else:
+                        errors.pop(_key(asked), None)
+                        note((_key(asked), event.text))
         return errors
+
+
+def _conversation_in(call: Call) -> Iterable[Any]:
+    request = call.arguments.get(call.request_arg or "")
+    if is_server_held(request, call):
+        raise ConfigurationError(
+            "not_repeated() cannot see which tool calls have failed, as the history is not in the "
+            "request. Send the whole conversation with each request, or leave not_repeated() out."
+        )
+    arguments = {**call.arguments, **(request if isinstance(request, Mapping) else {})}
+    lists = map(arguments.get, (call.request_arg or "", *CONVERSATION_NAMES, *arguments))
+    return next((given for given in lists if isinstance(given, (list, tuple, deque))), ())
+
+
+def _reads_as_failure(text: str) -> bool:
+    """Several providers have no error flag on a tool's result.
+
+    Only its edges are read, as a file or a log that a tool shows may speak of errors too.
+    """
+    text = text.strip()
+    if text.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return _reports_failure(json.loads(text))
+        code = _EXIT_CODE.search(text)  # a dict as Python prints it
+    else:
+        edges = [*text.split("\n", 3)[:3], text.rpartition("\n")[2]]
+        code = _EXIT_CODE.search("\n".join(line[:_LINE_LIMIT] for line in edges))
+    if code:
+        return code[1] != "0"
+    last = text.rpartition("\n")[2][:_LINE_LIMIT]
+    return bool(_STARTS_AS_ERROR.match(text[:_LINE_LIMIT]) or _FAILED_TESTS.match(last))
+
+
+def _reports_failure(result: dict[str, Any]) -> bool:
+    parts = [result, *(result.get(name) for name in ("metadata", "outcome", "result"))]
+    fields = {
+        key.lower().replace("_", ""): value
+        for part in parts
+        if isinstance(part, dict)
+        for key, value in part.items()
+    }
+    status = fields.get("statuscode", fields.get("status"))
+    return (
+        any(fields.get(name) not in (None, 0, "0") for name in _EXIT_CODE_KEYS)
+        or bool(fields.get("error") or fields.get("iserror"))
+        or any(fields.get(name) is False for name in ("ok", "success"))
+        or status in ("error", "failure")
+        or (isinstance(status, int) and 400 <= status < 600)
+    )
 
 
 def _answered_by(result: ToolResult, unanswered: list[ToolCall]) -> ToolCall | None:

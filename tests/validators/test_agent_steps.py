@@ -98,6 +98,93 @@ def test_a_call_that_failed_in_the_conversation_is_not_made_again(results, is_bl
         assert validator(again) is None
 
 
+def may_run_again(*happened, **arguments):
+    """Each event is a tool's name with its result, or what the person says."""
+    messages = list(TASK)
+    for event in happened:
+        if isinstance(event, str):
+            messages.append({"role": "user", "content": event})
+        else:
+            messages.append(step((event[0], "{}"))["choices"][0]["message"])
+            messages.append({"role": "tool", "tool_call_id": "call_0", "content": event[1]})
+    again = step(("run", "{}"))
+    try:
+        not_repeated()(again, call=Call({"messages": messages, **arguments}, again))
+    except RetryableFailure:
+        return False
+    return True
+
+
+FAILS, EDIT = ("run", "Error: 1 is not 2"), ("edit", "ok")
+
+
+@pytest.mark.parametrize(
+    ("happened", "may"),
+    [
+        ([FAILS, EDIT], True),
+        ([("run", "HTTP 503"), ("sleep", "")], True),
+        ([FAILS, EDIT, FAILS, ("another_edit", "ok")], True),
+        ([("status", "starting"), FAILS, ("status", "ready")], True),
+        ([FAILS, "I have fixed it. Try again."], True),
+        ([EDIT, FAILS], False),
+        ([FAILS, ("edit", "Error: no such line")], False),
+        ([FAILS, EDIT, FAILS, EDIT], False),
+        ([FAILS, "Go on.", FAILS, "Go on."], False),
+    ],
+)
+def test_a_failed_call_may_be_repeated_once_something_new_has_happened(happened, may):
+    assert may_run_again(*happened) is may
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "bash: line 1: pytst: command not found",
+        "zsh: command not found: pytst",
+        "sh: 1: pytst: not found",
+        "ls: cannot access 'a': No such file or directory",
+        "fatal: not a git repository",
+        "503 Service Unavailable",
+        "curl: (7) Failed to connect",
+        "Exit code: 2\r\nOutput:",
+        "a\nb\nc\nd\nProcess exited with code 1",
+        "..F\n=== 1 failed, 2 passed in 0.1s ===",
+        '{"stdout": "", "exit_code": 1}',
+        "{'returncode': -9}",
+        '{"output": "", "metadata": {"exitCode": 1}}',
+        '{"ok": false}',
+        '{"status": 503}',
+        '{"data": null, "error": {"code": 1}}',
+    ],
+)
+def test_a_failure_is_known_by_its_text(result):
+    assert not may_run_again(("run", result))
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        '{"exit_code": 0, "stdout": "exit code 1", "error": null}',
+        "Error handling is in app.py\nExit code: 0",
+        "The log:\nfatal: disk full",
+        '[{"job": 1, "status": "error"}]',
+        "404 files",
+        "3 passed in 0.1s",
+    ],
+)
+def test_a_result_that_only_speaks_of_errors_is_no_failure(result):
+    assert may_run_again(("run", result))
+
+
+def test_a_history_that_the_server_holds_is_refused():
+    with pytest.raises(ConfigurationError, match="whole conversation"):
+        may_run_again(previous_response_id="resp_1")
+
+
+def test_structured_output_may_be_given_again():
+    assert may_run_again(FAILS, output_tools=("run",))
+
+
 def test_a_rejected_answer_is_named_as_a_repeat(mode):
     _, _, full = mode.decorated("bad", "bad", "good", validators=[not_repeated(), is_good])
     assert "already rejected. Say good." in full().history[1].failure.feedback
