@@ -1,6 +1,6 @@
 """What a user's function does, read from its bytecode without running it.
 
-Source is not always there, and a lambda's cannot be found reliably. Both answers err towards
+Source is not always there, and a lambda's cannot be found reliably. The answers err towards
 "no": what they miss is still checked when the function runs.
 """
 
@@ -20,32 +20,57 @@ from feedback_middleware._callables.arguments import Parameters
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.objects import field
 
-_TESTS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "UNARY_NOT")
+_TESTS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "UNARY_NOT", "BUILD_TUPLE")
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _SEARCHES = ("search", "match", "fullmatch")
 # From Python 3.11, every function that is about to be called takes two places on the stack.
 _CALLEE_SIZE = 2 if sys.version_info >= (3, 11) else 1
 
 
-def returns_a_test(function: Any) -> bool:
-    """Whether it returns a comparison, or what a regular expression's search gives."""
+def returns_a_verdict(function: Any) -> bool:
+    """Whether it returns a boolean, a tuple, its own argument, or a regular expression's search."""
     if _is_of_re(function):
         return True
-    if type(function) is not types.FunctionType or hasattr(function, "__wrapped__"):
+    if not _is_plain(function):
         return False
     uses_re = any(value is re or _is_of_re(value) for value in _named_by(function))
-    depth, callee, previous = 0, None, ""
-    for step in dis.get_instructions(function):
-        if step.opname == "RETURN_VALUE":
-            is_search = uses_re and previous.startswith("CALL") and callee in _SEARCHES
-            if is_search or previous in _TESTS:
-                return True
-        depth = max(depth + dis.stack_effect(step.opcode, step.arg, jump=False), 0)
-        # The outermost call of a statement has its function at the bottom of the stack.
-        if step.opname in _NAME_LOADS and depth <= max(_CALLEE_SIZE, 2 * ("METHOD" in step.opname)):
-            callee = step.argval
-        previous = step.opname
+    stored = {step.argval for step in dis.get_instructions(function) if "STORE" in step.opname}
+    argument = next((name for name in function.__code__.co_varnames if name != "self"), None)
+    for last, step, callee in _steps_of(function):
+        last = step if step.opname == "RETURN_CONST" else last
+        if step.opname.startswith("RETURN_") and (
+            last.opname in _TESTS
+            or (last.opname.endswith("_CONST") and isinstance(last.argval, (bool, tuple)))
+            or (last.opname.startswith("LOAD_FAST") and last.argval == argument not in stored)
+            or (last.opname.startswith("CALL") and uses_re and callee in _SEARCHES)
+        ):
+            return True
     return False
+
+
+def discarded_calls(function: Any) -> list[Any]:
+    """The classes and functions that it calls by a global name, only to drop what they give."""
+    steps = _steps_of(function) if _is_plain(function) else ()
+    names = (n for last, step, n in steps if step.opname == "POP_TOP" and "CALL" in last.opname)
+    return [function.__globals__[name] for name in names if name in function.__globals__]
+
+
+def _is_plain(function: Any) -> bool:
+    return type(function) is types.FunctionType and not hasattr(function, "__wrapped__")
+
+
+def _steps_of(
+    function: types.FunctionType,
+) -> Iterator[tuple[dis.Instruction, dis.Instruction, Any]]:
+    """Each step with the one before it, and the name of the statement's outermost function."""
+    depth, callee = 0, None
+    for last, step in pairwise(dis.get_instructions(function)):
+        depth = max(depth + dis.stack_effect(last.opcode, last.arg, jump=False), 0)
+        # That function lies at the bottom of the stack. One whose result is called has no name.
+        if last.opname in _NAME_LOADS and depth <= (2 if "METHOD" in last.opname else _CALLEE_SIZE):
+            callee = last.argval
+        yield last, step, callee
+        callee = None if last.opname.startswith("CALL") and depth <= 1 else callee
 
 
 def may_test_membership(function: Any) -> bool:

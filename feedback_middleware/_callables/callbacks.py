@@ -7,14 +7,15 @@ once, refuses a signature that cannot work, and notes whether its annotation ask
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import re
 import types
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from feedback_middleware._callables.arguments import signature_of
+from feedback_middleware._callables.arguments import Parameters, signature_of
 from feedback_middleware._callables.bytecode import may_test_membership
 from feedback_middleware._callables.maybe_async import is_async, layers_of
 from feedback_middleware.exceptions import ConfigurationError
@@ -75,9 +76,25 @@ _factories: set[Callable[..., Any]] = set()
 
 
 def factory(function: F) -> F:
-    """Mark a function that makes a callback, so that passing it uncalled gets a clear error."""
-    _factories.add(function)
-    return function
+    """For a function that makes a callback: explain an unknown option, and its use uncalled."""
+    parameters = Parameters(function)
+
+    @functools.wraps(function)
+    def checked(*args: Any, **options: Any) -> Any:
+        for unknown in (name for name in options if not parameters.accepts(name)):
+            known = "".join(f", {name}=..." for name in parameters.defaults)
+            raise ConfigurationError(
+                f"{function.__name__}() has no option {unknown!r}. Write "
+                f"{function.__name__}(...{known}). A rejected answer is retried by default."
+            )
+        return function(*args, **options)
+
+    _factories.add(checked)
+    return cast(F, checked)
+
+
+def is_factory(value: Any) -> bool:
+    return type(value) is types.FunctionType and value in _factories
 
 
 class BuiltInCallback:
@@ -152,7 +169,7 @@ class Callback:
 def _inspect(function: Any, role: Role) -> _Signature:
     if not callable(function):
         raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
-    if inspect.isfunction(function) and function in _factories:
+    if is_factory(function):
         raise ConfigurationError(f"Call {function.__name__} first: write {function.__name__}(...).")
     if role is EXTRACT and isinstance(function, type) and hasattr(function, "model_fields"):
         raise ConfigurationError(f"Write extract=validators.parse_as({function.__name__}).")

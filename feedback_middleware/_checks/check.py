@@ -138,14 +138,16 @@ class Extractor(BuiltInCallback):
     alternative = ""
 
 
-def describe(validator: Validator) -> CheckSpec:
+def describe(validator: Validator, *, is_shadow: bool = False) -> CheckSpec:
+    """A shadow check that is mistaken is not refused, since it may never stop an application."""
     if isinstance(validator, Check):
         return validator.describe()
     if isinstance(validator, Extractor):
         raise ConfigurationError(
             f"{validator.__name__}() goes in extract=. {validator.alternative}".strip()
         )
-    refuse_mistaken(validator)
+    if not is_shadow:
+        refuse_mistaken(validator)
     callback = Callback(validator, VALIDATOR)
     own = CheckSpec(name_of(validator), callback, is_async=callback.is_async)
     # A partial of a policy, or a decorated one, is as mandatory as the policy.

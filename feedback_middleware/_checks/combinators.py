@@ -94,7 +94,7 @@ def shadow(validator: Validator, *, sample: float = 1.0) -> Check:
             )
         return member._replace(severity="shadow", sample=sample, mandatory=False, repairs=False)
 
-    return with_each(validator, in_shadow)
+    return with_each(Described(describe(validator, is_shadow=True)), in_shadow)
 
 
 def named(validator: Validator, name: str, *, rule: str | None = None) -> Check:

@@ -16,13 +16,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import signature_of
-from feedback_middleware._callables.bytecode import returns_a_test
-from feedback_middleware._callables.callbacks import name_of
+from feedback_middleware._callables.bytecode import discarded_calls, returns_a_verdict
+from feedback_middleware._callables.callbacks import is_factory, name_of
 from feedback_middleware._support.objects import is_record
 from feedback_middleware._types.failures import is_a_judges
 from feedback_middleware.adapters._api import as_text, holds_a_response
-from feedback_middleware.exceptions import ConfigurationError, _OwnError
+from feedback_middleware.exceptions import (
+    ConfigurationError,
+    RetryableFailure,
+    TerminalFailure,
+    _OwnError,
+)
 
+_FIELDS = ("error", "usage", "choices", "message", "content", "tool_calls", "refusal", "output")
 _READ_THE_TEXT = (
     "Read its text with adapters.text_of(response), or set extract=adapters.text_of. For "
     "messages too, validators.check(), contains() and excludes() read the text."
@@ -31,17 +37,35 @@ _READ_THE_TEXT = (
 
 def refuse_mistaken(validator: Any) -> None:
     name = name_of(validator)
+    if isinstance(validator, str):
+        raise ConfigurationError(
+            f"A validator must be callable. Write validators.contains({validator!r}) for "
+            f"words that must occur, or validators.judge(llm, {validator!r}) for a rule."
+        )
     if isinstance(validator, type):
         raise ConfigurationError(
             f"{name} is a class, not a validator. For an answer of that type, write "
             f"extract=validators.parse_as({name}). If it is a validator's class, pass {name}()."
         )
     function = validator.func if isinstance(validator, functools.partial) else validator
-    if _is_annotated_bool(validator) or returns_a_test(getattr(function, "__func__", function)):
+    function = getattr(function, "__func__", function)
+    for called in discarded_calls(function):
+        if isinstance(called, type) and issubclass(called, (RetryableFailure, TerminalFailure)):
+            fix = f"Write raise {called.__name__}(...)."
+        elif is_factory(called):
+            fix = f"List it by itself: validators=[{called.__name__}(...)]."
+        else:
+            continue
         raise ConfigurationError(
-            f"The validator {name} returns its verdict, but a validator must return None, and "
-            f"raise RetryableFailure to reject. For a pattern, write validators.matches(pattern). "
-            f'For any test of a good answer, write validators.check({name}, "what is wanted").'
+            f"The validator {name} makes a {called.__name__} and drops it. {fix}"
+        )
+    if _is_annotated_bool(validator) or returns_a_verdict(function):
+        test = name if name.isidentifier() else "lambda answer: ..."
+        raise ConfigurationError(
+            f"The validator {name} returns a value, but a validator must return None, and raise "
+            f'RetryableFailure("what is wanted") to reject. For a pattern, write '
+            f"validators.matches(pattern). For a test that gives True or False, write "
+            f'validators.check({test}, "what is wanted"). To repair, return Fixed(value).'
         )
 
 
@@ -86,8 +110,10 @@ def _refusing(kind: Any) -> type:
         is_there = kind.__contains__(self, sought) if hasattr(kind, "__contains__") else False
         if is_there or not isinstance(sought, str):
             return bool(is_there)
-        # `"usage" in response` is a fair question, unless the answer has that word.
-        if has_keys and sought.casefold() not in as_text(with_own_class(self)).casefold():
+        # `"usage" in response` is a fair question. It is a mistake only if the answer has the word.
+        if has_keys and (
+            sought in _FIELDS or sought.casefold() not in as_text(with_own_class(self)).casefold()
+        ):
             return False
         raise ConfigurationError(
             f"A validator tests whether a text is `in` a {kind.__name__}, which is false "

@@ -13,6 +13,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import types
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast, overload
 
@@ -241,12 +242,22 @@ class FeedbackCalls(Decorated):
         returns: ReturnMode = "output",
     ) -> Any:
         binding = self._binding if receiver is None else self._method_binding
+        if args and type(args[0]) is types.FunctionType and binding.position == 0:
+            self._refuse_use_as_a_decorator()
         if "messages" in kwargs and self._is_passed_on(binding, args, kwargs):
             binding = Binding(self.function, WHOLE_CALL, self.has_receiver or receiver is not None)
         invocation = Invocation(binding, function, args, kwargs, receiver)
         if self._is_async or (self._mode is Mode.ASYNC_GENERATOR and returns != "output"):
             return call_async(self._plan, invocation, returns, tick())
         return call_sync(self._plan, invocation, returns, self._mode)
+
+    def _refuse_use_as_a_decorator(self) -> None:
+        """`@with_feedback(my_validator)` decorates the validator, and then calls it."""
+        if not (self._plan.checks or self._plan.extract):
+            raise ConfigurationError(
+                f"{self._plan.name} was given a function as its prompt. If it is a validator, "
+                f"write @with_feedback(validators=[{self._plan.name}])."
+            )
 
     def _is_passed_on(self, binding: Binding, args: Args, kwargs: Kwargs) -> bool:
         """In `parse(response_format, **kwargs)`, the only named parameter is not the request."""

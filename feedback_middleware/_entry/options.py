@@ -75,6 +75,14 @@ def _is_strategy(value: Any) -> bool:
     return value is None or (callable(value) and not isinstance(value, type))
 
 
+#: What other libraries call an option.
+_ELSEWHERE = {
+    **dict.fromkeys(
+        ("response_model", "output_type", "schema"), "extract=validators.parse_as(Type)"
+    ),
+    **dict.fromkeys(("max_retries", "retries", "num_reasks"), "max_attempts=3, the first included"),
+    "fallback": "on_exhausted_retries=lambda result: value",
+}
 _KNOWN = frozenset({*Options.__annotations__, "extract"})
 #: What each simple option must be, in words and as a test. The others are tested as they compile.
 _WANTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
@@ -106,6 +114,7 @@ def refuse_unknown_options(options: Iterable[str]) -> None:
 
         guess = difflib.get_close_matches(option, _KNOWN, n=1)
         hint = f"Did you mean {guess[0]}?" if guess else f"Known: {', '.join(sorted(_KNOWN))}."
+        hint = f"Write {_ELSEWHERE[option]}." if option in _ELSEWHERE else hint
         raise ConfigurationError(f"There is no option {option!r}. {hint}")
 
 
@@ -164,7 +173,10 @@ def make_plan(
     telemetry: type[FunctionTelemetry] = FunctionTelemetry,
 ) -> Plan:
     if not callable(function):
-        raise ConfigurationError(f"Expected the function that calls the model; got {function!r}.")
+        raise ConfigurationError(
+            f"Expected the function that calls the model; got {function!r}. Put @with_feedback on "
+            f"`def ask(messages): return client.chat.completions.create(...)`."
+        )
     _refuse_wrong_values(options)
     get = options.get
 

@@ -21,6 +21,7 @@ import enum
 import logging
 import math
 import time
+import types
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -155,7 +156,13 @@ class Executor:
         if not is_awaitable(answer):
             return answer
         await self._require_event_loop(sent.function, answer, may_decide=True)
-        return await _await_in(self._scope_of_model(), step, self.in_time(answer))
+        answer = await _await_in(self._scope_of_model(), step, self.in_time(answer))
+        if isinstance(answer, types.CoroutineType):
+            discard(answer)
+            raise ConfigurationError(
+                f"{self._name} returned a coroutine, not an answer. Write `return await ...`."
+            )
+        return answer
 
     def read_model(self, step: Step, reading: Awaitable[Any]) -> Awaitable[Any]:
         """Await the reading or closing of the model's stream. That keeps the deadline itself."""

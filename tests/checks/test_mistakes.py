@@ -11,6 +11,7 @@ import pytest
 from feedback_middleware import ConfigurationError, Fixed, RetryableFailure, with_feedback
 from feedback_middleware.adapters import text_of
 from feedback_middleware.testing import ScriptedModel
+from feedback_middleware.validators import contains
 from tests.samples import TASK, completion
 
 PATTERN = re.compile("refund")
@@ -191,3 +192,36 @@ def test_a_crash_comes_out_unchanged_with_a_note_on_what_to_write(validator, ans
     with pytest.raises(kind) as caught:
         with_feedback(validators=[validator])(ScriptedModel(answer))(TASK)
     assert hint in caught.value.__notes__[0]
+
+
+def forgets_to_raise(answer):
+    if answer != "good":
+        RetryableFailure("bad")
+
+
+def forgets_to_list(answer):
+    contains("good")
+
+
+def calls_a_check(answer):
+    contains("good")(answer)
+
+
+def test_a_failure_or_a_check_that_is_made_and_dropped_is_refused():
+    with pytest.raises(ConfigurationError, match=r"raise RetryableFailure\("):
+        with_feedback(validators=[forgets_to_raise])(ScriptedModel())
+    with pytest.raises(ConfigurationError, match=r"validators=\[contains\("):
+        with_feedback(validators=[forgets_to_list])(ScriptedModel())
+    assert with_feedback(validators=[calls_a_check])(ScriptedModel("bad", "good"))(TASK) == "good"
+
+
+def test_a_validator_given_by_position_is_named():
+    with pytest.raises(ConfigurationError, match=r"validators=\[direct\]"):
+        with_feedback(direct)(calls_a_check)
+
+
+def test_a_responses_own_field_can_be_tested_whatever_the_answer_says():
+    def has_no_error(answer):
+        reject_if("error" in answer)
+
+    assert with_feedback(validators=[has_no_error])(ScriptedModel(completion("No error.")))(TASK)

@@ -97,7 +97,7 @@ def test_a_pydantic_model_as_a_validator(model, user):
 
 
 def test_a_guessed_import():
-    with pytest.raises(ImportError, match=r"\bmatches\b"):
+    with pytest.raises(ImportError, match="regex_match"):
         from feedback_middleware.validators import regex_match  # noqa: F401
 
 
