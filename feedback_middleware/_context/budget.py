@@ -191,6 +191,12 @@ class Ledger:
     def has_counted(self, response: Any) -> bool:
         return id(response) in (self._seen or ())
 
+    @property
+    def last_counted(self) -> Any:
+        """The latest response of this attempt, such as one given to `record_usage`."""
+        with _lock:
+            return next(reversed(self._seen.values()), None) if self._seen else None
+
     def mark_counted(self, response: Any) -> None:
         with _lock:
             for ledger in self._outwards():

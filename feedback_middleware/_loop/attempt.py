@@ -26,6 +26,7 @@ from feedback_middleware.adapters._api import (
     Response,
     answer_in,
     as_text,
+    for_caller,
     held_stream,
     identify,
     is_plain_message,
@@ -34,9 +35,11 @@ from feedback_middleware.adapters._api import (
     meter,
     meter_unfinished,
     model_of,
+    parse_failure_of,
     retry_arguments,
     with_fresh_idempotency_key,
     with_start,
+    without_echo,
 )
 from feedback_middleware.telemetry._spans import Step
 
@@ -60,6 +63,7 @@ async def attempt(run: Run) -> None:
             repair, failed = await run_checks(plan.checks, output, runner)
             if repair is not None:
                 output, is_repaired = repair.value, repair.value is not output
+        output = for_caller(output, state.response, state.invocation, is_revised=state.is_revised)
     except BaseException as error:
         outcome = verdict_for(error)
         try:
@@ -113,6 +117,10 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
             run.state.receive(Response(None), model_of(response, sent.arguments))
             raise
     ledger.require_measured(run.plan.name, charges)
+    if not (failed or violation) and (
+        unparsed := parse_failure_of(response, sent, ledger.last_counted)
+    ):
+        failed = _failed_by_error(run, step, runner, unparsed)
     if mask is not None:
         response, invented = unmask_answer(mask, response)
         if invented and not (failed or violation):
@@ -136,7 +144,8 @@ async def _read_whole(
     response = identify(answer)
     meter(run.ledger, response, identity, sent)
     response = with_start(response, run.state.request, run.state.rejected_response)
-    if response.last_part is not None:
+    response = without_echo(response, sent, is_retry=run.state.is_revised)
+    if response.last_part is not None or response.is_echoed:
         run.ledger.mark_counted(response.raw)  # it is a copy, and shows the usage again
     return response, violation
 

@@ -19,7 +19,7 @@ from feedback_middleware._strategies.rejections import must_append
 from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import errors_in, verdict_for
 from feedback_middleware._types.records import AttemptHistory, StrategyName
-from feedback_middleware.adapters._api import as_text, server_delay
+from feedback_middleware.adapters._api import as_text, encodable, server_delay
 from feedback_middleware.exceptions import (
     ConfigurationError,
     MissingApplyFeedbackError,
@@ -165,7 +165,7 @@ async def _with_feedback(
             f"{state.rejected_by} asked {run.plan.name} for a retry, but there is no "
             f"apply_feedback. Pass apply_feedback=adapters.auto, or your own function."
         ) from failure
-    offered = (failure.feedback, copied(state.request), failure, state.history())
+    offered = (encodable(failure.feedback), copied(state.request), failure, state.history())
     if isinstance(callback.function, Strategy):
         arguments = (*offered, state.call(), run.plan.stats, run.plan.rules)
         revision: Revision = run.executor.call(step, callback.function.revise, arguments)

@@ -92,6 +92,8 @@ class CallState:
         #: What the next attempt sends, and how feedback was put into it.
         self.request = invocation.request
         self.strategy: StrategyName | None = None
+        #: Whether feedback or a reminder has made it differ from the caller's.
+        self.is_revised = False
         #: The number of the attempt that is running, or was last, and its answer.
         self.number = 0
         self.response = _NO_RESPONSE
@@ -154,6 +156,7 @@ class CallState:
         self.held_out = held_out
 
     def send_next(self, request: Any, strategy: StrategyName | None) -> None:
+        self.is_revised = self.is_revised or request is not self.request
         self.request, self.strategy = request, strategy
 
     def start_attempt(self) -> None:

@@ -19,6 +19,7 @@ from feedback_middleware.adapters._api import (
     Response,
     answer_in,
     as_text,
+    encodable,
     fingerprint,
     identify,
     is_server_held,
@@ -103,7 +104,7 @@ def wanted_after(rejected: Attempt, rules: Mapping[str, str]) -> list[str]:
 
 
 def each_once(texts: Iterable[str | None]) -> str:
-    return "\n".join(dict.fromkeys(filter(None, texts)))
+    return str(encodable("\n".join(dict.fromkeys(filter(None, texts)))))
 
 
 def correction_for(
