@@ -25,9 +25,9 @@ from feedback_middleware.testing import ScriptedModel, capture_telemetry, no_wai
 from feedback_middleware.validators import contains, excludes
 
 LISTS = Path(__file__).with_name("surface")
-MODULES = ["", *"adapters exceptions inbox oversight policies report telemetry".split()]
+MODULES = ["", *"adapters exceptions inbox oversight policies replay report telemetry".split()]
 MODULES += ["testing", "validators"]
-COMMANDS = ["", "approvals", "audit", "inbox", "report"]
+COMMANDS = ["", "approvals", "audit", "inbox", "replay", "report"]
 COMMANDS += [f"approvals {name}" for name in ("list", "show", "approve", "reject", "review")]
 # A policy's other attributes are how the loop runs it.
 ONLY_CALLED = ("Policy",)

@@ -221,6 +221,7 @@ def make_plan(
         on_finish=tuple(Callback(each, ON_FINISH) for each in _one_or_many(get("on_finish"))),
         rules=rules,
         stats=stats,
+        has_private_checks=any(member.is_private or member.masks for member in members),
         telemetry=telemetry(
             name,
             rejecting,

@@ -16,10 +16,10 @@ from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBAC
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import FailedCheck, failed_check_for, failure_of, run_checks
 from feedback_middleware._loop.executor import CheckRunner
-from feedback_middleware._loop.privacy import mask_request, unmask_answer
+from feedback_middleware._loop.privacy import mask_request, unmask_answer, without_private_thinking
 from feedback_middleware._loop.state import CallState, Run
 from feedback_middleware._loop.stream_in import Violation, read_stream
-from feedback_middleware._support.objects import copied
+from feedback_middleware._support.objects import copied, is_model
 from feedback_middleware._types.failures import verdict_for
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._api import (
@@ -126,6 +126,8 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
         if invented and not (failed or violation):
             runner.end(step.without_span(), _PLACEHOLDERS, "retry", invented)
             failed = [FailedCheck(_PLACEHOLDERS.name, invented)]
+    if run.plan.has_private_checks:
+        response = await without_private_thinking(run, step, response)
     run.state.receive(response, model_of(response, sent.arguments))
     return failed if violation is None else [_failed_by_violation(violation, runner)]
 
@@ -136,7 +138,7 @@ async def _read_whole(
     """Read a stream to its end, find the answer's adapter, and count its usage."""
     identity, violation = answer, None
     if run.plan.stream is not None and not isinstance(answer, str):
-        if held := held_stream(answer):
+        if held := None if is_model(answer) else held_stream(answer):
             answer, wrap = held
             run.buffer.use_wrapper(wrap)
         if is_stream(answer):
@@ -173,7 +175,12 @@ def _failed_by_error(
 
 def _invocation_to_send(run: Run) -> Invocation:
     state = run.state
-    sent = _with_own_messages(state.invocation, state.request)
+    given, request = state.invocation, state.request
+    sent = (
+        _with_own_messages(given, request)
+        if run.plan.copies_messages
+        else given.with_request(request)
+    )
     return sent if state.number == 1 else _as_retry(run, sent)
 
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ from feedback_middleware._context.budget import tick
 from feedback_middleware._loop.attempt import attempt, make_replayable
 from feedback_middleware._loop.executor import Mode, OutOfTime
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import redact_errors, screen_input
+from feedback_middleware._loop.privacy import redact_errors, redacted_rules, screen_input
 from feedback_middleware._loop.retry import RetryController, learn, remind, revise
 from feedback_middleware._loop.state import STREAM_OPENED, ReturnMode, Run
 from feedback_middleware._loop.stream_out import AsyncStream, Stream, remaining_chunks
@@ -195,7 +195,8 @@ async def _deliver(run: Run, ending: Ending) -> Any:
             await redact_errors([ending.failure, *earlier], run.plan, run.executor, run.trace.root)
         returns_value = run.returns == "output" and ending.has_answer
         if run.plan.on_finish or not returns_value:
-            result = _result(run, ending)
+            rules = await redacted_rules(run) if run.plan.has_private_checks else run.plan.rules
+            result = _result(run, ending, rules)
             outcome, error = ending.outcome, _error_to_raise(ending, result)
             await _call_on_finish(run, ending, result)
         if returns_value:
@@ -328,7 +329,7 @@ def _error_to_raise(ending: Ending, result: RunResult[Any]) -> BaseException | N
     return failure
 
 
-def _result(run: Run, ending: Ending) -> RunResult[Any]:
+def _result(run: Run, ending: Ending, rules: Mapping[str, str]) -> RunResult[Any]:
     state, attempt, root = run.state, ending.attempt, run.trace.root
     return RunResult(
         attempt and attempt.output,
@@ -343,6 +344,6 @@ def _result(run: Run, ending: Ending) -> RunResult[Any]:
         run.plan.name,
         dict(run.labels),
         dict(state.input_verdicts),
-        dict(run.plan.rules),
+        dict(rules),
         state.held_out,
     )

@@ -56,6 +56,10 @@ class Plan(NamedTuple):
     #: Which strategies have worked so far. It outlives the plan, and bare `run` has none.
     stats: StrategyStats | None
     telemetry: FunctionTelemetry
+    #: Whether any check keeps its findings out of errors, rules and thinking.
+    has_private_checks: bool
+    #: Whether each attempt gets its own copy of the messages. A framework's wrapper edits none.
+    copies_messages: bool = True
 
     @property
     def members(self) -> list[CheckSpec]:

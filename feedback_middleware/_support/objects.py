@@ -119,7 +119,9 @@ def has_own_text(value: Any) -> bool:
 
 def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """Fresh lists, dicts and messages, all the way down. Texts and other objects are shared."""
-    if isinstance(value, str) or id(value) in enclosing or len(enclosing) > _DEEPEST_COPY:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if id(value) in enclosing or len(enclosing) > _DEEPEST_COPY:
         return value
     enclosing = (*enclosing, id(value))
     if type(value) in (list, tuple):
