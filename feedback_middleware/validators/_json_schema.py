@@ -13,7 +13,8 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -21,10 +22,9 @@ from feedback_middleware._support.objects import plain_data
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._support.text import too_deep
 from feedback_middleware.exceptions import ConfigurationError, MissingExtraError
-from feedback_middleware.validators._base import quoted
+from feedback_middleware.validators._base import listed, quoted
 from feedback_middleware.validators._schema_feedback import (
     MOST_PROBLEMS,
-    SHOWN_KEYWORDS,
     UNKNOWN_KEY,
     Outline,
     Problem,
@@ -32,7 +32,11 @@ from feedback_middleware.validators._schema_feedback import (
     echo_in,
     misplaced_in,
     non_finite,
+    required_in,
 )
+from feedback_middleware.validators._shapes import SHOWN_KEYWORDS
+
+_CHOICES = ("anyOf", "oneOf")
 
 _TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:(?:[0-5]\d|60)(?:\.\d+)?(?:[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
 _SCHEME = r"[A-Za-z][A-Za-z\d+.-]*:"
@@ -107,11 +111,98 @@ class JsonSchema:
             for path in ([*steps, n] for n in error.validator_value if n not in error.instance):
                 yield Problem(dotted(path), "is missing", self.outline.field_at(path))
             return
+        if keyword in _CHOICES:
+            yield from self._problems_of_choice(error)
+            return
         # The message opens with the whole value, which would push out what is wanted.
         text = error.message.replace(repr(error.instance), quoted(error.instance), 1)
         is_unknown = keyword in ("additionalProperties", "unevaluatedProperties")
         field = UNKNOWN_KEY if is_unknown else self.outline.field_at(steps)
         yield Problem(dotted(steps), text, field, keyword in SHOWN_KEYWORDS)
+
+    def _problems_of_choice(self, error: Any) -> list[Problem]:
+        """The faults of the variant that was meant, or else what would select one."""
+        steps = list(error.absolute_path)
+
+        def problem(text: str, *more: Any) -> list[Problem]:
+            return [Problem(dotted([*steps, *more]), text, self.outline.field_at([*steps, *more]))]
+
+        if not error.context:
+            keys = (required_in(v) for v in error.validator_value if isinstance(v, Mapping))
+            given = error.instance if isinstance(error.instance, dict) else ()
+            clash = dict.fromkeys(key for names in keys for key in names if key in given)
+            has = f", as it has {listed(clash)}" if len(clash) > 1 else ""
+            return problem(f"fits several of the allowed forms{has}, but must fit exactly one")
+        variants = _variants_in(error)
+        fitting = [faults for faults in variants if not any(map(_rules_out_value, faults))]
+        if not fitting:
+            allowed = (f for faults in variants for f in faults if _rules_out_value(f))
+            return problem(f"must be {_allowed_by(allowed)} (found {quoted(error.instance)})")
+        tag = _tag_of(fitting)
+        meant = [faults for faults in fitting if not _tag_faults(faults, tag)]
+        if not meant:
+            allowed = (fault for faults in fitting for fault in _tag_faults(faults, tag))
+            found = quoted(error.instance[tag])
+            return problem(f"must be {_allowed_by(allowed)} (found {found})", tag)
+        readings = [
+            list(dict.fromkeys(found for fault in faults for found in self._problems(fault)))
+            for faults in meant
+        ]
+        if len(readings) == 1:
+            return readings[0]
+        if common := [found for found in readings[0] if all(found in other for other in readings)]:
+            return common
+        # A fault inside a field shows that the variant has that field.
+        ranks = [
+            (not any(f.path for f in faults), len(r))
+            for faults, r in zip(meant, readings, strict=True)
+        ]
+        best = [r for r, rank in zip(readings, ranks, strict=True) if rank == min(ranks)]
+        if len(best) == 1:
+            return best[0]
+        ways = dict.fromkeys(", ".join(f"{p.path} {p.text}" for p in way) for way in best)
+        return problem(f"fits none of the allowed forms. Fix one of these: {'; or '.join(ways)}")
+
+
+def _variants_in(error: Any) -> list[list[Any]]:
+    """The faults of each variant of a choice. A variant that is a choice itself gives its own."""
+    by_variant: dict[int, list[Any]] = {}
+    for fault in error.context:
+        # A variant that is `false` leaves no path.
+        by_variant.setdefault(next(iter(fault.relative_schema_path), -1), []).append(fault)
+    variants = []
+    for faults in by_variant.values():
+        first = faults[0]
+        is_choice = len(faults) == 1 and first.validator in _CHOICES and first.context
+        variants += _variants_in(first) if is_choice and not first.path else [faults]
+    return variants
+
+
+def _rules_out_value(fault: Any) -> bool:
+    return not fault.path and fault.validator in ("type", "const", "enum")
+
+
+def _tag_faults(faults: list[Any], tag: Any) -> list[Any]:
+    return [f for f in faults if f.validator in ("const", "enum") and list(f.path) == [tag]]
+
+
+def _tag_of(variants: list[list[Any]]) -> Any:
+    """The key whose fixed values rule out the most variants, if there is a choice."""
+    keys = Counter(
+        key
+        for faults in variants
+        for key in {f.path[0]: 1 for f in faults if f.path and _tag_faults([f], f.path[0])}
+    )
+    return keys.most_common(1)[0][0] if keys and len(variants) > 1 else None
+
+
+def _allowed_by(faults: Iterable[Any]) -> str:
+    words = []
+    for fault in faults:
+        given = fault.validator_value
+        values = given if isinstance(given, list) and fault.validator != "const" else [given]
+        words += [f"of type {v}" if fault.validator == "type" else quoted(v) for v in values]
+    return " or ".join(dict.fromkeys(words))
 
 
 def _subschemas(schema: Any) -> list[dict[str, Any]]:

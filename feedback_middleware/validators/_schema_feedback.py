@@ -1,7 +1,6 @@
 """Feedback on a structured value: what is wrong where, and then the shape that is wanted.
 
-`Outline` finds which part of a JSON Schema applies at a place. `shape_text` writes a schema as a
-short template, such as `{"name": <string>}`.
+`Outline` finds which part of a JSON Schema applies at a place. `_shapes` writes the shape.
 
 Two faults are found here that schemas let through: keys that are ignored because they are
 misplaced, and NaN, which slips past every bound.
@@ -9,9 +8,7 @@ misplaced, and NaN, which slips past every bound.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -29,25 +26,6 @@ Schema = Mapping[str, Any]
 WHOLE_VALUE = "(the whole value)"
 UNKNOWN_KEY = "(unknown key)"
 
-SHAPE_LIMIT = 1200
-_LIMITS = {
-    "format": "format {}",
-    "minimum": "at least {}",
-    "exclusiveMinimum": "more than {}",
-    "maximum": "at most {}",
-    "exclusiveMaximum": "less than {}",
-    "multipleOf": "a multiple of {}",
-    "minLength": "at least {} characters",
-    "maxLength": "at most {} characters",
-    "pattern": "matching {}",
-    "minItems": "at least {} items",
-    "maxItems": "at most {} items",
-}
-_FORMATS = {"date": "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ", "time": "hh:mm:ssZ"}
-#: What a shape says, so that it need not be said again beside one.
-SHOWN_KEYWORDS = frozenset(
-    [*_LIMITS, "type", "required", "enum", "const", "anyOf", "additionalProperties"]
-)
 
 _Steps = tuple[Any, ...]
 
@@ -179,166 +157,6 @@ def _members(schemas: list[Schema], step: Any) -> Iterator[Any]:
             yield from (schema.get("items"), *schema.get("prefixItems", ()))
         yield schema.get("additionalProperties")
         yield from schema.get("patternProperties", {}).values()
-
-
-# Shapes
-
-
-class _Detail(NamedTuple):
-    depth: int
-    choices: int
-    fields: int
-
-
-# The first that fits is used.
-_DETAILS = (
-    *(_Detail(8, choices, 200) for choices in (200, 12)),
-    *(_Detail(depth, 12, 200) for depth in (4, 3, 2, 1)),
-    *(_Detail(1, 4, fields) for fields in (40, 30, 20, 10, 3)),
-)
-
-
-class _TooLong(Exception):
-    pass
-
-
-def shape_text(outline: Outline, limit: int = SHAPE_LIMIT) -> str:
-    """At most `limit` characters. A large schema loses its deepest parts first."""
-    for detail in _DETAILS:
-        with contextlib.suppress(_TooLong):
-            return _Sketch(outline, detail, limit).value(outline.root, 0, ())
-    return "<value>"
-
-
-def json_type(outline: Outline) -> str | None:
-    """The JSON type that the schema asks for, if it asks for just one."""
-    schema = _flattened(outline, outline.root)
-    options = [_flattened(outline, option) for option in alternatives(schema)]
-    types = _types(schema) or {kind for option in options for kind in _types(option) or [""]}
-    return next(iter(types)) or None if len(types) == 1 else None
-
-
-class _Sketch:
-    def __init__(self, outline: Outline, detail: _Detail, limit: int) -> None:
-        self._outline, self._detail, self._limit = outline, detail, limit
-        self._steps_left = limit  # references can make a small schema describe a vast value
-
-    def value(
-        self, given: Any, depth: int, within: tuple[int, ...], is_optional: bool = False
-    ) -> str:
-        """`within` identifies the schemas around this one, which it may refer back to."""
-        forms = list(dict.fromkeys(self._forms(given, depth, within))) or ["any value"]
-        text = " or ".join(forms)
-        is_literal = len(forms) == 1 and text[0] in '{["' and text[-1] in '}]"'
-        if is_optional:
-            text = f"<{text}, optional>"
-        elif not is_literal:
-            text = f"<{text}>"
-        if len(text) > self._limit:
-            raise _TooLong
-        return text
-
-    def _forms(self, given: Any, depth: int, within: tuple[int, ...]) -> Iterator[str]:
-        self._steps_left -= 1
-        if self._steps_left < 0:
-            raise _TooLong
-        if not isinstance(given, Mapping):
-            return
-        schema = _flattened(self._outline, given)
-        identity = id(self._outline.target(given) or given)
-        if identity in within:
-            yield f"another such {next(iter(_types(schema)), 'value')}"
-        elif "const" in schema or "enum" in schema:
-            yield self._choices([schema["const"]] if "const" in schema else schema["enum"])
-        elif alternatives(schema) and "properties" not in schema:
-            for option in alternatives(schema):
-                typed = {"type": schema.get("type"), **option} if _is_untyped(option) else option
-                yield from self._forms(typed, depth, (*within, identity))
-        else:
-            for kind in _types(schema):
-                yield self._form(kind, schema, depth, (*within, identity))
-
-    def _form(self, kind: str, schema: Schema, depth: int, within: tuple[int, ...]) -> str:
-        text = kind
-        if kind == "object" and depth < self._detail.depth:
-            text = self._object(schema, depth + 1, within)
-        elif kind == "array" and depth < self._detail.depth + 1:
-            text = self._array(schema, depth + 1, within)
-        limits = (
-            words.format(_FORMATS.get(bound, bound) if keyword == "format" else _whole(bound))
-            for keyword, words in _LIMITS.items()
-            if kind != "null" and not isinstance(bound := schema.get(keyword, False), bool)
-        )
-        return ", ".join([text, *limits])
-
-    def _object(self, schema: Schema, depth: int, within: tuple[int, ...]) -> str:
-        required = dict.fromkeys(required_in(schema), True)
-        fields = {**schema.get("properties", {})}
-        fields |= {name: True for name in required if name not in fields}
-        names = [name for name in fields if fields[name] is not False]
-        is_cut = len(names) > self._detail.fields
-        if is_cut:
-            names = sorted(names, key=lambda name: name not in required)[: self._detail.fields]
-        parts = [
-            f"{_json(name)}: {self.value(fields[name], depth, within, name not in required)}"
-            for name in names
-        ]
-        others = schema.get("additionalProperties")
-        if not parts and others and isinstance(others, Mapping):
-            parts, is_cut = [f"<key>: {self.value(others, depth, within)}"], True
-        if not parts and others is not False:
-            return "object"
-        return "{" + ", ".join([*parts, "..."] if is_cut else parts) + "}"
-
-    def _array(self, schema: Schema, depth: int, within: tuple[int, ...]) -> str:
-        items = schema.get("items")
-        fixed = items if isinstance(items, list) else schema.get("prefixItems", [])
-        parts = [self.value(item, depth, within) for item in fixed]
-        if items and isinstance(items, Mapping):
-            parts += [self.value(items, depth, within), "..."]
-        return f"[{', '.join(parts)}]" if parts else "array"
-
-    def _choices(self, values: list[Any]) -> str:
-        shown = ", ".join(map(_json, values[: self._detail.choices]))
-        if len(values) > self._detail.choices:
-            return f"one of {len(values)} values, such as {shown}"
-        return shown if len(values) == 1 else f"one of {shown}"
-
-
-def _flattened(outline: Outline, schema: Any) -> dict[str, Any]:
-    """One schema with what its `$ref` and `allOf` add."""
-    merged: dict[str, Any] = {}
-    waiting, seen = [schema], set()
-    for part in waiting:
-        if isinstance(part, Mapping) and id(part) not in seen:
-            seen.add(id(part))
-            waiting += [outline.target(part), *part.get("allOf", ())]
-            fields = {**part.get("properties", {}), **merged.get("properties", {})}
-            required = [*required_in(merged), *required_in(part)]
-            merged = {**part, **merged, "required": required}
-            merged |= {"properties": fields} if fields else {}
-    return merged
-
-
-def _types(schema: Schema) -> list[str]:
-    if kind := schema.get("type"):
-        return [kind] if isinstance(kind, str) else [k for k in kind if isinstance(k, str)]
-    if schema.get("properties") or schema.get("required"):
-        return ["object"]
-    return ["array"] if "items" in schema or "prefixItems" in schema else []
-
-
-def _is_untyped(option: Any) -> bool:
-    return isinstance(option, Mapping) and not option.keys() & {"type", "$ref"}
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _whole(bound: Any) -> Any:
-    """Some versions of Pydantic write a bound of 0 as 0.0."""
-    return int(bound) if isinstance(bound, float) and bound.is_integer() else bound
 
 
 # Misplaced keys

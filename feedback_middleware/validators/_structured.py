@@ -41,16 +41,15 @@ from feedback_middleware.validators._schema_feedback import (
     bullets,
     dotted,
     echo_in,
-    json_type,
     made_non_finite,
     misplaced_in,
     non_finite,
     rejection,
-    shape_text,
     spelled_non_finite,
     with_wanted,
     without,
 )
+from feedback_middleware.validators._shapes import json_type, shape_text
 
 T = TypeVar("T")
 Context = Mapping[str, Any] | Callable[[Call], Any] | None

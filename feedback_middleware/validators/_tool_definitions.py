@@ -22,7 +22,7 @@ from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.records import Call
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.validators._json_schema import JsonSchema
-from feedback_middleware.validators._schema_feedback import shape_text
+from feedback_middleware.validators._shapes import shape_text
 from feedback_middleware.validators._structured import TypeSchema, schema_for
 
 _PLACES = (("tools",), ("functions",), ("config", "tools"), ("toolConfig", "tools"))

@@ -51,12 +51,12 @@ from feedback_middleware.validators._base import (
 )
 from feedback_middleware.validators._json import find_json
 from feedback_middleware.validators._schema_feedback import (
-    SHAPE_LIMIT,
     Problem,
     non_finite,
     rejection,
     with_wanted,
 )
+from feedback_middleware.validators._shapes import SHAPE_LIMIT
 from feedback_middleware.validators._tool_definitions import Toolbox, tools_in
 
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")

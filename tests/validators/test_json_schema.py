@@ -107,3 +107,70 @@ def test_formats_are_checked_under_every_draft(draft, name, good, bad):
     validator = conforms_to({"$schema": draft, "properties": {"a": {"format": name}}})
     assert validator({"a": good}) is None
     assert name in feedback_of(validator, {"a": bad})
+
+
+def tagged(kind, **fields):
+    properties = {"kind": {"const": kind}, **{name: {"type": t} for name, t in fields.items()}}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+PETS = [tagged("cat", lives="integer"), tagged("dog", breed="string")]
+
+
+@pytest.mark.parametrize("keyword", ["oneOf", "anyOf"])
+@pytest.mark.parametrize(
+    ("variants", "pet", "fault"),
+    [
+        (PETS, {"kind": "cow"}, 'pet.kind: must be "cat" or "dog" (found "cow")'),
+        (PETS, {"kind": "dog"}, "pet.breed: is missing"),
+        (PETS, {"kind": "cat", "lives": "9"}, "pet.lives: \"9\" is not of type 'integer'"),
+        (PETS, {"lives": 9}, "pet.kind: is missing"),
+        ([{"anyOf": PETS}, {"type": "null"}], {"kind": "dog"}, "pet.breed: is missing"),
+        ([*PETS, {"type": "null"}], 3, "pet: must be of type object or of type null (found 3)"),
+        ([{"const": "a"}, {"enum": ["b"]}], "c", 'pet: must be "a" or "b" (found "c")'),
+        (
+            [{"required": ["a"]}, {"required": ["b"]}],
+            {},
+            "pet: fits none of the allowed forms. Fix one of these: pet.a is missing; or pet.b is "
+            "missing",
+        ),
+    ],
+)
+def test_a_choice_names_the_fault_of_the_variant_that_was_meant(keyword, variants, pet, fault):
+    validator = conforms_to({"properties": {"pet": {keyword: variants}}})
+    assert feedback_of(validator, {"pet": pet}).splitlines()[1:-1] == [f"- {fault}"]
+
+
+EITHER = {
+    "properties": {"mail": {"type": "string"}, "phone": {"type": "string"}},
+    "oneOf": [{"required": ["mail"]}, {"required": ["phone"]}],
+}
+
+
+def test_fitting_two_variants_is_named():
+    assert 'as it has "mail", "phone"' in feedback_of(
+        conforms_to(EITHER), {"mail": "", "phone": ""}
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "shape"),
+    [
+        (EITHER, '<{"mail": <string>} or {"phone": <string>}>'),
+        (
+            {"patternProperties": {"^x-": {"type": "integer"}}, "additionalProperties": False},
+            "{<key matching ^x->: <integer>, ...}",
+        ),
+    ],
+)
+def test_a_shape_is_true(schema, shape):
+    assert conforms_to(schema).rule.endswith(f"like this: {shape}")
+
+
+@pytest.mark.parametrize("count", [45, 80, 500])
+def test_a_long_shape_drops_no_required_key_in_silence(count):
+    names = [f"field_{n}" for n in range(count)]
+    fields = {name: {"type": "string"} for name in ["optional", *names]}
+    rule = conforms_to({"properties": fields, "required": names}).rule
+    shown = sum(f'"{name}"' in rule for name in names)
+    assert shown == count if count < 100 else f"and {count - shown} more" in rule
