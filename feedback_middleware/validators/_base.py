@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from feedback_middleware._checks.check import Check
+from feedback_middleware._support.objects import field
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened, within_size
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Call
@@ -28,6 +29,10 @@ from feedback_middleware.adapters._api import (
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 Failure = TypeVar("Failure", bound=RetryableFailure)
+
+#: What providers and frameworks call the authors of messages.
+PERSON = ("user", "human", "user_input")
+_MODEL = ("assistant", "ai", "model")
 
 _WANTED_INSTEAD = {
     "refused": "Answer the parts of the request that you can.",
@@ -65,8 +70,25 @@ def read_answer(output: Any, call: Call) -> Answer:
 
 def answer_text(output: Any, call: Call) -> str:
     """The text less a model's reasoning. A person's request and parsed data have none."""
+    output = models_turn(output, call)
     text = read_answer(output, call).text
     return without_thinking(text) if is_written(output) and call.phase != "input" else text
+
+
+def models_turn(output: Any, call: Call) -> Any:
+    """The answer, if the function returns the whole conversation, or a state that holds it."""
+    messages: Any = output.get("messages") if isinstance(output, dict) else output
+    if (
+        call.phase == "input"
+        or output is not call.raw_output
+        or type(messages) not in (list, tuple)
+    ):
+        return output
+    roles = [field(message, "role") or field(message, "type") for message in messages]
+    if not (any(role in PERSON for role in roles) and roles[-1] in _MODEL):
+        return output
+    last = messages[-1]
+    return last if is_response(last) else "\n".join(texts_in([last], on_input=True, whose="all"))
 
 
 def is_written(output: Any) -> bool:

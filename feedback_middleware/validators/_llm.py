@@ -24,7 +24,7 @@ from feedback_middleware._context.masking import mask_text, restore_text
 from feedback_middleware._context.scope import current_scope, entered_scope
 from feedback_middleware._loop import retry
 from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
-from feedback_middleware._types.failures import Rejection
+from feedback_middleware._types.failures import Rejection, mark_as_a_judges
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.adapters import transient
 from feedback_middleware.adapters._api import as_text, identify, meter, server_delay, text_of
@@ -37,6 +37,7 @@ from feedback_middleware.exceptions import (
 )
 from feedback_middleware.validators._base import (
     is_written,
+    models_turn,
     naming_on_final,
     read_answer,
     with_tags_defused,
@@ -133,6 +134,7 @@ class _Judge(Check):
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         rubric = self._rubric(call) if callable(self._rubric) else self._rubric
+        output = models_turn(output, call)
         text = text_under_review(output, call)
         if is_written(output) and call.phase != "input":
             text = without_thinking(text)
@@ -232,6 +234,7 @@ async def ask_verdict(llm: Llm, prompt: str, words: tuple[str, ...]) -> tuple[st
         except Exception as error:
             pause = _pause_after(error, tries)
             if pause is None or tries == _MOST_TRIES or ledger.spent_cap(pause):
+                mark_as_a_judges(error)
                 raise
             await model.sleep(pause)
             continue
@@ -255,7 +258,8 @@ async def require_verdict(llm: Llm, prompt: str, words: tuple[str, ...]) -> tupl
 
 def _pause_after(error: Exception, tries: int) -> float | None:
     """Seconds until the model is asked again, or None if that would not help."""
-    if not transient(error):
+    is_in_retry_on = current_scope().is_transient
+    if not (transient(error) or (is_in_retry_on and is_in_retry_on(error))):
         return None
     delay = server_delay(error)
     pause = _chance.uniform(0, 2 ** (tries - 1)) if delay is None else delay

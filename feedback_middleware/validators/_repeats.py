@@ -31,7 +31,7 @@ from feedback_middleware.adapters._api import (
     tool_events_in,
 )
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
-from feedback_middleware.validators._base import output_tools_of, quoted
+from feedback_middleware.validators._base import PERSON, output_tools_of, quoted
 from feedback_middleware.validators._tools import calls_in, reject_calls
 
 _EXIT_CODE = re.compile(
@@ -53,7 +53,6 @@ _STARTS_AS_ERROR = re.compile(
 _FAILED_TESTS = re.compile(r"[= ]*(?:\d+ \w+, ){0,3}[1-9]\d* (?:failed|errors?)\b.* in \d")
 _EXIT_CODE_KEYS = ("exitcode", "exitstatus", "returncode")
 _LINE_LIMIT = 400
-_PERSON = ("user", "human", "user_input")
 
 
 @factory
@@ -144,7 +143,7 @@ class _NotRepeated(Check):
 
         for message in _conversation_in(call):
             events = list(tool_events_in([message]))
-            if not events and (field(message, "role") or field(message, "type")) in _PERSON:
+            if not events and (field(message, "role") or field(message, "type")) in PERSON:
                 note(canonical(field(message, "content") or field(message, "parts")))
             for event in events:
                 if isinstance(event, ToolCall):

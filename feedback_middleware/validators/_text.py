@@ -6,14 +6,17 @@
 from __future__ import annotations
 
 import enum
+import functools
 import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
+from feedback_middleware._callables.bytecode import may_test_membership
 from feedback_middleware._callables.callbacks import factory, name_of
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
+from feedback_middleware._checks.mistakes import with_membership_refused
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.adapters._api import (
@@ -31,6 +34,7 @@ from feedback_middleware.validators._base import (
     has_thinking_tag,
     is_written,
     listed,
+    models_turn,
     naming_on_final,
     quoted,
     read_answer,
@@ -86,6 +90,7 @@ class _Contains(Requirement):
         self._seeks_a_tag = any(map(has_thinking_tag, patterns))
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        output = models_turn(output, call)
         skips_thinking = is_written(output) and not self._seeks_a_tag
         said = answer_text(output, call) if skips_thinking else _said(output, call)
         if missing := [text for text, sought in self._patterns.items() if not sought.search(said)]:
@@ -217,7 +222,7 @@ class _Matches(Requirement):
         super().__init__("matches", f"match the pattern {self._pattern.pattern}", feedback)
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
-        if not self._pattern.search(read_answer(output, call).text):
+        if not self._pattern.search(read_answer(models_turn(output, call), call).text):
             raise naming_on_final(self.failure(call), call)
 
 
@@ -250,13 +255,40 @@ class _Predicate(Check):
         self.rule = None if callable(feedback) else feedback
         self._predicate, self._feedback = predicate, feedback
 
+    @functools.cached_property
+    def _tests_membership(self) -> bool:
+        return may_test_membership(self._predicate)
+
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
         is_text = isinstance(output, str) or is_response(output)
         value = read_answer(output, call).text if is_text else output
-        if not await resolve(self._predicate(value)):
+        may_be_blind = not is_text and self._tests_membership
+        given = with_membership_refused(value) if may_be_blind else value
+        verdict = await resolve(self._predicate(given))
+        if mistake := _mistake_in(verdict):
+            raise ConfigurationError(f"The predicate of {self.name} returned {mistake}")
+        if not verdict:
             feedback = self._feedback
             said = feedback(value) if callable(feedback) else feedback
             raise naming_on_final(Rejection(said, wanted=self.rule), call)
+
+
+def _mistake_in(verdict: Any) -> str | None:
+    """For a value that is true whatever the answer says, what it is and what to write."""
+    if isinstance(verdict, Check):
+        return f"the validator {verdict.name}. List that in validators= itself."
+    if callable(verdict):
+        return "a function, which is always true. Call it, as in `text.isdigit()`."
+    if isinstance(verdict, Iterator):
+        return "an iterator, which is always true. Write `all(...)` or `any(...)` around it."
+    if isinstance(verdict, (tuple, list)) and any(isinstance(part, bool) for part in verdict):
+        return (
+            f"a {type(verdict).__name__}, which is true whatever it holds. Return one bool, as "
+            f"`all(...)` does, and give the reason as check()'s feedback."
+        )
+    if type(verdict) is int and verdict == -1:
+        return '-1, which is true. In place of `text.find("word")`, write `"word" in text`.'
+    return None
 
 
 class _Complete(Check):
@@ -305,6 +337,7 @@ class _Length(Requirement):
         super().__init__("length", self._bounds(unit or "characters (items, if a list)"), feedback)
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> None:
+        output = output if self._unit == "items" else models_turn(output, call)
         text = read_answer(output, call).text
         is_collection = (
             isinstance(output, (list, tuple, set, dict)) and not identify(output).adapter

@@ -1,6 +1,6 @@
 import pytest
 
-from feedback_middleware import Budget, with_feedback
+from feedback_middleware import Budget, transient, with_feedback
 from feedback_middleware.exceptions import FeedbackError
 from feedback_middleware.testing import ScriptedModel, no_waits
 from feedback_middleware.validators import explained, judge
@@ -87,6 +87,22 @@ def test_a_judge_that_recovers_costs_no_second_answer(mode, failure):
     model, ask, _ = mode.decorated("text", validators=[judge(llm, "Polite.")])
     with no_waits():
         assert (ask(), model.calls, llm.calls) == ("text", 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("error", "options", "asked"),
+    [
+        (Limited, {"retry_on": transient}, 3),
+        (KeyError, {"retry_on": KeyError}, 3),
+        (KeyError, {"feedback_on": KeyError}, 1),
+    ],
+)
+def test_a_judges_lasting_error_ends_the_call_with_one_answer(mode, error, options, asked):
+    llm = mode.model(error(), error(), error())
+    model, ask, _ = mode.decorated("text", validators=[judge(llm, "Polite.")], **options)
+    with no_waits(), pytest.raises(error):
+        ask()
+    assert (model.calls, llm.calls) == (1, asked)
 
 
 def test_a_judge_is_not_asked_again_beyond_the_budget():

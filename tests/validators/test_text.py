@@ -84,3 +84,38 @@ def test_excludes_reads_what_a_values_json_leaves_out():
     for value in (Coin.FIRST, Advice()):
         assert "bitcoin" in feedback_of(v.excludes("bitcoin"), value)
     assert v.excludes("coin", whole_words=True)(Advice()) is None
+
+
+@pytest.mark.parametrize(
+    ("predicate", "advice"),
+    [
+        (lambda text: (False, "why"), "Return one bool"),
+        (lambda text: [word in text for word in "xy"], "Return one bool"),
+        (lambda text: text.isdigit, "Call it"),
+        (lambda text: v.contains("refund"), "List that"),
+        (lambda text: (word in text for word in "xy"), "all"),
+        (lambda text: text.find("refund"), "in text"),
+    ],
+)
+def test_a_predicate_that_is_always_true_is_refused(predicate, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        v.check(predicate, "Offer a refund.")("No.")
+
+
+def test_a_predicate_does_not_search_messages_blindly():
+    with pytest.raises(ConfigurationError, match="text_of"):
+        v.check(lambda said: "sorry" not in said, "No excuses.")([{"content": "sorry"}])
+
+
+@pytest.mark.parametrize("form", [list, lambda messages: {"messages": messages}])
+@pytest.mark.parametrize(
+    "validator",
+    [v.contains("refund"), v.matches("refund"), v.one_of("A refund."), v.length(min=9, max=9)],
+)
+def test_of_a_whole_conversation_only_the_models_turn_counts(validator, form):
+    def ending(reply):
+        asked = {"role": "user", "content": "I want a refund."}
+        return form([asked, {"role": "assistant", "content": reply}])
+
+    assert validator(ending("A refund.")) is None
+    assert feedback_of(validator, ending("No."))
