@@ -100,9 +100,28 @@ def after_options(name: str, words: list[str]) -> list[str]:
         raise Unreadable from None
 
 
-def refusal(command: str, programs: set[str]) -> str | None:
+def writes_a_file(script: str) -> bool:
+    """By a redirection or by `find -delete`."""
+    nodes = [PARSER.parse(script.encode()).root_node]
+    for node in nodes:
+        nodes += node.children
+        if node.type == "file_redirect":
+            operator = next(child.type for child in node.children if not child.is_named)
+            target = unquoted(node.child_by_field_name("destination"))
+            is_descriptor = operator.startswith(">&") and re.fullmatch(r"\d*-?", target)
+            is_device = target in ("/dev/null", "/dev/stdout", "/dev/stderr")
+            if ">" in operator and not (is_descriptor or is_device):
+                return True
+        elif node.type == "command":
+            words = [unquoted(child) for child in node.children]
+            if "-delete" in words and any(word.rpartition("/")[2] == "find" for word in words):
+                return True
+    return False
+
+
+def refusal(command: str, programs: set[str], writes: bool = True) -> str | None:
     try:
-        allowed_commands(programs or {"true"})(command)
+        allowed_commands(programs or {"true"}, writes=writes)(command)
     except RetryableFailure as failure:
         return re.sub(r'"(?:[^"\\]|\\.)*"', "_", failure.message).partition(". ")[0]
     return None
@@ -113,18 +132,25 @@ def main() -> None:
     parser.add_argument("file", type=Path, help="one command on each line")
     commands = parser.parse_args().file.read_text(encoding="utf-8").splitlines()
     reasons: collections.Counter[str | None] = collections.Counter()
-    wrong = []
+    wrong, writing, let_write, for_writing = [], 0, [], 0
     for command in commands:
         try:
             programs = set(programs_of(command)) - {""}
         except Unreadable:
             continue
-        reasons[refusal(command, programs)] += 1
+        reasons[reason := refusal(command, programs)] += 1
+        passes = refusal(command, programs, writes=False) is None
+        for_writing += reason is None and not passes
+        if writes_a_file(command):
+            writing += 1
+            let_write += [command] if passes else []
         wrong += [(p, command) for p in programs if refusal(command, programs - {p}) is None]
     read, refused = reasons.total(), reasons.total() - reasons.pop(None, 0)
     print(f"The reference read {read:,} of {len(commands):,} commands.")
-    print(f"With all their programs listed, {refused:,} were refused ({refused / read:.1%}).")
+    print(f"With their programs and writes=True, {refused:,} were refused ({refused / read:.1%}).")
     print(*(f"  {count:5} {reason}" for reason, count in reasons.most_common(12)), sep="\n")
+    print(f"Without writes=True, {for_writing} more were ({(refused + for_writing) / read:.1%}).")
+    print(f"Of {writing} that write a file, {len(let_write)} then passed.", *let_write, sep="\n  ")
     print(f"With one program left off the list, {len(wrong)} passed.")
     print(*(f"  without {program!r}: {command!r}" for program, command in wrong), sep="\n")
 
