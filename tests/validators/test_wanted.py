@@ -118,7 +118,7 @@ def test_bad_fields_hold_only_the_schemas_words(schema):
     fields = set(rejection_of(v.conforms_to(schema), json.dumps(answer)).fields)
     assert fields >= {"lines.*.price", "by_shop.*.price", "(unknown key)"}
     assert fields - {"lines.*.price", "by_shop.*.price", "(unknown key)"} in (
-        {"extra"},
+        {"extra.price"},
         {"extra.price", "extra.kind"},
     )
 
