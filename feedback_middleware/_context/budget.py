@@ -28,8 +28,9 @@ Price = Callable[[Usage, str | None], Any]
 _lock = ForkSafeLock()
 #: Orders the starts of calls and the ends of blocks. A clock could give both the same time.
 tick = itertools.count().__next__
-# A pool pickles its jobs on a thread of its own, which does not see the block around it.
-_blocks_of_the_script: set[Ledger] = set()
+# The open blocks of a script, innermost last, each with the threads that are older than it. A new
+# thread does not inherit the context, so a pool's threads find the block around them here.
+_blocks_of_the_script: dict[Ledger, list[threading.Thread]] = {}
 _PER_PROCESS = (
     "A `with Budget(...)` block counts in one process only, so each worker process would {}. "
     "Give the function budget=, which caps each call, or use threads, as run_batch does."
@@ -76,15 +77,15 @@ class Budget:
         # The state lives in the context, so one Budget can serve many tasks at once.
         ledger = Ledger(current_scope().ledger, self._caps)
         scope_variable.set(current_scope()._replace(ledger=ledger))
-        if self._caps.limit_usage and _is_in_a_script():
-            _blocks_of_the_script.add(ledger)
+        if _is_in_a_script():
+            _blocks_of_the_script[ledger] = threading.enumerate()
         return Spent(ledger)
 
     def __exit__(self, *exc_info: object) -> None:
         ledger = current_scope().ledger
         if ledger is not None and ledger.caps is self._caps:
             ledger.end_block()
-            _blocks_of_the_script.discard(ledger)
+            _blocks_of_the_script.pop(ledger, None)
             scope_variable.set(current_scope()._replace(ledger=ledger.parent))
 
 
@@ -95,10 +96,15 @@ def _is_in_a_script() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def _block_that_started_this_thread() -> Ledger | None:
+    blocks, thread = reversed(_blocks_of_the_script.copy().items()), threading.current_thread()
+    return next((block for block, older in blocks if thread not in older), None)
+
+
 def refuse_sending_under_a_budget() -> None:
-    """For a function that is being pickled."""
-    ledger = current_scope().ledger
-    if _blocks_of_the_script or (ledger is not None and ledger.is_in_a_capped_block):
+    """For a function that is being pickled. A process pool does that on a thread of its own."""
+    ledgers = filter(None, [current_scope().ledger, *_blocks_of_the_script.copy()])
+    if any(ledger.is_in_a_capped_block for ledger in ledgers):
         raise ConfigurationError(_PER_PROCESS.format("be free of its caps"))
 
 
@@ -148,6 +154,8 @@ class Ledger:
         started: float = math.inf,
     ) -> None:
         """`started` is the `tick` of a call or a batch. A block that had ended by then is void."""
+        if parent is None and started < math.inf and _blocks_of_the_script:
+            parent = _block_that_started_this_thread()
         self.parent = parent
         self.caps = caps
         self._is_call = is_call

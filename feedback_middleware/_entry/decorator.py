@@ -66,6 +66,11 @@ _REFERENCES = frozenset(
     "directory folder url urls uri link address addr".split()
 )
 
+# Each may also begin with "a", for async.
+_CALLING_METHODS = frozenset(
+    "invoke stream batch run call chat complete generate predict forward query".split()
+)
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -315,6 +320,20 @@ class CheckedMethod(_Methods, BoundWrapper):
 
 class CheckedFunction(_Methods, Wrapper):
     __bound_function_wrapper__ = CheckedMethod
+
+    def __getattr__(self, name: str) -> Any:
+        """A wrapped object's other ways to call its model would go round the checks."""
+        found = super().__getattr__(name)
+        if name.removeprefix("a") not in _CALLING_METHODS or not inspect.ismethod(found):
+            return found
+
+        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+            raise ConfigurationError(
+                f"with_feedback checks only the call of this object itself, and not .{name}(). "
+                f"Wrap the method: with_feedback(...)(the_object.{name})."
+            )
+
+        return refuse
 
 
 def refuse_async_parts_of_sync(plan: Plan, may_be_async: bool) -> None:
