@@ -17,7 +17,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_origin
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import (
@@ -182,6 +182,11 @@ def broken_arguments(arguments: Any) -> str | None:
     return None if isinstance(parsed, dict) else arguments
 
 
+def is_type(schema: Any) -> bool:
+    """Such as `Invoice` or `list[Invoice]`, as opposed to a JSON Schema or an absent argument."""
+    return isinstance(schema, type) or get_origin(schema) is not None
+
+
 def text_in(content: Any) -> str:
     """The text of a `content` that is a string or a list of blocks."""
     if isinstance(content, str):
@@ -211,6 +216,15 @@ def stream_ended_early() -> ResponseFailed:
         "around a stream must yield all of the provider's chunks, or only text.",
         code="stream_ended_early",
     )
+
+
+def refuse_http_response(value: Any) -> None:
+    """For an SDK's own object. The caller could read the body from it, which no copy can change."""
+    if hasattr(type(value), "headers"):
+        raise ConfigurationError(
+            "with_raw_response gives an HTTP response, whose body cannot be checked or changed. "
+            "Wrap the plain method, or return its .parse() from your own function."
+        )
 
 
 class Adapter(ABC):
@@ -273,11 +287,7 @@ class Adapter(ABC):
         """None unless this is one of the provider's responses, chunks or other objects."""
         if not is_from(value, self.packages):
             return self.layout if self.owns(value) else None
-        if not is_model(value) and hasattr(value, "http_response"):
-            raise ConfigurationError(
-                "with_raw_response gives an HTTP response, whose body cannot be checked or "
-                "changed. Wrap the plain method, or return its .parse() from your own function."
-            )
+        refuse_http_response(value)
         return self.layout
 
     def author_of(self, part: Any) -> Author | None:

@@ -14,7 +14,7 @@ import math
 import time
 import traceback
 from collections.abc import Iterator, Mapping
-from typing import Any, get_origin
+from typing import Any
 
 from feedback_middleware._support.objects import field, is_from, is_model
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
@@ -183,11 +183,6 @@ def nothing_to_parse(answer: Answer) -> RetryableFailure | None:
     is_refused = answer.ending in ("refused", "filtered")
     is_empty = not (answer.tool_calls or answer.text.strip())
     return failure_to_parse(answer, None) if is_refused or is_empty else None
-
-
-def is_type(schema: Any) -> bool:
-    """Such as `Invoice` or `list[Invoice]`, as opposed to a JSON Schema or an absent argument."""
-    return isinstance(schema, type) or get_origin(schema) is not None
 
 
 def _is_invalid_json(error: BaseException) -> bool:

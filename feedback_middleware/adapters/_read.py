@@ -26,7 +26,7 @@ from feedback_middleware._support.objects import (
     plain_data,
 )
 from feedback_middleware._types.records import Usage
-from feedback_middleware.adapters._base import Answer, Response, ToolCall
+from feedback_middleware.adapters._base import Answer, Response, ToolCall, refuse_http_response
 from feedback_middleware.adapters._registry import all_adapters, identify, owner_of
 from feedback_middleware.adapters._rewrite import Chunks, decoded, refuse_unusable
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
@@ -145,6 +145,8 @@ def require_known(output: Any) -> None:
             "Yield text or one provider's own chunks, or join them with extract=."
         )
     if owner_of(output) is None and (found := _envelope_in(output, _LEVELS)) is not None:
+        if _is_from_an_sdk(found):
+            refuse_http_response(found)
         place = "is" if found is output else "holds"
         raise ConfigurationError(
             f"The answer {place} a {type(found).__name__} whose ending and tool calls this check "
@@ -184,8 +186,12 @@ def _is_envelope(value: Any, parts: dict[Any, Any]) -> bool:
     return (
         any(_ENDING.fullmatch(str(name)) for name in parts)
         or any(_TOKENS.match(str(key)) for key in counts)
-        or (any(is_from(value, a.packages) for a in all_adapters()) and not _is_call(parts))
+        or (_is_from_an_sdk(value) and not _is_call(parts))
     )
+
+
+def _is_from_an_sdk(value: Any) -> bool:
+    return any(is_from(value, adapter.packages) for adapter in all_adapters())
 
 
 def _is_call(parts: dict[Any, Any]) -> bool:

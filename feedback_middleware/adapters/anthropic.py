@@ -26,6 +26,7 @@ from feedback_middleware.adapters._base import (
     ToolCall,
     ToolResult,
     as_wire,
+    is_type,
     parsed_arguments,
     response_failed,
     stream_ended_early,
@@ -38,7 +39,7 @@ from feedback_middleware.adapters._conversation import (
     is_plain_message,
     unsigned,
 )
-from feedback_middleware.adapters._errors import is_type, nothing_to_parse, unparsed_response
+from feedback_middleware.adapters._errors import nothing_to_parse, unparsed_response
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._streams import Joiner
 from feedback_middleware.exceptions import RetryableFailure

@@ -23,13 +23,13 @@ from feedback_middleware.adapters._base import (
     ToolCall,
     ToolResult,
     author_by_role,
+    is_type,
     response_failed,
     stream_ended_early,
 )
 from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
 from feedback_middleware.adapters._errors import (
     failure_to_parse,
-    is_type,
     nothing_to_parse,
     seconds,
 )

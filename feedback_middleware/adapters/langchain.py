@@ -27,6 +27,7 @@ from feedback_middleware.adapters._base import (
     author_by_role,
     broken_arguments,
     response_failed,
+    stream_ended_early,
 )
 from feedback_middleware.adapters._conversation import ConversationAdapter, Correction, unsigned
 from feedback_middleware.adapters._errors import class_names, failure_to_parse, nothing_to_parse
@@ -198,7 +199,12 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
             return None  # whole messages, which do not add up
         from langchain_core.messages import message_chunk_to_message
 
-        return message_chunk_to_message(chunks[0] + chunks[1:] if chunks[1:] else chunks[0])
+        whole = message_chunk_to_message(chunks[0] + chunks[1:] if chunks[1:] else chunks[0])
+        # These always say how an answer ended. LangChain insists on it only at their own address.
+        is_strict = whole.response_metadata.get("model_provider") in ("openai", "anthropic")
+        if is_strict and field(chunks[-1], "chunk_position") == "last" and not _reasons(whole):
+            raise stream_ended_early()
+        return whole
 
     def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         if self.owns(message):
@@ -294,7 +300,16 @@ def _with_valid_arguments(message: Any) -> Any:
         for call in tool_calls_in(message)
     ]
     others = {key: part for key, part in message.additional_kwargs.items() if key != "tool_calls"}
-    return updated(message, tool_calls=calls, invalid_tool_calls=[], additional_kwargs=others)
+    content = [_with_valid_json(block) for block in items(message, "content")] or message.content
+    return updated(
+        message, content=content, tool_calls=calls, invalid_tool_calls=[], additional_kwargs=others
+    )
+
+
+def _with_valid_json(block: Any) -> Any:
+    """The provider's own block for a call holds the arguments once more, and may be sent too."""
+    keys = [key for key in ("partial_json", "arguments") if broken_arguments(field(block, key))]
+    return {**block, **dict.fromkeys(keys, "{}")} if keys else block
 
 
 def _reasons(message: Any) -> list[str]:

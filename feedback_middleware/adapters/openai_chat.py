@@ -35,6 +35,7 @@ from feedback_middleware.adapters._base import (
     ToolResult,
     as_wire,
     broken_arguments,
+    is_type,
     parsed_arguments,
     response_failed,
     stream_ended_early,
@@ -50,7 +51,6 @@ from feedback_middleware.adapters._conversation import (
 from feedback_middleware.adapters._errors import (
     class_names,
     headers_of,
-    is_type,
     nothing_to_parse,
     seconds,
     unparsed_response,

@@ -27,6 +27,7 @@ from feedback_middleware.adapters._base import (
     ToolResult,
     as_wire,
     broken_arguments,
+    is_type,
     parsed_arguments,
     response_failed,
     stream_ended_early,
@@ -40,7 +41,6 @@ from feedback_middleware.adapters._conversation import (
 )
 from feedback_middleware.adapters._errors import (
     being_parsed,
-    is_type,
     nothing_to_parse,
     unparsed_response,
 )
