@@ -25,6 +25,7 @@ _ORDER = (
     "instructor",
     "langchain",
     "llama_index",
+    "pydantic_ai",
     # Providers whose responses say what they are.
     "anthropic",
     "bedrock",
@@ -72,7 +73,7 @@ def identify(value: Any) -> Response:
     if found is not None:
         return found
     adapter = _find_owner(value)
-    for response in (r for r in reversed(known) if r.prefill and r.adapter is adapter):
+    for response in (r for r in reversed(known) if r.adapter is adapter):
         # A redacted copy continues the same prefill as its original.
         if adapter is not None and adapter.id_of(value) == adapter.id_of(response.raw):
             return Response(value, adapter, response.prefill)

@@ -1,0 +1,96 @@
+"""What the wrappers share: their options, and the way in which a step enters the loop.
+
+A step is one request that an agent makes of its model. A wrapper translates it into a function that
+makes one attempt, and arguments with the names that checks look for. `CheckedSteps` runs those
+through the loop, and the wrapper translates the answer that passes back for its framework.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from feedback_middleware._callables.arguments import Binding, Invocation
+from feedback_middleware._entry.options import make_plan, refuse_async_parts, with_lists_kept
+from feedback_middleware._loop.loop import call_async, call_sync
+from feedback_middleware._strategies.auto import auto
+from feedback_middleware._strategies.learning import StrategyStats
+from feedback_middleware.exceptions import ConfigurationError
+
+
+def _step(
+    *,
+    messages: list[Any],
+    instructions: Any,
+    model: Any,
+    tools: list[Any],
+    output_tools: list[str],
+    previous_response_id: str | None = None,
+) -> Any:
+    """The signature of every step, and so what `call.arguments` holds."""
+
+
+class CheckedSteps:
+    """The compiled options of one wrapper, and what `auto` has learned under it."""
+
+    def __init__(self, wrapper: str, options: Mapping[str, Any]) -> None:
+        _refuse_what_cannot_work(wrapper, options)
+        given = {"apply_feedback": auto, **options, "name": options.get("name") or wrapper}
+        plan = make_plan(_step, with_lists_kept(given), StrategyStats())
+        self._plan = plan._replace(copies_messages=False)
+        self._binding = Binding(_step, "messages")
+        for number, change in self._plan.escalations:
+            if callable(change) or change.keys() != {"model"}:
+                raise ConfigurationError(
+                    f"{wrapper} can escalate only to another model. Write "
+                    f'escalate={{{number}: {{"model": stronger}}}}.'
+                )
+
+    @property
+    def name(self) -> str:
+        return self._plan.name
+
+    @property
+    def guards_input(self) -> bool:
+        """Whether a policy decides what may be sent."""
+        return any(check.mandatory or check.masks for check in self._plan.input_checks)
+
+    def run(self, attempt: Callable[..., Any], **arguments: Any) -> Any:
+        refuse_async_parts(self._plan, "Run the agent with ainvoke() or astream().")
+        return call_sync(self._plan, Invocation(self._binding, attempt, (), arguments), "output")
+
+    async def arun(self, attempt: Callable[..., Any], **arguments: Any) -> Any:
+        invocation = Invocation(self._binding, attempt, (), arguments)
+        return await call_async(self._plan, invocation, "output")
+
+    def unusable(self, answer: Any, wanted: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"A fallback or Fixed() in {self.name} gave a {type(answer).__name__}, which the agent "
+            f"cannot use. Give a string or {wanted}."
+        )
+
+    def server_held(self, setting: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"{self.name} cannot work with {setting}, as the server would add each rejected answer "
+            f"to that conversation. Keep the history yourself, or in the framework's session."
+        )
+
+
+def _refuse_what_cannot_work(wrapper: str, options: Mapping[str, Any]) -> None:
+    if options.get("extract") is not None:
+        problem = "extract=, as the agent needs the whole response. Use its own structured output"
+    elif "request_arg" in options:
+        problem = "request_arg=, as the request is always the agent's messages. Leave it out"
+    elif options.get("stream", "buffered") != "buffered":
+        problem = (
+            f"stream={options['stream']!r}, as an agent's stream cannot take back what it has "
+            f"shown. Leave it out"
+        )
+    elif options.get("on_exhausted_retries") == "return_last":
+        problem = (
+            'on_exhausted_retries="return_last", as the agent would run the calls that were '
+            "rejected. Use soft() on a check, or a function that gives a fallback"
+        )
+    else:
+        return
+    raise ConfigurationError(f"{wrapper} cannot take {problem}.")

@@ -1,0 +1,295 @@
+"""`FeedbackMiddleware`, which runs the loop around each model call of a LangChain agent.
+
+Each attempt calls the middleware's handler. The handlers of LangChain's streams are taken out of
+the callbacks meanwhile, and are then told of the answer that passed, as if it were the only one.
+All other callbacks, such as tracers and token counters, see every attempt.
+"""
+
+# ruff: noqa: E402
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from feedback_middleware._support.runtime import import_extra
+from feedback_middleware.exceptions import ConfigurationError, Paused
+from feedback_middleware.frameworks._steps import CheckedSteps
+
+import_extra("langchain.agents", "langchain", "FeedbackMiddleware")
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import (
+    AutoStrategy,
+    OutputToolBinding,
+    ProviderStrategy,
+    ProviderStrategyBinding,
+    StructuredOutputValidationError,
+    ToolStrategy,
+)
+from langchain.chat_models import init_chat_model
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
+from langchain_core.messages.ai import add_usage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphBubbleUp
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from feedback_middleware._entry.options import Options
+
+__all__ = ["FeedbackMiddleware"]
+
+
+class FeedbackMiddleware(AgentMiddleware):  # type: ignore[misc]
+    """Check each answer of a `create_agent` agent's model, before the agent acts on it.
+
+    Args:
+        options: Those of `with_feedback`. docs/frameworks.md lists the few that are refused.
+    """
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__()
+        self._steps = CheckedSteps("FeedbackMiddleware", options)
+
+    @property
+    def name(self) -> str:
+        """LangChain wants each middleware of an agent to have its own."""
+        return self._steps.name
+
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
+    ) -> ModelResponse:
+        step = _Step(self._steps, request)
+
+        def attempt(**sent: Any) -> Any:
+            with step.attempting():
+                step.receive(handler(step.request_for(**sent)))
+            return step.answers[-1]
+
+        with _streams_held(CallbackManager) as streams, _interrupts_unwrapped():
+            message, response = step.finish(self._steps.run(attempt, **step.arguments))
+        if streams is not None:
+            [run] = streams.on_chat_model_start({}, [request.messages], name=step.model_class)
+            run.on_llm_new_token(message.text, chunk=_as_chunk(message))
+            run.on_llm_end(_as_result(message))
+        return response
+
+    async def awrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        step = _Step(self._steps, request)
+
+        async def attempt(**sent: Any) -> Any:
+            with step.attempting():
+                step.receive(await handler(step.request_for(**sent)))
+            return step.answers[-1]
+
+        with _streams_held(AsyncCallbackManager) as streams, _interrupts_unwrapped():
+            message, response = step.finish(await self._steps.arun(attempt, **step.arguments))
+        if streams is not None:
+            [run] = await streams.on_chat_model_start({}, [request.messages], name=step.model_class)
+            await run.on_llm_new_token(message.text, chunk=_as_chunk(message))
+            await run.on_llm_end(_as_result(message))
+        return response
+
+
+class _Step:
+    """Translates one request for the loop, and keeps what the handler gave for each attempt."""
+
+    def __init__(self, steps: CheckedSteps, request: ModelRequest) -> None:
+        self._steps, self._request = steps, request
+        self._output_tools = _output_tools_of(request.response_format)
+        model = request.model
+        self.model_class = type(model).__name__
+        self._model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
+        outputs = (
+            {"name": name, "parameters": spec.json_schema}
+            for name, spec in self._output_tools.items()
+        )
+        self.arguments = {
+            "messages": list(request.messages),
+            "instructions": request.system_message,
+            "model": self._model_name,
+            "tools": [*request.tools, *outputs],
+            "output_tools": list(self._output_tools),
+        }
+        self.answers: list[AIMessage] = []
+        self._results: list[ModelResponse | StructuredOutputValidationError] = []
+
+    def request_for(self, messages: Any, instructions: Any, model: Any, **_: Any) -> ModelRequest:
+        if model is self._model_name:
+            model = self._request.model
+        elif isinstance(model, str):
+            model = init_chat_model(model)
+        return self._request.override(
+            messages=list(messages), system_message=instructions, model=model
+        )
+
+    @contextlib.contextmanager
+    def attempting(self) -> Iterator[None]:
+        try:
+            yield
+        except StructuredOutputValidationError as error:
+            # The checks may have it fixed, and it may parse once its placeholders are restored.
+            self.answers.append(error.ai_message)
+            self._results.append(error)
+        except GraphBubbleUp as interrupt:
+            raise _Interrupted from interrupt
+
+    def receive(self, response: ModelResponse) -> None:
+        answers = [message for message in response.result if isinstance(message, AIMessage)]
+        if len(answers) != 1:
+            raise ConfigurationError(
+                f"A middleware gave {self._steps.name} {len(answers)} answers, and it can check "
+                f"only one. List {self._steps.name} after that middleware."
+            )
+        self.answers += answers
+        self._results.append(response)
+
+    def finish(self, passed: Any) -> tuple[AIMessage, ModelResponse]:
+        """The message that the agent gets, with the usage of all attempts, and its response."""
+        answer = AIMessage(passed) if isinstance(passed, str) else passed
+        if not isinstance(answer, AIMessage):
+            raise self._steps.unusable(answer, "an AIMessage")
+        message = answer
+        if any(other is not answer and other.usage_metadata for other in self.answers):
+            total = functools.reduce(add_usage, (a.usage_metadata for a in self.answers), None)
+            message = answer.model_copy(update={"usage_metadata": total})
+        attempts = reversed(list(zip(self.answers, self._results, strict=True)))
+        given, result = next((pair for pair in attempts if pair[0].id == answer.id), (None, None))
+        if given is None or result is None:
+            return message, self._parsed_again(message, is_json=False)
+        if (given.text, given.tool_calls) != (answer.text, answer.tool_calls):
+            was_parsed = isinstance(result, Exception) or result.structured_response is not None
+            return message, self._parsed_again(message, is_json=was_parsed)
+        if isinstance(result, Exception):
+            raise result
+        messages = [message if other is given else other for other in result.result]
+        return message, ModelResponse(messages, result.structured_response)
+
+    def _parsed_again(self, message: AIMessage, *, is_json: bool) -> ModelResponse:
+        """The handler parsed the answer before it was unmasked, redacted or replaced."""
+        wanted = self._request.response_format
+        calls = [call for call in message.tool_calls if call["name"] in self._output_tools]
+        if len(calls) > 1:
+            error = "Error: give one structured response, and no more."
+            return ModelResponse([message, *(_result_of(call, error) for call in calls)])
+        if calls:
+            binding = OutputToolBinding.from_schema_spec(self._output_tools[calls[0]["name"]])
+            try:
+                value = binding.parse(calls[0]["args"])
+            except ValueError as error:
+                if getattr(wanted, "handle_errors", True) is False:
+                    raise StructuredOutputValidationError(
+                        calls[0]["name"], error, message
+                    ) from error
+                return ModelResponse([message, _result_of(calls[0], f"Error: {error}")])
+            said = getattr(wanted, "tool_message_content", None) or "The response was returned."
+            return ModelResponse([message, _result_of(calls[0], said)], value)
+        if not is_json:
+            return ModelResponse([message])
+        spec = ProviderStrategy(_schema_of(wanted)).schema_spec
+        try:
+            value = ProviderStrategyBinding.from_schema_spec(spec).parse(message)
+        except ValueError as error:
+            raise StructuredOutputValidationError(spec.name, error, message) from error
+        return ModelResponse([message], value)
+
+
+def _output_tools_of(response_format: Any) -> dict[str, Any]:
+    """The tools by which the agent may take its structured output, each with its schema's spec."""
+    if response_format is None or isinstance(response_format, ProviderStrategy):
+        return {}
+    if not isinstance(response_format, ToolStrategy):
+        response_format = ToolStrategy(_schema_of(response_format))
+        schemas = (spec.schema for spec in response_format.schema_specs)
+        if any(isinstance(schema, dict) and "title" not in schema for schema in schemas):
+            raise ConfigurationError(
+                'Give the schema in response_format a "title". Without one its tool has a random '
+                "name, and the final answer would be taken for a step."
+            )
+    return {spec.name: spec for spec in response_format.schema_specs}
+
+
+def _schema_of(response_format: Any) -> Any:
+    is_strategy = isinstance(response_format, (AutoStrategy, ProviderStrategy, ToolStrategy))
+    return response_format.schema if is_strategy else response_format
+
+
+def _result_of(call: Any, text: str) -> ToolMessage:
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+
+
+# Interrupts
+
+
+class _Interrupted(Paused):
+    """Carries LangGraph's interrupt through the loop, where no option may take it for an error."""
+
+
+@contextlib.contextmanager
+def _interrupts_unwrapped() -> Iterator[None]:
+    try:
+        yield
+    except _Interrupted as pause:
+        assert pause.__cause__ is not None
+        raise pause.__cause__ from None
+
+
+# Streams
+
+
+@contextlib.contextmanager
+def _streams_held(manager: Any) -> Iterator[Any]:
+    """Keep model calls in this block, a judge's too, out of the agent's streams.
+
+    It gives a callback manager that reaches only those streams, or None if there are none. The tag
+    would not be enough, as `astream_events` ignores it.
+    """
+    config = var_child_runnable_config.get() or {}
+    held = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+    callbacks: Any = config.get("callbacks")
+    streams = [h for h in getattr(callbacks, "handlers", ()) if hasattr(h, "tap_output_aiter")]
+    if streams:
+        held["callbacks"] = others = callbacks.copy()
+        for handler in streams:
+            others.remove_handler(handler)
+    token = var_child_runnable_config.set(held)
+    try:
+        yield (
+            manager(
+                streams,
+                parent_run_id=callbacks.parent_run_id,
+                tags=list(callbacks.inheritable_tags),
+                metadata={**callbacks.inheritable_metadata, **config.get("metadata", {})},
+            )
+            if streams
+            else None
+        )
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def _as_chunk(message: AIMessage) -> ChatGenerationChunk:
+    calls = [{**call, "args": json.dumps(call["args"])} for call in message.tool_calls]
+    pieces = [
+        {"name": call["name"], "args": call["args"], "id": call["id"], "index": index}
+        for index, call in enumerate([*calls, *message.invalid_tool_calls])
+    ]
+    shared = ("content", "id", "name", "additional_kwargs", "response_metadata", "usage_metadata")
+    chunk = AIMessageChunk(
+        **{name: getattr(message, name) for name in shared},
+        tool_call_chunks=pieces,
+        chunk_position="last",
+    )
+    return ChatGenerationChunk(message=chunk)
+
+
+def _as_result(message: AIMessage) -> LLMResult:
+    return LLMResult(generations=[[ChatGeneration(message=message)]])

@@ -1,0 +1,1 @@
+from tests.adapters.conftest import only_mocks  # noqa: F401

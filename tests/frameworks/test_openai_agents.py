@@ -1,0 +1,151 @@
+"""What is particular to the OpenAI Agents SDK: handoffs, approvals, events and server state."""
+
+import asyncio
+import json
+
+import pytest
+
+pytest.importorskip("agents")
+
+import agents
+from opentelemetry import context
+from opentelemetry.trace import set_span_in_context
+
+from feedback_middleware import ConfigurationError
+from feedback_middleware.frameworks.openai_agents import FeedbackModel
+from feedback_middleware.policies import pii
+from feedback_middleware.validators import tool_calls
+from tests.adapters.wire import Say
+from tests.frameworks.agents import SERVERS, TOKENS, OpenAIAgents, plain_and_streamed
+from tests.frameworks.samples import ADDRESS, CHECKS, GOOD, Reply, Trace, calling
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_structured_output_is_final(api, how):
+    script = [Say(json.dumps({"text": text, "to": "<EMAIL_1>"})) for text in ("No.", "A refund.")]
+    options = {"validators": CHECKS, "input_validators": [pii(action="mask")]}
+    agent = OpenAIAgents(api, *script, output=Reply, **options)
+    assert agent.run(f"I am {ADDRESS}.", how)[:2] == (Reply(text="A refund.", to=ADDRESS), 220)
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("api", SERVERS)
+def test_a_handoff_is_a_checked_call(api, how):
+    other = OpenAIAgents(api, Say("No."), GOOD, validators=CHECKS)
+    other.agent.name = "billing"
+    script = [Say(calls=((name, {}),)) for name in ("transfer_to_biling", "transfer_to_billing")]
+    agent = OpenAIAgents(api, *script)
+    agent.build({"validators": CHECKS}, handoffs=[other.agent])
+    assert agent.run(how=how)[:2] == ("A refund.", 4 * TOKENS)
+    assert agent.done.last_agent is other.agent and "biling" not in other.sent + agent.saved
+
+
+def test_an_agent_as_a_tool_has_its_own_checks():
+    helper = OpenAIAgents("chat", Say("No."), GOOD, validators=CHECKS)
+    agent = OpenAIAgents("chat", Say(calls=(("helper", {"input": "task"}),)), Say("Done."))
+    agent.build({"validators": [tool_calls()]}, tools=[helper.agent.as_tool("helper", "Ask.")])
+    assert agent.run()[:2] == ("Done.", 4 * TOKENS)
+    assert "A refund." in agent.sent and "No." not in agent.sent
+
+
+@plain_and_streamed
+def test_a_reviewer_is_asked_only_about_the_call_that_passed(how):
+    agent = OpenAIAgents("responses", calling("rm x"), calling("ls"), GOOD)
+    tool = agents.function_tool(agent.shell, needs_approval=True)
+    agent.build({"validators": CHECKS}, tools=[tool])
+    agent.run(how=how)
+    saved = agent.done.to_state().to_string()
+    assert "rm x" not in saved and agent.ran == []
+    state = asyncio.run(agents.RunState.from_string(agent.agent, saved))
+    [pause] = state.get_interruptions()
+    state.approve(pause)
+    assert (agent.run(state, how)[:2], agent.ran) == (("A refund.", 3 * TOKENS), ["ls"])
+
+
+def test_max_turns_counts_steps_and_the_usage_counts_requests():
+    agent = OpenAIAgents("chat", Say("No."), GOOD, calling("ls"), validators=CHECKS)
+    agent.run(max_turns=1)
+    usage = agent.done.context_wrapper.usage
+    assert (usage.requests, usage.input_tokens_details.cached_tokens) == (2, 80)
+    assert [entry.total_tokens for entry in usage.request_usage_entries] == [TOKENS] * 2
+    with pytest.raises(agents.MaxTurnsExceeded):
+        agent.run(max_turns=1)
+
+
+@plain_and_streamed
+def test_our_spans_nest_in_its_trace_and_no_token_is_counted_twice(how):
+    agent, trace, counted = OpenAIAgents("chat", Say("No."), GOOD), Trace(), []
+
+    class ToOpenTelemetry(agents.TracingProcessor):
+        """As the instrumentations of this SDK do."""
+
+        open = {}  # noqa: RUF012
+        on_trace_start = on_trace_end = shutdown = force_flush = lambda *_: None
+
+        def on_span_start(self, span):
+            ours = trace.tracer.start_span(span.span_data.type)
+            self.open[span.span_id] = ours, context.attach(set_span_in_context(ours))
+
+        def on_span_end(self, span):
+            ours, token = self.open.pop(span.span_id)
+            context.detach(token)
+            ours.end()
+            if span.span_data.type == "generation":
+                counted.append(span.span_data.usage["input_tokens"])
+
+    agent.build({"validators": CHECKS, "tracer_provider": trace.provider})
+    agents.set_trace_processors([ToOpenTelemetry()])
+    try:
+        agent.run(how=how)
+    finally:
+        agents.set_trace_processors([])
+    assert "agent" in trace.around_our_call() and counted == [100, 100]
+    names = {span.context.span_id: span.name for span in trace.spans}
+    parents = [names[span.parent.span_id] for span in trace.spans if span.name == "generation"]
+    assert ["attempt" in name for name in parents] == [True, True]
+
+
+def test_the_events_of_a_changed_answer_add_up_to_it():
+    said = Say("Mailing <EMAIL_1>.", calls=calling("mail <EMAIL_1>").calls, thinks=True)
+    agent = OpenAIAgents("responses", said, GOOD, input_validators=[pii(action="mask")])
+
+    async def events():
+        run = agents.Runner.run_streamed(agent.agent, ADDRESS)
+        return [e.data async for e in run.stream_events() if e.type == "raw_response_event"]
+
+    deltas = [event.delta for event in asyncio.run(events()) if event.type.endswith(".delta")]
+    assert deltas[:2] == [f"Mailing {ADDRESS}.", json.dumps({"command": f"mail {ADDRESS}"})]
+
+
+def test_a_retry_continues_from_the_same_previous_response():
+    agent = OpenAIAgents("responses", Say("No."), GOOD, validators=CHECKS)
+    agent.run(session=None, previous_response_id="resp_0")
+    assert [body["previous_response_id"] for body in agent.server.bodies] == ["resp_0"] * 2
+    assert agent.done.last_response_id == "resp_2"
+
+
+def test_a_conversation_that_would_keep_rejected_answers_is_refused():
+    agent = OpenAIAgents("responses", validators=CHECKS)
+    with pytest.raises(ConfigurationError, match="conversation_id"):
+        agent.run(session=None, conversation_id="conv_1")
+    assert agent.server.bodies == []
+
+
+def test_a_name_needs_no_key_until_it_is_used(monkeypatch):
+    agent = agents.Agent(name="shop", model=FeedbackModel("gpt-5", validators=CHECKS))
+    defaults = agents.Agent(name="shop", model="gpt-5").model_settings
+    assert agent.model.get_default_model_settings() == defaults
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    assert isinstance(agent.model.wrapped, agents.OpenAIResponsesModel)
+    assert agent.model.model == "gpt-5"
+
+
+def test_the_sdks_own_tools_are_known_by_the_names_of_their_calls():
+    output = {"type": "local_shell_call", "id": "l", "call_id": "c", "status": "completed"}
+    output["action"] = {"type": "exec", "command": ["ls"], "env": {}}
+    response = {"id": "r", "object": "response", "status": "completed", "output": [output]}
+    agent = OpenAIAgents("responses", (200, response), GOOD)
+    tool = agents.LocalShellTool(executor=lambda request: agent.shell("ls"))
+    agent.build({"validators": [tool_calls()]}, tools=[tool, agents.WebSearchTool()])
+    assert (agent.run().output, agent.ran) == ("A refund.", ["ls"])
