@@ -1,4 +1,4 @@
-"""What the four examples share. Each needs OPENAI_API_KEY, and keeps its files where it is run.
+"""What the shop's examples share. Each needs OPENAI_API_KEY, and keeps its files where it runs.
 
     python -m examples.frameworks.with_langgraph MODEL "Order A1 came late. I paid $80."
     feedback-middleware approvals review
@@ -11,16 +11,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from feedback_middleware import with_feedback
 from feedback_middleware.oversight import QueueApprover, Store
-from feedback_middleware.validators import excludes
+from feedback_middleware.validators import excludes, on_final, tool_calls
 
 INSTRUCTIONS = "You work in a shop's support. Refund what is fair, and tell the customer."
 PAUSED = "A refund waits for a reviewer."
 
 store = Store()
 queue = QueueApprover(store, wait=False, timeout=86400)
-checked = with_feedback(validators=[excludes("guarantee")])
+CHECKS = [tool_calls(), on_final(excludes("guarantee"))]
 
 
 class Order(BaseModel):

@@ -1,18 +1,19 @@
-"""Needs `langgraph`, `langgraph-checkpoint-sqlite` and `langchain-openai`. See shop.py."""
+"""Needs `langchain`, `langgraph-checkpoint-sqlite` and `langchain-openai`. See shop.py."""
 
 import sys
 import uuid
 from typing import Any
 
+from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
 from examples.frameworks import shop
 from feedback_middleware import Call
+from feedback_middleware.frameworks.langchain import FeedbackMiddleware
 from feedback_middleware.oversight import (
     ActionBlocked,
     ActionRejected,
@@ -47,19 +48,17 @@ def refund_tool(runtime: ToolRuntime, order: shop.Order, amount: int) -> str:
             return refusal.message
 
 
-ask = shop.checked(ChatOpenAI(model=sys.argv[1]).bind_tools([refund_tool]).invoke)
-builder = StateGraph(MessagesState)
-builder.add_node("model", lambda state: {"messages": [ask(state["messages"])]})
-builder.add_node("tools", ToolNode([refund_tool]))
-builder.add_edge(START, "model").add_edge("tools", "model")
-builder.add_conditional_edges("model", tools_condition)
-
-
 def run(conversation: str, message: str | None = None) -> None:
     with SqliteSaver.from_conn_string("conversations.db") as saver:
-        graph = builder.compile(checkpointer=saver)
+        graph = create_agent(
+            ChatOpenAI(model=sys.argv[1]),
+            [refund_tool],
+            system_prompt=shop.INSTRUCTIONS,
+            middleware=[FeedbackMiddleware(validators=shop.CHECKS)],
+            checkpointer=saver,
+        )
         config: Any = {"configurable": {"thread_id": conversation}}
-        start: Any = {"messages": [("system", shop.INSTRUCTIONS), ("user", message)]}
+        start: Any = {"messages": [("user", message)]}
         resume = Command(resume={pause.id: True for pause in graph.get_state(config).interrupts})
         state = graph.invoke(start if message else resume, config)
     print(shop.PAUSED if "__interrupt__" in state else state["messages"][-1].text)

@@ -14,11 +14,12 @@ from mcp.types import InputRequiredResult
 from openai import OpenAI
 
 from examples.frameworks import shop
+from feedback_middleware import with_feedback
 
 SERVER = StdioServerParameters(
     command=sys.executable, args=["-m", "examples.frameworks.mcp_server"], env=dict(os.environ)
 )
-create = shop.checked(OpenAI().chat.completions.create)
+create = with_feedback(validators=shop.CHECKS)(OpenAI().chat.completions.create)
 
 
 async def converse(client: Client, messages: list[Any], unanswered: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Needs `openai-agents`. See shop.py."""
+"""Needs the `openai-agents` extra. See shop.py."""
 
 import asyncio
 import sys
@@ -19,6 +19,7 @@ from agents.tool_context import ToolContext
 from openai import AsyncOpenAI
 
 from examples.frameworks import shop
+from feedback_middleware.frameworks.openai_agents import FeedbackModel
 from feedback_middleware.oversight import (
     ActionBlocked,
     ActionRejected,
@@ -47,9 +48,9 @@ def refund(ctx: ToolContext[dict[str, str]], order: shop.Order, amount: int) -> 
     return shop.pay(order, amount)
 
 
-client: Any = AsyncOpenAI()
-client.chat.completions.create = shop.checked(client.chat.completions.create)
-model = OpenAIChatCompletionsModel(sys.argv[1], client)
+model = FeedbackModel(
+    OpenAIChatCompletionsModel(sys.argv[1], AsyncOpenAI()), validators=shop.CHECKS
+)
 agent = Agent("support", instructions=shop.INSTRUCTIONS, tools=[refund], model=model)
 
 

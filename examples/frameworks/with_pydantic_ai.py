@@ -1,9 +1,8 @@
-"""Needs `pydantic-ai-slim[openai]`. See shop.py."""
+"""Needs the `pydantic-ai` extra and `openai`. See shop.py."""
 
 import sys
 from typing import Any
 
-from openai import AsyncOpenAI
 from pydantic import TypeAdapter
 from pydantic_ai import (
     Agent,
@@ -15,9 +14,9 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import Hooks
 from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from examples.frameworks import shop
+from feedback_middleware.frameworks.pydantic_ai import FeedbackModel
 from feedback_middleware.oversight import (
     ActionBlocked,
     ActionRejected,
@@ -34,11 +33,8 @@ def pause_or_tell(ctx: RunContext, *, error: Exception, **_: Any) -> str:
     raise ApprovalRequired() if isinstance(error, ApprovalPending) else error
 
 
-client: Any = AsyncOpenAI()
-client.chat.completions.create = shop.checked(client.chat.completions.create)
-model = OpenAIChatModel(sys.argv[1], provider=OpenAIProvider(openai_client=client))
 agent = Agent(
-    model,
+    FeedbackModel(OpenAIChatModel(sys.argv[1]), validators=shop.CHECKS),
     instructions=shop.INSTRUCTIONS,
     output_type=[str, DeferredToolRequests],
     capabilities=[Hooks(tool_execute_error=pause_or_tell)],

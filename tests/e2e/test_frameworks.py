@@ -1,5 +1,9 @@
-"""The examples in the real frameworks, a process to a step, with a mock model on loopback."""
+"""The examples in the real frameworks, a process to a step, with a mock model on loopback.
 
+One agent also runs on a real model.
+"""
+
+import asyncio
 import contextlib
 import json
 import re
@@ -13,11 +17,13 @@ import pytest
 
 from feedback_middleware.oversight import Decision, StoreError
 from feedback_middleware.oversight._store.approvals import Approvals
+from feedback_middleware.validators import contains, on_final, tool_calls
 from tests.e2e.servers import ROOT
+from tests.e2e.test_llama_server import address  # noqa: F401
 from tests.oversight.samples import processes
 
 NEEDS = {
-    "with_langgraph": ["langgraph.prebuilt", "langgraph.checkpoint.sqlite", "langchain_openai"],
+    "with_langgraph": ["langchain.agents", "langgraph.checkpoint.sqlite", "langchain_openai"],
     "with_openai_agents": ["agents"],
     "with_pydantic_ai": ["pydantic_ai.models.openai"],
     "with_mcp": ["mcp"],
@@ -150,8 +156,35 @@ def test_a_fault_of_the_store_stops_the_run_and_is_not_told_to_the_model(run, mo
     assert len(model.requests) == 1
 
 
+def test_an_agent_on_a_real_model(address):  # noqa: F811
+    """Its words wander, so this asserts on the mechanics."""
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from feedback_middleware.frameworks.pydantic_ai import FeedbackModel
+
+    def look_up(order: str) -> str:
+        return "It came late."
+
+    provider, steps = OpenAIProvider(base_url=f"{address}/v1", api_key="none"), []
+    model = FeedbackModel(
+        OpenAIChatModel("smol", provider=provider, settings={"temperature": 0, "max_tokens": 48}),
+        validators=[tool_calls(), on_final(contains("refund"))],
+        on_exhausted_retries=lambda result: "Ask us for a refund.",
+        on_finish=steps.append,
+    )
+    instructions = "You work in a shop's support. Answer in one sentence."
+    agent = pydantic_ai.Agent(model, instructions=instructions, tools=[look_up])
+    result = asyncio.run(agent.run("Look up order A1."))
+    assert "refund" in result.output.lower() and len(steps[-1].history) > 1
+    assert result.usage.total_tokens == sum(step.usage.total_tokens for step in steps)
+    assert len(result.all_messages()) == 2 * len(steps)
+
+
 def test_the_manual_quotes_the_examples():
     sources = [path.read_text() for path in (ROOT / "examples/frameworks").glob("*.py")]
-    quoted = re.findall(r"(?ms)^```py\n(.*?)^```", (ROOT / "docs/frameworks.md").read_text())
+    approvals = (ROOT / "docs/frameworks.md").read_text().partition("## Approvals")[2]
+    quoted = re.findall(r"(?ms)^```py\n(.*?)^```", approvals)
     assert len(quoted) >= 4
     assert [part for part in quoted if not any(part in source for source in sources)] == []
