@@ -4,25 +4,19 @@ Set OPENAI_BASE_URL and OPENAI_API_KEY. docs/strategies.md has the method.
 """
 
 import argparse
-import asyncio
 from pathlib import Path
 
 from benchmarks.strategies import bfcl, ifeval, report
 from benchmarks.strategies.answers import Answers
-from benchmarks.strategies.arms import ARMS, BARE, BLIND, DEFAULT, run_arm
+from benchmarks.strategies.arms import ARMS, BARE, BLIND, DEFAULT, run_arms
 from benchmarks.strategies.tasks import REPORTED, Task, part_of
 
 
-async def measure(options: argparse.Namespace, tasks: list[Task]) -> report.Results:
+def measure(options: argparse.Namespace, tasks: list[Task]) -> report.Results:
     max_tokens = options.max_tokens or (bfcl if options.answers else ifeval).MAX_TOKENS
-    answers = Answers(options.model, max_tokens, options.concurrency, options.cache)
-
-    async def by_task(arm: str) -> list[report.Runs]:
-        rounds = (run_arm(arm, tasks, answers, round_) for round_ in range(options.rounds))
-        return list(zip(*await asyncio.gather(*rounds), strict=True))
-
+    answers = Answers(options.model, max_tokens, options.cache)
     arms = list(dict.fromkeys([BLIND, *options.arms]))
-    return dict(zip(arms, await asyncio.gather(*map(by_task, arms)), strict=True))
+    return run_arms(arms, tasks, answers, options.rounds, options.concurrency)
 
 
 def positive(text: str) -> int:
@@ -37,7 +31,8 @@ def parse_options() -> argparse.Namespace:
     add("prompts", type=Path, help="IFEval's input_data.jsonl, or BFCL's requests with --answers")
     add("--answers", type=Path, help="BFCL's file of acceptable answers")
     add("--model", required=True)
-    add("--arms", nargs="+", choices=ARMS, default=[BARE, DEFAULT], help="beside blind retry")
+    arms = [arm for arm in ARMS if arm != BLIND]
+    add("--arms", nargs="+", choices=arms, default=[BARE, DEFAULT], help="beside blind retry")
     add("--split", choices=["report", "tune"], default="report")
     add("--items", type=positive, default=REPORTED, help="use only the first so many")
     add("--rounds", type=positive, default=1, help="samples of each item")
@@ -54,7 +49,7 @@ def main(options: argparse.Namespace) -> None:
     else:
         job, tasks = "IFEval", ifeval.load(options.prompts)
     tasks = part_of(tasks, options.split)[: options.items]
-    results = asyncio.run(measure(options, tasks))
+    results = measure(options, tasks)
     print(report.table(results, tasks))
     title = f"{job}, {options.model}" + (" (tuning)" if options.split == "tune" else "")
     panels = report.remembered(options.cache.with_name("rates.json"), title, results)

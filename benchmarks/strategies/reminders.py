@@ -5,9 +5,7 @@ Set OPENAI_BASE_URL and OPENAI_API_KEY. The customers' messages are made up.
 
 import argparse
 import asyncio
-import itertools
 import random
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -42,16 +40,18 @@ _COMPLAINTS = [
 
 
 async def run_all(answers: Answers, *, remind: bool) -> list[RunResult[Any]]:
+    complete = answers.caller()
+
     @with_feedback(validators=[_RULES], max_attempts=3, remind=remind)
-    async def reply(messages: list[Any], next_attempt: Callable[[], int]) -> Any:
-        return await answers.get(messages, next_attempt(), 0)
+    async def reply(messages: list[Any]) -> Any:
+        return await complete(messages)
 
     texts = [text.format(good) for text in _COMPLAINTS for good in _GOODS.split(", ")]
     random.Random(0).shuffle(texts)
     chats = (
         [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": t}] for t in texts
     )
-    return [await reply.full(chat, itertools.count(1).__next__) for chat in chats]
+    return [await reply.full(chat) for chat in chats]
 
 
 async def measure(answers: Answers) -> str:
@@ -62,7 +62,10 @@ async def measure(answers: Answers) -> str:
             "Passed at once": str(sum(run.history[0].failure is None for run in runs)),
             "Passed within three attempts": str(sum(run.outcome == "passed" for run in runs)),
             "Requests per call": f"{fmean(len(run.history) for run in runs):.2f}",
-            "Tokens per passing answer": report.tokens_per_pass(runs),
+            "Tokens per passing answer": report.per_pass(
+                sum(run.usage.total_tokens for run in runs),
+                sum(run.outcome == "passed" for run in runs),
+            ),
         }
         for runs in (off, on)
     ]
@@ -74,4 +77,4 @@ if __name__ == "__main__":
     parser.add_argument("--model", required=True)
     parser.add_argument("--cache", type=Path, default=Path(".cache/answers.jsonl"))
     given = parser.parse_args()
-    print(asyncio.run(measure(Answers(given.model, MAX_TOKENS, 2, given.cache))))
+    print(asyncio.run(measure(Answers(given.model, MAX_TOKENS, given.cache))))

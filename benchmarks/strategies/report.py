@@ -2,18 +2,16 @@
 
 import json
 import random
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from benchmarks.strategies.arms import BARE, BLIND, DEFAULT
 from benchmarks.strategies.tasks import Task
-from feedback_middleware import RunResult
+from feedback_middleware.replay._results import Trial
 
 #: One task's runs, by round.
-Runs = Sequence[RunResult[Any]]
+Runs = Sequence[Trial]
 #: By arm, then by task.
 Results = dict[str, list[Runs]]
 #: Each task's pass rate, by the title of a job and model, then by arm.
@@ -39,21 +37,24 @@ def lead(rates: list[float], baseline: list[float]) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(fmean(leads), *interval(leads))
 
 
+def is_valid(run: Trial) -> bool:
+    """A replay calls an answer "wrong" if it passes the checks and is not the one expected."""
+    return run.outcome in ("passed", "wrong")
+
+
 def pass_rates(by_task: list[Runs]) -> list[float]:
-    return [100 * fmean(run.outcome == "passed" for run in runs) for runs in by_task]
+    return [100 * fmean(map(is_valid, runs)) for runs in by_task]
 
 
 def right_rates(by_task: list[Runs], tasks: list[Task]) -> list[float]:
     return [
-        100 * fmean(run.outcome == "passed" and task.is_right(run.output) for run in runs)
+        100 * fmean(run.has_passed for run in runs)
         for task, runs in zip(tasks, by_task, strict=True)
         if task.is_right
     ]
 
 
-def tokens_per_pass(runs: Runs) -> str:
-    passed = sum(run.outcome == "passed" for run in runs)
-    tokens = sum(run.usage.total_tokens for run in runs)
+def per_pass(tokens: int, passed: int) -> str:
     return f"{tokens / passed:,.0f}" if passed else "none passed"
 
 
@@ -65,25 +66,25 @@ def markdown(rows: list[dict[str, str]]) -> str:
 def table(results: Results, tasks: list[Task]) -> str:
     def row(arm: str) -> dict[str, str]:
         ours, blind = results[arm], results[BLIND]
+        runs = _flat(ours)
         cells = {
             "Retry": label(arm),
             "Passed, %": f"{fmean(pass_rates(ours)):.1f}",
             "Points over blind retry": lead(pass_rates(ours), pass_rates(blind)),
-            "Tokens per passing answer": tokens_per_pass(_flat(ours)),
+            "Tokens per passing answer": per_pass(
+                sum(run.tokens for run in runs), sum(map(is_valid, runs))
+            ),
         }
         if right := right_rates(ours, tasks):
             cells["Right, %"] = f"{fmean(right):.1f}"
             cells["Points over blind retry, right"] = lead(right, right_rates(blind, tasks))
         return {name: "" if arm == BLIND and "over" in name else c for name, c in cells.items()}
 
-    first_try = 100 * fmean(run.history[0].failure is None for run in _flat(results[BLIND]))
+    first_try = 100 * fmean(is_valid(run) and not run.rejections for run in _flat(results[BLIND]))
     parts = [
         f"{len(tasks)} items. {first_try:.1f}% pass at the first attempt.",
         markdown([row(arm) for arm in results]),
     ]
-    if DEFAULT in results:
-        ways = Counter(a.strategy for run in _flat(results[DEFAULT]) for a in run.history[1:])
-        parts.append(f"auto appended {ways['append']} times and restated {ways['restate']} times.")
     return "\n\n".join(parts)
 
 
