@@ -46,7 +46,8 @@ _lock = ForkSafeLock()
 
 
 def resend(feedback: Any, request: Any) -> Any:
-    return request
+    """Stands for "blind", which the holdout does. It is called only where that may not be drawn."""
+    return "" if request is None else request
 
 
 class Target:
@@ -74,9 +75,10 @@ class Target:
         self._private = {check.name for check in members_of(plan.checks) if check.is_private}
 
     def variant(self, options: Mapping[str, Any], *, learns: bool = False) -> FeedbackCalls:
-        """It starts with nothing learned, and draws no holdout."""
+        """It starts with nothing learned, and holds out either every call or none."""
+        holdout = float(options.get("apply_feedback") is resend)
         stats = StrategyStats(learns_in_replay=learns)
-        return self._calls.with_stats(stats, {"holdout": 0.0, "on_finish": None, **options})
+        return self._calls.with_stats(stats, {"holdout": holdout, "on_finish": None, **options})
 
     # Arguments
 
@@ -301,7 +303,7 @@ def _matches(value: Any, expected: Any) -> bool:
     if isinstance(expected, list):
         is_as_long = isinstance(value, (list, tuple)) and len(value) == len(expected)
         return is_as_long and all(map(_matches, value, expected))
-    if isinstance(expected, str) and has_own_text(value):
+    if isinstance(expected, str) and (has_own_text(value) or type(value) in (int, float)):
         text = value.isoformat() if isinstance(value, (date, time)) else str(value)
         return _plain(text) == _plain(expected)
     if isinstance(value, Decimal) and isinstance(expected, float):
@@ -310,4 +312,5 @@ def _matches(value: Any, expected: Any) -> bool:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
+    """Without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\xa0", " ").strip()

@@ -30,7 +30,7 @@ _WIDEST = 0.25
 #: Four cases all change one way by luck once in 16 times.
 _FEWEST_CHANGES = 5
 #: Under 5%, as the statistics are only nearly normal.
-_LUCK = 0.04
+_LUCK = 0.044
 _Z = 1.645  # for 90%, which leaves 5% on each side
 
 #: What is averaged over calls. The number is the most attempts that both runs allowed.

@@ -10,6 +10,7 @@ line that such a process left unfinished is closed, so that it cannot spoil the 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import random
@@ -26,7 +27,7 @@ from feedback_middleware._callables.arguments import Parameters
 from feedback_middleware._callables.callbacks import BuiltInCallback, factory
 from feedback_middleware._callables.maybe_async import drive
 from feedback_middleware._checks.check import built_ins_in
-from feedback_middleware._context.masking import Mask, NamedText, Place
+from feedback_middleware._context.masking import ContentPolicy, Mask, NamedText, Place
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.records import Attempt, Call, RunResult
@@ -39,6 +40,7 @@ from feedback_middleware.telemetry._backends import logger
 
 _LONGEST_LINE = 1_000_000
 _LOCK_SECONDS = 5.0
+_TOKENS = re.compile("logprobs|token_ids|^context$")
 _SHORTEST_KEY = 8
 _SHORTEST_NUMBER = 10**6  # of those that may be a card or a phone number
 
@@ -171,10 +173,10 @@ def _set_lock(file: Any, *, is_held: bool) -> None:
 
 async def _case_of(result: RunResult[Any], call: Call) -> dict[str, Any]:
     given, left_out = _arguments_of(call)
-    attempts = [a for a in result.history if a.raw_output is not None or faulting_checks(a)]
+    attempts = list(_answered(result))
     answers = [_text_and_json(attempt.raw_output) for attempt in attempts]
     keys = [value for name, value in call.arguments.items() if _is_key(name, value)]
-    mask = await _mask_for([given, *map(list, answers), dict(result.labels)], call, keys)
+    mask = await _mask_for(given, [*map(list, answers), dict(result.labels)], call, keys)
     hidden = _hidden(given, mask)
     return {
         "version": FORMAT_VERSION,
@@ -191,6 +193,16 @@ async def _case_of(result: RunResult[Any], call: Call) -> dict[str, Any]:
         "answers": [_answer_of(a, *both, mask) for a, both in zip(attempts, answers, strict=True)],
         "trace_id": result.trace_id,
     }
+
+
+def _answered(result: RunResult[Any]) -> Iterator[Attempt]:
+    """The reply to a patch is no whole answer, so the value that it was merged into is saved."""
+    for attempt in result.history:
+        if str(attempt.strategy) != "patch":
+            if attempt.raw_output is not None or faulting_checks(attempt):
+                yield attempt
+        elif attempt.output is not None:
+            yield dataclasses.replace(attempt, raw_output=as_text(attempt.output))
 
 
 def _is_key(name: str, value: Any) -> bool:
@@ -230,11 +242,11 @@ def _json_or_none(answer: Any) -> Any:
 def _answer_of(attempt: Attempt, text: str, response: Any, mask: Mask) -> dict[str, Any]:
     hidden = _hidden(text, mask)
     if hidden != text and response is not None and identify(attempt.raw_output).adapter:
-        # This also drops the copies of the text that are cut into tokens.
         changed = rewritten(attempt.raw_output, lambda part: _hidden(part, mask))
         is_split = _hidden(as_text(changed), mask) != as_text(changed)  # over two blocks
         response = None if is_split else _json_or_none(changed)
     usage, kept = attempt.usage, _hidden(response, mask)
+    kept = _without_tokens(kept) if mask.placeholders else kept
     return {
         "text": hidden,
         **({} if isinstance(attempt.raw_output, str) else {"response": kept}),
@@ -256,18 +268,19 @@ def _is_rejected(attempt: Attempt) -> bool:
 # Replacing private findings
 
 
-async def _mask_for(data: Any, call: Call, keys: list[Any]) -> Mask:
+async def _mask_for(given: Any, rest: Any, call: Call, keys: list[Any]) -> Mask:
     """It knows what the function's private policies find, any secret, and the call's own keys."""
     known = [re.escape(key) for key in keys if isinstance(key, str) and len(key) >= _SHORTEST_KEY]
 
     async def locate_keys(text: str, name: str) -> list[Place]:
         return [("SECRET", *found.span()) for key in known for found in re.finditer(key, text)]
 
-    texts, mask = list(dict.fromkeys(_texts_in(data))), Mask()
+    texts, mask = list(dict.fromkeys(_texts_in([given, rest]))), Mask()
     await mask.add_locator(locate_keys, texts)
     for policy in [*built_ins_in(call._checks), secrets()]:
-        if policy.is_private:
-            await mask.add_locator(policy.locate, texts)
+        if isinstance(policy, ContentPolicy) and policy.is_private:
+            await mask.add_locator(policy.locator(call), texts)
+    mask.start(list(_texts_in(given)), (), ())
     return mask
 
 
@@ -299,6 +312,20 @@ def _hidden(data: Any, mask: Mask) -> Any:
         return mask.hide(data if hidden == inner else json.dumps(hidden, ensure_ascii=False))
     digits = _digits_of(data)
     return mask.hide(digits) if digits and mask.hide(digits) != digits else data
+
+
+def _without_tokens(data: Any) -> Any:
+    """A response may spell its text, or its prompt, in tokens, which no policy can read."""
+    if isinstance(data, list):
+        return [_without_tokens(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: None
+        if _TOKENS.search(key) and isinstance(part, list | dict)
+        else _without_tokens(part)
+        for key, part in data.items()
+    }
 
 
 def _json_in(text: str) -> Any:

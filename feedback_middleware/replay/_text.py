@@ -86,9 +86,10 @@ def _baseline(replay: Replay) -> Iterator[str]:
 
 
 def _strategies(replay: Replay) -> Iterator[str]:
-    for name, lead in replay.leads.items():
+    leads = [(name, lead) for name, lead in replay.leads.items() if lead.cases]
+    for number, (name, lead) in enumerate(leads):
         first = printable(next(iter(replay.strategies)))
-        yield from [""] * (name != next(iter(replay.leads)))
+        yield from [""] * (number > 0)
         yield from _compared(lead, first, first, name)
 
 

@@ -94,7 +94,8 @@ def to_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         entries = _entries(value, depth)
         if all(isinstance(key, str) and key != CLASS for key in entries):
-            return entries
+            has_attributes = isinstance(value, dict) and hasattr(type(value), "__getattr__")
+            return {CLASS: _name_of(type(value)), **entries} if has_attributes else entries
         return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
     return {CLASS: _name_of(type(value)), **_entries(_fields_to_save(value), depth)}
 
@@ -157,6 +158,10 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
         return kind._make(fields.values())
     if kind is SimpleNamespace:
         return SimpleNamespace(**fields)
+    if issubclass(kind, dict):
+        entries = dict.__new__(kind)
+        dict.update(entries, fields)
+        return entries
     if not hasattr(kind, "__dataclass_fields__"):
         return fields
     record = object.__new__(kind)

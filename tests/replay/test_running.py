@@ -11,6 +11,7 @@ from feedback_middleware import Budget, ConfigurationError, RetryableFailure, wi
 from feedback_middleware.oversight import Decision, QueueApprover, with_oversight
 from feedback_middleware.policies import pii
 from feedback_middleware.replay import replay, save_cases
+from feedback_middleware.testing import ScriptedModel, tool_call
 from feedback_middleware.validators import contains
 from tests.replay.samples import GOOD, cases_of, echoing, lines_in, outcomes_of
 from tests.samples import TASK, completion
@@ -49,6 +50,8 @@ class Order:
     ("output", "expected", "is_right"),
     [
         (" cafe\u0301\n", "café", True),
+        ("5\xa0kg", "5 kg", True),
+        (42, "42", True),
         ("Billing", "billing", False),
         (completion("42"), 42, True),
         ('{"a": 1, "b": 2}', {"a": 1}, True),
@@ -202,6 +205,29 @@ def test_strategies_go_on_from_the_same_first_answers(mode):
     assert replay(ask, cases_of(TASK), strategies=["auto", "blind"]).figures.failed == 1
 
 
+def test_a_feedback_parameter_stays_empty_in_a_blind_retry(path):
+    given = []
+
+    @with_feedback(validators=[GOOD], on_finish=save_cases(path))
+    def ask(topic, feedback=None):
+        given.append(feedback)
+        return "bad" if feedback is None else "good"
+
+    ask("cats")
+    assert outcomes_of(replay(ask, path, recorded=True)) == ["passed"]
+    result = replay(ask, path, strategies=["blind", "auto"])
+    assert [each.passed for each in result.strategies.values()] == [0, 1]
+    assert given[2:5] == [None] * 3
+
+
+def test_a_saved_answer_keeps_its_attributes(path):
+    checks = [lambda answer: GOOD(answer.choices[0].message.tool_calls[0].function.name)]
+    model = ScriptedModel(tool_call("bad"), tool_call("good"))
+    ask = with_feedback(validators=checks, on_finish=save_cases(path))(model)
+    ask(TASK)
+    assert outcomes_of(replay(ask, path, recorded=True)) == ["passed"]
+
+
 def test_memory_does_not_follow_the_number_of_cases(path, tmp_path):
     def peak(count):
         path.write_text("".join(f'{{"input": "good {n} {"x" * 2000}"}}\n' for n in range(count)))
@@ -226,7 +252,7 @@ def test_memory_does_not_follow_the_number_of_cases(path, tmp_path):
         ({"save": "absent/result"}, "folder that exists"),
         ({"repeat": 0}, "at least 1"),
         ({"recorded": True}, "Case 1 .* no saved answer"),
-        ({"strategies": ["blind", "patch"]}, "two or more of blind"),
+        ({"strategies": ["blind", "louder"]}, "two or more of blind"),
         ({"strategies": ["blind", "auto"], "recorded": True}, "Leave out"),
     ],
 )

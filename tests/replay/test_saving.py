@@ -122,12 +122,26 @@ def test_no_private_finding_reaches_the_file(mode, path, options, answer):
     assert "mira" not in text and "4111" not in text and "<EMAIL_1>" in text
 
 
+def test_what_is_allowed_or_only_resembles_a_finding_stays(path):
+    policy = pii(allow=lambda call: ["help@shop.example"])
+    prompt = "See https://example.org, or ask help@shop.example or "
+    echoing(validators=[policy], on_finish=save_cases(path)).full(prompt + EMAIL)
+    assert lines_in(path)[0]["input"] == {"prompt": prompt + "<EMAIL_1>"}
+
+
 def test_tokens_that_spell_a_finding_are_dropped(path):
     answer = completion(f"Ask {EMAIL}")
     answer["choices"][0]["logprobs"] = {"content": [{"token": "mira", "bytes": list(b"mira")}]}
     ask = with_feedback(validators=[pii()], max_attempts=1, on_finish=save_cases(path))
     ask(lambda messages: answer).full(TASK)
     assert "mira" not in path.read_text() and "109, 105" not in path.read_text()
+
+
+def test_tokens_that_spell_the_prompt_are_dropped(path):
+    answer = {"model": "m", "response": "bad", "done": True, "context": [70451, 70452]}
+    ask = with_feedback(validators=[pii(), GOOD], max_attempts=1, on_finish=save_cases(path))
+    ask(lambda prompt: answer).full(f"I am {EMAIL}")
+    assert lines_in(path)[0]["answers"][0]["response"] == {**answer, "context": None}
 
 
 def test_no_key_client_or_header_reaches_the_file_whatever_the_policies(path):
