@@ -1,0 +1,1 @@
+"""From an alert to a proved fix. Run it with `python -m examples.triage`."""
