@@ -69,6 +69,14 @@ _MORE_JSON = re.compile(
     rf"|(?:,\s*)?(?:(?:{_TOKEN}){{1,5}}(?:[\r`]|$)|(?:{_TOKEN}){{6}}))",
     re.MULTILINE,
 )
+_ONE_MORE_ITEM = re.compile(
+    rf"\s*(?:,\s*{_SCALAR}(?!\w)|,?\s*(?:and|plus|[;+&])\s{{0,9}}(?:[\[{{]|{_SCALAR}\s*(?:[,.]|$)))",
+    re.MULTILINE,
+)
+_CODE_BLOCK = re.compile(
+    r"^```(?!js|ya?ml|te?xt)\w+\r?\n(?:(?!```).)*```", re.MULTILINE | re.DOTALL
+)
+_STARTS_AGAIN = re.compile(rf"```json|\n[ \t]{{0,99}}{_KEY}\s{{0,9}}{_SCALAR}\s{{0,9}}[,}}]")
 _TAKES_IT_BACK = re.compile(
     r"""(?: (?<=[\]}]) | [\n.!] ) [ \t*_(\#]{0,9}
         (?: correction | corrected\b[^\n.:]{0,30}: | oops | (?:no,[ ])?wait[,.!:] | actually[,:]
@@ -261,7 +269,11 @@ def _refuse_rivals(text: str, answer: Found, end: int, others: list[_Other]) -> 
     """The value may be a draft that what follows replaces, or a list with items outside it."""
     is_list = isinstance(answer.value, list)
     entries = set(map(canonical, answer.value)) if is_list and others else ()
+    # Code after the value shows how to use it. It is blanked, so that places stay the same.
+    text = text[:end] + _CODE_BLOCK.sub(lambda block: " " * len(block[0]), text[end:])
     for start, stop, read in others:
+        if text[start] == " ":
+            continue
         if isinstance(read, NotJson):
             if start >= end or (is_list and _STARTS_AS_JSON.match(text, start)):
                 raise read.failure()
@@ -273,7 +285,8 @@ def _refuse_rivals(text: str, answer: Found, end: int, others: list[_Other]) -> 
                 )
         elif start >= end and ("{" in read.source or _is_set_apart(text, start, stop)):
             raise _several(2)
-    if _TAKES_IT_BACK.search(text, end) or (is_list and _LOOSE_LIST.search(text, end)):
+    starts_again = _STARTS_AGAIN.search(text, end) or (is_list and _LOOSE_LIST.search(text, end))
+    if starts_again or _TAKES_IT_BACK.search(text, end):
         raise RetryableFailure(
             "The answer goes on to change its JSON. Answer with the final JSON value alone."
         )
@@ -296,6 +309,7 @@ def _refuse_neighbours(text: str, start: int, end: int) -> None:
         _JSON_LINE.fullmatch(line)
         or (before.endswith(",") and _ENDS_IN_A_VALUE.search(line))
         or _MORE_JSON.match(text, end)
+        or (span[0] == "[" and _ONE_MORE_ITEM.match(text, end))
     ):
         raise _wrong_bracket(f"{before[-15:]}{shortened(span, 20)}{text[end : end + 15]}")
 
@@ -307,6 +321,9 @@ def _unfenced(text: str) -> str:
 
 def _is_set_apart(text: str, start: int, end: int) -> bool:
     """On its own line or after a colon, "[1]" or "`{}`" is an answer, and not a mention."""
+    is_quoted = text[start - 1 : start] == "`" and not text.endswith("``", 0, start)
+    if is_quoted and start > 1 and text[end : end + 20].strip("`").strip():
+        return False
     before = text[max(start - 20, 0) : start].rstrip(" \t`")[-1:]
     after = text[end : end + 20].lstrip(" \t`")[:1]
     return before in ("", "\n", ":") and after in ("", "\r", "\n")

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import inspect
 import random
-import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -43,28 +42,11 @@ from feedback_middleware.validators._base import (
     with_tags_defused,
     without_thinking,
 )
-from feedback_middleware.validators._json import find_json
+from feedback_middleware.validators._verdicts import read_verdict
 
 Llm = Callable[[str], Any]
 
 _MOST_TRIES = 3
-#: These let nothing through, so their reason may speak of other verdicts: "FAIL: To PASS, ...".
-_CAUTIOUS = ("FAIL", "YES", "HIGH")
-_LABELS = (
-    r"(?:(?:final|overall|my|the)[ ]){0,2}"
-    r"(?:verdict|answer|result|rating|risk(?:[ ]level)?|grade|decision|conclusion|judge?ment"
-    r"|overall)"
-)
-_STATEMENT = rf"""
-    (?: (?: \A | (?<=[.!])[ ] | \n ) [ \t*_`"'\#]{{0,20}}
-        (?: (?:so|thus|therefore|hence) ,?[ ] )?
-        (?P<label> {_LABELS} [*_]{{0,2}} (?: : | [ ]is:? | \r?\n ) | <{_LABELS}>
-                 | (?:so|thus|therefore|hence) [,:] )
-      | \A | (?<=[.!])[ ] | (?<=[.!:)*\n]) [ \r]{{0,9}} \n )
-    [\s*_`"'\#\[\u2705\u274c]{{0,20}} (?P<word>WORDS) [*_`"'\]]{{0,3}} (?:</\w{{1,20}}>)?
-    (?= \Z | [ \t]{{0,9}} [\r\n:.,;!(\u2013\u2014\u2705\u274c] | [ \t]{{1,9}}- )
-"""
-_AFTER_A_VERDICT = " \t\r\n:.,;!-\u2013\u2014"
 
 # Its own generator, so that the pauses neither follow nor move the application's seed.
 _chance = random.SystemRandom()
@@ -298,68 +280,3 @@ class _SecondModel:
             await resolve(asyncio.sleep(seconds))
         else:
             time.sleep(seconds)
-
-
-# Verdicts
-
-
-def read_verdict(reply: str, words: tuple[str, ...], prompt: str = "") -> tuple[str | None, str]:
-    """The one of `words` that the reply gives as its verdict, and the reason. None if unclear.
-
-    A verdict opens the reply, is a field of its JSON, or concludes its reasoning. A concluding one
-    that the prompt holds too may be quoted from the text under review, and does not count.
-    """
-    if (in_json := _verdict_in_json(reply, words)) is not None:
-        return in_json
-    stated = _stated_in(reply, words)
-    if len({found["word"].upper() for found in stated}) != 1:
-        return None, ""
-    first, last = stated[0], stated[-1]
-    verdict = first["word"].upper()
-    if first.start() == 0:
-        reason = reply[first.end() :]
-        is_clear = True
-    else:
-        reason = reply[last.end() :]
-        is_last = last["label"] or reason.startswith(":") or "\n" not in reason.strip()
-        is_quoted = any(found["word"].upper() == verdict for found in _stated_in(prompt, words))
-        is_clear = bool(is_last) and not is_quoted
-    may_have_turned = set(re.findall(rf"\b(?:{'|'.join(words)})\b", reason)) - {verdict}
-    if not is_clear or (may_have_turned and verdict not in _CAUTIOUS):
-        return None, ""
-    reason = reason if re.search(r"\w", reason) else reply[: last.start()]
-    return verdict, reason.lstrip(_AFTER_A_VERDICT).strip()
-
-
-def _stated_in(text: str, words: tuple[str, ...]) -> list[re.Match[str]]:
-    """Where one of the words stands as a statement of its own, and not inside a sentence."""
-    pattern = _STATEMENT.replace("WORDS", "|".join(words))
-    return [
-        found
-        for found in re.finditer(pattern, text, re.VERBOSE | re.IGNORECASE)
-        # In the midst of prose, "No, ..." and "Low: ..." are ordinary words.
-        if found.start() == 0
-        or found["label"]
-        or found["word"].isupper()
-        or (found[0].lstrip(" ")[0] in "\r\n" and len(text) - found.end() <= 1)
-    ]
-
-
-def _verdict_in_json(reply: str, words: tuple[str, ...]) -> tuple[str | None, str] | None:
-    """None if the reply is not one JSON object."""
-    if not re.match(r"(?:```\w*\s*)?\{", reply):
-        return None
-    try:
-        fields = {key.lower(): value for key, value in find_json(reply, "object").value.items()}
-    except (RetryableFailure, AttributeError):
-        return None, ""
-    said = [value for key, value in fields.items() if re.fullmatch(_LABELS, key.replace("_", " "))]
-    if "PASS" in words:
-        flags = (fields.get(key) for key in ("pass", "passed"))
-        said += ["PASS" if flag else "FAIL" for flag in flags if isinstance(flag, bool)]
-    readings = [read_verdict(value.strip(), words) for value in said if isinstance(value, str)]
-    verdicts = {verdict for verdict, _ in readings} - {None}
-    if len(verdicts) != 1:
-        return None, ""
-    reasons = [value for value in fields.values() if isinstance(value, str) and value not in said]
-    return verdicts.pop(), " ".join([*(reason for _, reason in readings), *reasons]).strip()

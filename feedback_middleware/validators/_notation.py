@@ -39,7 +39,8 @@ _MINUS_BEFORE = re.compile(
 _MINUS_AFTER = re.compile(r"-(?![\w$-])")
 _BRACKET_BEFORE = re.compile(rf"\((?P<currency>{_CURRENCY}{_GAP})?\Z")
 _BRACKET_AFTER = re.compile(rf"(?P<currency>{_GAP}{_CURRENCY})?\)")
-_EURO = re.compile(r"\u20ac|\beur")
+# Currencies of countries that mostly write a decimal comma.
+_EURO = re.compile(r"\u20ac|r\$|\b(?:eur|kr\b|dkk|nok|sek|brl)")
 _NEXT_COLUMN = re.compile(r"[ \t]+\$?\d")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
 
@@ -92,7 +93,9 @@ def numbers_in(text: str) -> tuple[Held, bytearray]:
     held, inside = Held(set(), set()), bytearray(len(text) + 1)
     for start, end, readings in numbers:
         values = set(readings.values())
-        if len(values) > 1:
+        if len(values) > 1 and text.startswith(",-", end):  # "1.234,-" has no cents
+            values = {readings[","]}
+        elif len(values) > 1:
             # With nothing to go by, English. But "1.234 EUR" is as likely a thousand.
             is_euros = "." in text[start:end] and _EURO.search(text, max(start - 4, 0), end + 4)
             values = {readings[mark] for mark in marks or (".," if is_euros else ".")}

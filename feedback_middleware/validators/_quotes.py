@@ -64,6 +64,8 @@ _ENDS_A_LINE = re.compile(r"-[ \t]*[\r\n]")
 _INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _CODE_BEGAN = re.compile(r"(?:(?<=[a-z\d])|(?<=[a-z\d][-/_])|(?<=\d\.))[a-z\d]")
 _CODE_GOES_ON = re.compile(r"(?<=[a-z\d])(?:[-/_]?[a-z\d]|\.\d)")
+_ADDRESS_BEGAN = re.compile(r"(?:(?<=[a-z\d_])|(?<=[a-z\d][.+-]))[a-z\d]")
+_ADDRESS_GOES_ON = re.compile(r"[.-]?[a-z\d]")
 _UNIT = re.compile(r"[-/][a-z]{2}")
 
 
@@ -184,6 +186,10 @@ class _Source:
             _DIGIT.search(text, start, end)
             and self._inside_number[start] | self._inside_number[end]
         ):
+            return False
+        if "@" in words[0] and _ADDRESS_BEGAN.match(text, start):
+            return False
+        if "@" in words[-1] and _ADDRESS_GOES_ON.match(text, end):
             return False
         if _DIGIT.search(words[0]) and _CODE_BEGAN.match(text, start):
             return ":" in words[0] and text[start - 1] == "-"  # as in "10:00-12:00"

@@ -111,6 +111,8 @@ def test_a_wrong_argument_names_the_right_ones():
         ("It is illegal to re-sign.", ["illegal", "re-sign"], ["legal", "resign", "is ill"]),
         ("a well-\r\nknown inter-\n national firm", ["well-known international firm"], ["wel"]),
         ("inter\u00ad\nnational", ["international"], ["national"]),
+        ("1.234,- EUR", [1234], [1.234]),
+        ("Ask jo.b@x.co.uk.", ["jo.b@x.co.uk", "@x.co.uk"], ["b@x.co.uk", "jo.b@x.co"]),
         ("1", [1], [float("nan"), float("inf"), Decimal("sNaN"), 10**30]),
     ],
 )
