@@ -70,7 +70,7 @@ _MORE_JSON = re.compile(
     re.MULTILINE,
 )
 _ONE_MORE_ITEM = re.compile(
-    rf"\s*(?:,\s*{_SCALAR}(?!\w)|,?\s*(?:and|plus|[;+&])\s{{0,9}}(?:[\[{{]|{_SCALAR}\s*(?:[,.]|$)))",
+    rf"\s*(?:,\s*{_SCALAR}(?!\w)|(?:,\s*)?(?:and|plus|[;+&])\s{{0,9}}(?:[\[{{]|{_SCALAR}\s*(?:[,.]|$)))",
     re.MULTILINE,
 )
 _CODE_BLOCK = re.compile(

@@ -42,7 +42,7 @@ from feedback_middleware.validators._base import (
     with_tags_defused,
     without_thinking,
 )
-from feedback_middleware.validators._verdicts import read_verdict
+from feedback_middleware.validators._verdicts import read_verdict as read_verdict
 
 Llm = Callable[[str], Any]
 
