@@ -404,9 +404,28 @@ def is_server_held(request: Any, call: Call, response: Response | None = None) -
     return any(adapter.is_server_held(arguments, call.function) for adapter in formats)
 
 
-def without_echo(response: Response, sent: Invocation, *, is_retry: bool) -> Response:
-    """The response with only the model's own words, where it repeats the prompt."""
-    return response.adapter.without_echo(response, sent, is_retry) if response.adapter else response
+def without_echo(
+    response: Response, sent: Invocation, *, is_retry: bool, given: Invocation | None = None
+) -> Response:
+    """The response with only the model's own words, where it repeats the prompt.
+
+    Bare text does not say whether it does. If it begins with a prompt that we have added to, it
+    is made to begin with the one that was `given`, as it would have on the first attempt.
+    """
+    if response.adapter is not None:
+        return response.adapter.without_echo(response, sent, is_retry)
+    if not (is_retry and given and isinstance(text := response.raw, str)):
+        return response
+    ours, own = prompt_in(sent.request), prompt_in(given.request)
+    # A function that hands back the very object that it got has asked no model.
+    is_text = isinstance(ours, str) and isinstance(own, str) and text is not ours
+    is_echoed = is_text and text.startswith(ours)
+    return response._replace(raw=own + text.removeprefix(ours)) if is_echoed else response
+
+
+def prompt_in(request: Any) -> Any:
+    given = request.kwargs if isinstance(request, Request) else request
+    return given.get("prompt") if isinstance(given, Mapping) else given
 
 
 def with_start(response: Response, request: Any, earlier: Response | None) -> Response:

@@ -6,12 +6,12 @@ rejected answer. So the checks get a copy without it, and the caller gets one wi
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import field, fields_of, is_from, items, updated
-from feedback_middleware._types.records import Call, Request
+from feedback_middleware._types.records import Call
 from feedback_middleware.adapters._base import (
     Answer,
     Messages,
@@ -22,6 +22,7 @@ from feedback_middleware.adapters._base import (
     as_wire,
     stream_ended_early,
 )
+from feedback_middleware.adapters._conversation import prompt_in
 from feedback_middleware.adapters._layout import Layout, names
 from feedback_middleware.adapters.openai_chat import OpenAIChat, joined_chunks
 from feedback_middleware.exceptions import ConfigurationError
@@ -110,8 +111,7 @@ class OpenAICompletions(OpenAIChat):
 
 def _prompts_in(request: Any, response: Any) -> list[str]:
     """The prompt of each choice, or none if they are not text. A prompt's choices are in a row."""
-    given = request.kwargs if isinstance(request, Request) else request
-    given = given.get("prompt") if isinstance(given, Mapping) else given
+    given = prompt_in(request)
     prompts = [given] if isinstance(given, str) else items(given)
     if not (prompts and all(isinstance(prompt, str) for prompt in prompts)):
         return []

@@ -177,8 +177,12 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def tool_events(self, message: Any) -> Iterator[ToolCall | ToolResult]:
         kind = str(field(message, "type"))
         if kind.endswith("_call_output"):
-            is_error = field(message, "status") == "failed"
-            yield ToolResult(field(message, "call_id"), text_in(field(message, "output")), is_error)
+            runs = [run for run in items(message, "output") if field(run, "outcome")]  # a shell's
+            codes = (field(run, "outcome", "exit_code") for run in runs)  # a timeout has none
+            is_error = field(message, "status") == "failed" or any(code != 0 for code in codes)
+            said = "".join(field(run, key) or "" for run in runs for key in ("stdout", "stderr"))
+            text = said or text_in(field(message, "output"))
+            yield ToolResult(field(message, "call_id"), text, is_error)
         elif kind.endswith("_call") and field(message, "call_id"):
             yield tool_call_in(message)
 
