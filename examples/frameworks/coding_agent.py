@@ -1,9 +1,9 @@
-"""A coding agent that runs only a few commands, and edits a file only when you approve.
+"""A coding agent that runs only a few programs, and asks you before each edit.
 
     python -m examples.frameworks.coding_agent openai:gpt-5 "Make the tests pass."
 
-It works in the current folder, and needs the `pydantic-ai` extra and the provider's SDK. The tests
-that it runs are code, so use it only in a project that you trust.
+It works in the current folder, and needs the `pydantic-ai` extra and the provider's SDK. A list of
+programs is no sandbox: pytest runs code, and has options that write files. Use it in a container.
 """
 
 import subprocess
