@@ -49,8 +49,8 @@ async def test_astream_events_shows_only_the_answer_that_passed(api):
     assert text["metadata"]["langgraph_node"] == "model"
 
 
-@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
-def test_the_newer_event_stream_does_too():
+@pytest.mark.filterwarnings("ignore:.*stream_events")
+def test_version_3_of_the_event_stream_does_too():
     agent = LangChain("chat", Say("Go away."), GOOD, validators=CHECKS)
     run = agent.agent.stream_events(TASK, agent.config, version="v3")
     assert ["".join(message.text) for message in run.messages] == ["A refund."]
