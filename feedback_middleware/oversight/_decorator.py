@@ -36,6 +36,7 @@ from feedback_middleware._types.records import AttemptHistory, Call, Fixed
 from feedback_middleware.exceptions import ActionRejected, ConfigurationError
 from feedback_middleware.oversight import _gate
 from feedback_middleware.oversight._approvers import QueueApprover
+from feedback_middleware.oversight._origin import Origin
 from feedback_middleware.oversight._records import Action, Risk
 from feedback_middleware.oversight._state import ActionRun, Rules, make_rules
 from feedback_middleware.oversight._store.store import Store
@@ -84,7 +85,8 @@ def with_oversight(
         idempotent: Whether an enclosing `with_feedback` may retry after the action has run.
         verify: Validators of the result.
         rollback: Gets the result, and undoes the action, when verification fails.
-        name: The action's name in the store and in telemetry.
+        name: The action's name in the store and in telemetry. Functions that are given the same
+            name are one action, and share its keys and approvals.
         capture_content: Put the verifiers' feedback into spans.
         tracer_provider: Used in place of OpenTelemetry's global one.
         meter_provider: Likewise, for metrics.
@@ -125,6 +127,8 @@ class OverseenCalls(Decorated):
         super().__init__(target)
         self._rules, self._options = rules, options
         self._plan = make_plan(self.function, options, telemetry=ActionTelemetry)
+        store = rules.queue.store if rules.queue else rules.audit if rules.key else None
+        self._origin = Origin(self.function, self._plan.name, store, is_named=bool(options["name"]))
         self._binding = Binding(self.function, WHOLE_CALL, self.has_receiver)
         self._method_binding = Binding(self.function, WHOLE_CALL, skip_first=True)
         self._is_async = is_async(self.function)
@@ -183,10 +187,13 @@ class OverseenCalls(Decorated):
         invocation = Invocation(binding, function, args, kwargs, receiver)
         if self._is_async:
             return self._awaiting(gate, invocation)
-        return drive(gate(ActionRun(self._plan, self._rules, invocation, Mode.UNDECIDED)))
+        return drive(gate(self._run(invocation, Mode.UNDECIDED)))
 
     async def _awaiting(self, gate: Callable[[ActionRun], Any], invocation: Invocation) -> Any:
-        return await finish(gate(ActionRun(self._plan, self._rules, invocation, Mode.ASYNC)))
+        return await finish(gate(self._run(invocation, Mode.ASYNC)))
+
+    def _run(self, invocation: Invocation, mode: Mode) -> ActionRun:
+        return ActionRun(self._plan, self._rules, self._origin, invocation, mode)
 
 
 class _HasResume:

@@ -7,7 +7,7 @@ end. Once the action has returned, a cancellation waits until its end is recorde
 The rules that it keeps:
 
 - Nothing runs unless its intent has been recorded. An approval is used once, and so is a key.
-- What runs is what the reviewer saw or typed.
+- What runs is what the reviewer saw or typed, in the function that asked.
 - Enclosing loops learn of the action before it starts, so no retry can repeat it.
 - A call that gives up before its action has begun, for whatever reason, withdraws its request.
 """
@@ -36,20 +36,23 @@ from feedback_middleware.exceptions import (
     StoreError,
     VerificationFailed,
 )
+from feedback_middleware.oversight import _rejections
 from feedback_middleware.oversight._approvers import ConsoleApprover
 from feedback_middleware.oversight._arguments import (
     about_of,
     edited_arguments,
-    ending_of,
-    has_started,
-    is_out_of_date,
-    look_up,
     put_in_call,
-    replay,
     reviewed_arguments,
     snapshot,
     take_unreviewed,
     unpacked_from,
+)
+from feedback_middleware.oversight._keys import (
+    ending_of,
+    has_started,
+    is_out_of_date,
+    look_up,
+    replay,
 )
 from feedback_middleware.oversight._records import (
     OUTCOME_UNKNOWN,
@@ -57,6 +60,8 @@ from feedback_middleware.oversight._records import (
     Approval,
     Decision,
     Risk,
+    raise_if_too_deep,
+    raise_if_too_large,
     shown,
 )
 from feedback_middleware.oversight._state import ActionRun
@@ -101,6 +106,12 @@ async def resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
                 raise ConfigurationError(
                     f"Approval {id} is for {approval.action.name}, not {name}."
                 )
+            stamp = await run.in_store(run.journal.stamp)
+            if owner := run.origin.other_owner(stamp, run.invocation.receiver, of_key=False):
+                raise ConfigurationError(
+                    f"{name} did not run: approval {id} is for {owner}. Give each action its own "
+                    f"name=. If this is the same action, say so with name={name!r}."
+                )
             await _raise_unless_approved(run, approval, approval.action.arguments)
         shown = unpacked_from(run, approval)
         return await _withdrawing_on_error(run, _use(run, approval, shown))
@@ -115,6 +126,12 @@ async def _run_gate(run: ActionRun, named: dict[str, Any]) -> Any:
                 return await replay(run, known)
             return await _through_queue(run, Action(run.plan.name, shown), known)
 
+    # Before the risk, as a classifier that changes its mind must not pass what a person refused.
+    if earlier := await _rejections.identical_to(run, named):
+        run.label("approval.id", earlier.id)
+        run.label("risk", earlier.action.risk)
+        run.label("decision", earlier.decision.kind)
+        raise _refusal_error(run, named, earlier.decision)
     action = await _assess(run, named)
     if action.risk < run.rules.approve_from:
         return await _outside_queue(run, action, named, None)
@@ -234,6 +251,7 @@ async def _ask_approver(run: ActionRun, action: Action) -> tuple[Decision, dict[
         entry = run.entry(decision.kind, decision.by, reason=decision.reason, arguments=edits)
         if decision.kind not in ("approved", "edited"):
             await run.in_store(run.journal.refuse, action, decision, entry, run.key)
+            _rejections.remember(run, action, decision)
             raise _refusal_error(run, action.arguments, decision)
         await run.in_store(run.journal.add_to_audit, entry)
         return decision, named
@@ -261,9 +279,11 @@ async def _decision(run: ActionRun, step: Step, action: Action) -> Decision:
 
 async def _open_request(run: ActionRun, step: Step, action: Action) -> Approval | None:
     """None if another call has taken the key."""
+    raise_if_too_deep(action.arguments)
     queue, stored = run.rules.queue, packed_action(action, run.annotations)
     assert queue is not None
-    requested = run.requested(action)
+    raise_if_too_large({**stored.arguments, "about=": action.about})
+    requested = run.requested(action, _rejections.revised_by(run))
     approval = await run.in_store(run.journal.open, stored, queue.timeout, requested, run.key)
     if approval is not None and queue._notify is not None:
         await _notify(run, step, queue._notify, approval)
@@ -323,6 +343,9 @@ async def _raise_unless_approved(
         return
     await run.in_store(run.journal.acknowledge)
     if decision is not None and status in ("rejected", "abstained"):
+        _rejections.remember(
+            run, dataclasses.replace(approval.action, arguments=arguments), decision
+        )
         raise _refusal_error(run, arguments, decision)
     raise _blocked_error(approval)
 

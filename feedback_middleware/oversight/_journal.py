@@ -7,14 +7,15 @@ before its action begins.
     EMPTY      no   nothing                the start; `start_over`
     ANNOUNCED  no   an event in the trail  `announce`
     QUEUED     yes  its place as a caller  `open`; `join`, of an open request with equal arguments
-    CLAIMED    yes  its claim on the row   `claim`; `enter`
+    CLAIMED    yes  its claim on the row   `claim`; `enter`; on the way through a keyed `refuse`
     SETTLED    yes  nothing                `adopt`; a lost `claim`
 
 `keep`, `acknowledge`, `refuse`, `void` and `withdraw` lead to SETTLED, or with no row to EMPTY.
 
 The methods block. An async call runs them on a thread, to their end, so the state is right even
-if the call was cancelled meanwhile. A state that has something to withdraw is entered before the
-write, since a commit may arrive although its answer is lost.
+if the call was cancelled meanwhile. `open`, `enter` and `claim` enter their state before the write,
+since a commit may arrive although its answer is lost. A call that is QUEUED stays so until its
+claim has arrived. `announce`, `join` and `refuse` enter their state after the write.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedback_middleware.exceptions import StoreError
-from feedback_middleware.oversight._records import Action, Approval, Decision, Entry, Key
+from feedback_middleware.oversight._records import Action, Approval, Decision, Entry, Key, Taken
 from feedback_middleware.oversight._store.store import Store
 from feedback_middleware.telemetry._backends import Instruments
 
@@ -68,6 +69,9 @@ class ActionJournal:
     def get(self) -> Approval:
         return self._approvals.get(self.id)
 
+    def stamp(self) -> str | None:
+        return self._approvals.stamp(self.id)
+
     def ending(self) -> dict[str, Any]:
         return self._approvals.ending(self.id)
 
@@ -86,13 +90,13 @@ class ActionJournal:
     def adopt(self, id: str) -> None:
         self.id, self._state = id, _State.SETTLED
 
-    def join(self, key: Key) -> tuple[Approval, bool] | None:
-        """The key's request, if it has one, and whether that has the same arguments."""
-        found = self._approvals.join(key)
+    def join(self, key: Key, other_owner: Callable[[str | None], str | None]) -> Taken | None:
+        """The key's request, if it has one. `other_owner` judges the stamp on it."""
+        found = self._approvals.join(key, other_owner)
         if found is not None:
-            approval, is_same = found
-            self.adopt(approval.id)
-            if is_same and approval.status in ("pending", "approved"):
+            self.adopt(found.approval.id)
+            is_ours = found.has_same_arguments and not found.other_owner
+            if is_ours and found.approval.status in ("pending", "approved"):
                 self._state = _State.QUEUED
         return found
 

@@ -21,13 +21,21 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._support.objects import fields_of, is_model
-from feedback_middleware._support.text import printable
+from feedback_middleware._support.objects import (
+    COLLECTIONS,
+    fields_of,
+    is_model,
+    is_record,
+    parts_of,
+)
+from feedback_middleware._support.text import MAX_BYTES, printable
 from feedback_middleware.exceptions import ConfigurationError
 
 OUTCOME_UNKNOWN = "outcome unknown"
 #: The events that close a "started" one.
 ENDS = ("succeeded", "failed", "rolled_back", "verification_failed")
+#: How deeply a request's arguments may be nested. Showing them must fit on Python's stack.
+MOST_LEVELS = 50
 DecisionKind = Literal["approved", "edited", "rejected", "abstained"]
 
 #: The types that JSON holds as text. Python 3.10 does not read "Z" as UTC.
@@ -40,6 +48,7 @@ FROM_TEXT: dict[type, Callable[[str], Any]] = {
 }
 # Stored as {"$type": name, "value": ...}. Nothing stored is ever run or imported.
 _TAG = "$type"
+_HOLDERS = (dict, *COLLECTIONS)
 _READERS: dict[str, Callable[[Any], Any]] = {
     **{kind.__name__: read for kind, read in FROM_TEXT.items()},
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
@@ -161,13 +170,29 @@ class Entry(NamedTuple):
     details: Mapping[str, Any]
     omitted: Collection[str] = ()
     actor: str | None = None
+    #: The function's stamp, for a row that this event opens.
+    origin: str | None = None
 
 
 class Key(NamedTuple):
-    """Digests of an action's name and key, and of the arguments that it was called with."""
+    """Digests of an action's name and key, and of the arguments that it was called with.
+
+    The first three are stored. A stored one that is among the last two means the same.
+    """
 
     digest: str
+    value_digest: str
     fingerprint: str
+    digests: frozenset[str]
+    fingerprints: frozenset[str]
+
+
+class Taken(NamedTuple):
+    """The request that a key belongs to. `other_owner` names its function, if that is another."""
+
+    approval: Approval
+    has_same_arguments: bool
+    other_owner: str | None
 
 
 def local_user() -> str:
@@ -195,9 +220,44 @@ def stored(values: Mapping[str, Any]) -> str:
 
 def restored(text: str | None) -> dict[str, Any]:
     def read(value: dict[str, Any]) -> Any:
-        return _READERS[value[_TAG]](value["value"]) if _TAG in value else value
+        if _TAG not in value:
+            return value
+        found = _READERS[value[_TAG]](value["value"])
+        return found.replace(fold=1) if "fold" in value else found
 
     return dict(json.loads(text or "[]", object_hook=read))
+
+
+def is_too_deep(value: Any) -> bool:
+    level = {id(value): value}
+    for _ in range(MOST_LEVELS + 1):
+        holders = [part for part in level.values() if isinstance(part, _HOLDERS) or is_record(part)]
+        level = {id(part): part for holder in holders for part in parts_of(holder).values()}
+    return bool(level)
+
+
+def raise_if_too_deep(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if is_too_deep(value):
+            raise ConfigurationError(
+                f"`{name}` is nested more than {MOST_LEVELS} levels deep, which is the limit for a "
+                f"request. Flatten it, or pass an id."
+            )
+
+
+def raise_if_too_large(values: Mapping[str, Any]) -> None:
+    """Refuse a request that no reviewer could open."""
+    raise_if_too_deep(values)
+    sizes = {
+        name: len(json.dumps(_encode(value), ensure_ascii=False).encode(errors="replace"))
+        for name, value in values.items()
+        if is_storable(value)
+    }
+    if sum(sizes.values()) > MAX_BYTES:
+        raise ConfigurationError(
+            f"`{max(sizes, key=sizes.__getitem__)}` is too large: the limit for a request is 10 MB "
+            f"in all. Pass an id or a link in its place."
+        )
 
 
 def is_storable(value: Any) -> bool:
@@ -242,6 +302,8 @@ def _encode(value: Any) -> Any:
         inner = str(value)
     elif kind in (datetime.datetime, datetime.time) and _has_fixed_offset(value.tzinfo):
         inner = value.isoformat()
+        if value.fold:  # the second time that the clocks showed it
+            return {_TAG: kind.__name__, "value": inner, "fold": 1}
     else:
         raise TypeError(f"a {kind.__name__}" if kind is not float else f"{value}")
     return {_TAG: kind.__name__, "value": inner}

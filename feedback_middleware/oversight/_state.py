@@ -30,6 +30,7 @@ from feedback_middleware.exceptions import (
 )
 from feedback_middleware.oversight._approvers import QueueApprover
 from feedback_middleware.oversight._journal import ActionJournal
+from feedback_middleware.oversight._origin import Origin
 from feedback_middleware.oversight._records import Action, Approval, Entry, Key, Risk
 from feedback_middleware.oversight._store.store import Store
 from feedback_middleware.oversight._threads import in_own_thread, is_on_asyncio, uninterrupted
@@ -136,8 +137,10 @@ class ActionRun:
     Others read its fields, and only its own methods change them.
     """
 
-    def __init__(self, plan: Plan, rules: Rules, invocation: Invocation, mode: Mode) -> None:
-        self.plan, self.rules, self.invocation = plan, rules, invocation
+    def __init__(
+        self, plan: Plan, rules: Rules, origin: Origin, invocation: Invocation, mode: Mode
+    ) -> None:
+        self.plan, self.rules, self.origin, self.invocation = plan, rules, origin, invocation
         self.annotations = Annotations(invocation.binding.function, invocation.binding.parameters)
         self.journal = ActionJournal(rules.queue.store if rules.queue else None, rules.audit)
         guard = current_scope().guard
@@ -230,10 +233,16 @@ class ActionRun:
 
     def entry(self, kind: str, actor: str | None = None, **details: Any) -> Entry:
         id, trace_id = self.journal.id, self.trace.root.trace_id
-        return Entry(kind, self.plan.name, id, trace_id, details, self.rules.omitted, actor)
+        may_open_row = self.journal.store is not None and not self.journal.has_row
+        stamp = self.origin.stamp(self.invocation.receiver) if may_open_row else None
+        return Entry(kind, self.plan.name, id, trace_id, details, self.rules.omitted, actor, stamp)
 
-    def requested(self, action: Action) -> Entry:
+    def other_owner_of_key(self, stamp: str | None) -> str | None:
+        return self.origin.other_owner(stamp, self.invocation.receiver, of_key=True)
+
+    def requested(self, action: Action, revises: str | None = None) -> Entry:
         context: dict[str, Any] = {"note": action.note or None, "about": action.about or None}
+        context["revises"] = revises
         return self.entry("requested", arguments=action.arguments, risk=str(action.risk), **context)
 
     async def in_store(self, work: Callable[..., T], *args: Any) -> T:

@@ -127,8 +127,6 @@ Sku = Annotated[str, pydantic.Field(pattern="^A")]
     [
         (Sku, "A1", "B1", "pattern"),
         (list[Sku] | None, ["A1"], ["B1"], "pattern"),
-        (Annotated[Decimal, pydantic.Field(decimal_places=2)], Decimal(1), "1.234", "2 decimal"),
-        (Annotated[int, pydantic.Field(multiple_of=5)], 5, 7, "multiple of 5"),
         (Annotated[int, pydantic.AfterValidator(even)], 2, 3, "must be even"),
     ],
 )
@@ -144,6 +142,26 @@ def test_a_parameters_own_rules_hold_for_an_edit(store, annotation, good, bad, w
     with pytest.raises(ConfigurationError, match=words):
         act.resume(second)
     assert store.get(second).status == "withdrawn"
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad", "words"),
+    [
+        (pydantic.Field(decimal_places=2), "12.500", "12.505", "at most 2 decimal places"),
+        (pydantic.Field(multiple_of=Decimal("0.05")), "0.15", "0.16", "multiple of 0.05"),
+        (pydantic.Field(), "12.50", "12,50", "Use a point, as in 12.50"),
+    ],
+)
+def test_an_amount_is_checked_while_it_can_still_be_corrected(store, rule, good, bad, words):
+    @with_oversight(approver=QueueApprover(store, wait=False))
+    def act(it: Annotated[Decimal, rule]):
+        return it
+
+    id = opened(act, Decimal(1))
+    with pytest.raises(ConfigurationError, match=words):
+        store.decide(id, Decision.edit({"it": bad}))
+    store.decide(id, Decision.edit({"it": good}))
+    assert act.resume(id) == Decimal(good)
 
 
 def test_a_limit_in_a_field_given_as_the_default_holds(store):

@@ -18,9 +18,11 @@ from feedback_middleware.oversight import (
     ActionRejected,
     Decision,
     QueueApprover,
+    Risk,
     Store,
     with_oversight,
 )
+from tests.oversight import frozen_keys
 from tests.oversight.samples import (
     at_once,
     engine_of,
@@ -85,8 +87,9 @@ def test_a_store_of_version_1_opens_whole_and_its_requests_go_on(url, before_the
     assert rows(url, "SELECT id FROM feedback_approvals WHERE settled_at IS NULL") == []
 
 
-def test_an_upgraded_store_is_laid_out_as_a_new_one(url):
-    load(url, "store_v1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_upgraded_store_is_laid_out_as_a_new_one(url, version):
+    load(url, f"store_v{version}")
     Store(url).close()
     upgraded = layout(url)
     assert laid_out_anew(url) == upgraded
@@ -95,7 +98,7 @@ def test_an_upgraded_store_is_laid_out_as_a_new_one(url):
 def test_processes_that_open_it_together_upgrade_it_once(url):
     load(url, "store_v1")
     at_once(lambda barrier, _: (barrier.wait(60), patient(url)), range(4))
-    assert rows(url, "SELECT version FROM feedback_schema") == [(2,)]
+    assert rows(url, "SELECT version FROM feedback_schema") == [(3,)]
     assert kinds(Store(url)) == HISTORY
 
 
@@ -110,8 +113,10 @@ def open_and_die(step, url):
     Store(url)
 
 
-def test_kill_9_at_each_step_leaves_version_1(url):
-    load(url, "store_v1")
+@pytest.mark.parametrize(("version", "least_steps"), [(1, 20), (2, 8)])
+def test_kill_9_at_each_step_leaves_the_old_version(url, version, least_steps):
+    load(url, f"store_v{version}")
+    trail = rows(url, "SELECT * FROM feedback_events ORDER BY number")
     before = layout(url), rows(url, "SELECT * FROM feedback_approvals ORDER BY id")
     for step in itertools.count():
         victim = processes.Process(target=open_and_die, args=[step, url])
@@ -119,10 +124,10 @@ def test_kill_9_at_each_step_leaves_version_1(url):
         victim.join()
         if victim.exitcode != -signal.SIGKILL:
             break
-        assert rows(url, "SELECT version FROM feedback_schema") == [(1,)]
+        assert rows(url, "SELECT version FROM feedback_schema") == [(version,)]
         assert (layout(url), rows(url, "SELECT * FROM feedback_approvals ORDER BY id")) == before
-    assert victim.exitcode == 0 and step > 20
-    assert kinds(Store(url)) == HISTORY
+    assert victim.exitcode == 0 and step > least_steps
+    assert rows(url, "SELECT * FROM feedback_events ORDER BY number") == trail
 
 
 class Reason(enum.Enum):
@@ -144,7 +149,7 @@ ORDER = Order(total="80.00")
 
 
 def refund_in(store, ran):
-    """As it was when the fixtures of version 2 were written."""
+    """As it was when the fixtures of versions 2 and 3 were written."""
 
     @with_oversight(
         approver=QueueApprover(store, wait=False, timeout=10 * 365 * 86400),
@@ -162,8 +167,9 @@ def refund_in(store, ran):
     return refund
 
 
-def test_a_store_of_version_2_opens_whole_and_its_keys_hold(url, before_the_requests_expire):
-    load(url, "store_v2")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_opens_whole_and_its_keys_hold(url, version, before_the_requests_expire):
+    load(url, f"store_v{version}")
     refund = refund_in(store := Store(url), ran := [])
     assert len(store.events()) == 13
     assert [approval.about["job"] for approval in store.decided()] == ["rejected", "edited"]
@@ -184,7 +190,36 @@ def test_a_store_of_version_2_opens_whole_and_its_keys_hold(url, before_the_requ
     assert ran == [{"total": Decimal("8.50")}, {"total": Decimal("80.00")}]
 
 
-def test_version_2_is_laid_out_as_its_fixture(url):
-    load(url, "store_v2")
+def test_version_3_is_laid_out_as_its_fixture(url):
+    load(url, "store_v3")
     frozen = layout(url)
     assert laid_out_anew(url) == frozen
+
+
+@pytest.mark.parametrize("fixture", ["keys_v2", "keys_v3"])
+def test_the_keys_of_a_frozen_store_protect_their_actions(url, fixture):
+    load(url, fixture)
+    actions = frozen_keys.actions_in(store := Store(url), ran := [])
+    trail = store.events()
+    assert frozen_keys.call_each(*actions) == [f"done {n}" for n in range(1, len(trail) // 2 + 1)]
+    # The store has these as 43.0, Decimal("44.50") and 42.
+    assert [actions[0](key) for key in (43, 44.5, 42.0)] == ["done 3", "done 4", "done 2"]
+    assert ran == [] and store.events() == trail
+
+
+def test_an_old_key_that_two_functions_could_own_is_refused_until_one_claims_it(url):
+    load(url, "keys_v2")
+    store, ran = Store(url), []
+    billing = frozen_keys.actions_in(store, ran)[0]
+    options = {"risk": Risk.LOW, "audit": store, "key": lambda call: call.arguments["job"]}
+
+    def cancel(job):
+        ran.append(job)
+
+    with_oversight(**options)(lambda job: None)  # another name is no rival
+    shipping = with_oversight(**options, unreviewed="job")(cancel)
+    for action in (billing, shipping):
+        with pytest.raises(ActionBlocked, match="its own name="):
+            action("A1")
+    assert with_oversight(**options, unreviewed="job", name="cancel")(cancel)("A1") == "done 1"
+    assert ran == []

@@ -163,8 +163,8 @@ def test_the_trail_is_append_only(store, change):
 
 
 def test_a_newer_schema_is_refused(store, url):
-    execute(store, "UPDATE feedback_schema SET version = 3")
-    with pytest.raises(StoreError, match=r"version 3.*Upgrade"):
+    execute(store, "UPDATE feedback_schema SET version = 4")
+    with pytest.raises(StoreError, match=r"version 4.*Upgrade"):
         Store(url)
 
 

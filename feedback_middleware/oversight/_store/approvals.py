@@ -15,7 +15,7 @@ from __future__ import annotations
 import json
 import time
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,11 +31,14 @@ from feedback_middleware.oversight._records import (
     Entry,
     Key,
     Risk,
+    Taken,
     local_user,
+    raise_if_too_deep,
+    raise_if_too_large,
     restored,
     stored,
 )
-from feedback_middleware.oversight._store import trail
+from feedback_middleware.oversight._store import search, trail
 from feedback_middleware.oversight._store.database import Database
 from feedback_middleware.oversight._store.schema import approvals
 from feedback_middleware.oversight._store.trail import moment
@@ -46,7 +49,7 @@ _EXPIRED_AT_ONCE = 200
 _column = approvals.c
 
 #: What a request loses once it can no longer run.
-ERASED = {"arguments": None, "edits": None, "note": None, "forms": None}
+ERASED = {"arguments": None, "edits": None, "note": None, "forms": None, "search_while_open": None}
 
 
 class Approvals:
@@ -62,6 +65,15 @@ class Approvals:
     ) -> Approval | None:
         """None if the key is taken."""
         row = {**new_row(action, entry, key, timeout), "callers": 1}
+        recorded = trail.recorded_details(entry)
+        row["revises"] = recorded.get("revises")
+        row["search_text"] = search.searchable(
+            row["id"], row["action"], action.about, search.of_event(recorded)
+        )
+        # Stored data may be spelled otherwise than the trail has it, and the page shows that.
+        known = set(row["search_text"].splitlines(keepends=True))
+        shown = search.searchable(action.arguments).splitlines(keepends=True)
+        row["search_while_open"] = "".join(line for line in shown if line not in known)
         as_read = types.SimpleNamespace(**row, decision=None, decided_at=None)
         return approval_of(as_read) if self._insert(row, entry) else None
 
@@ -75,18 +87,30 @@ class Approvals:
         row |= {"status": OUTCOME_UNKNOWN if claim else entry.kind, "claim": claim}
         return self._insert(row, entry) or self._holds(entry, claim)
 
-    def join(self, key: Key) -> tuple[Approval, bool] | None:
-        """The key's request, and whether its arguments are the same: if so it gains a caller."""
-        has_key = _column.key_digest == key.digest
-        is_joined = (_column.fingerprint == key.fingerprint) & _column.status.in_(_OPEN)
+    def join(self, key: Key, other_owner: Callable[[str | None], str | None]) -> Taken | None:
+        """The key's request. It gains a caller if its function and arguments are the same."""
+        has_key = _column.key_digest.in_(key.digests) | (
+            _column.value_digest.in_([key.digest, key.value_digest])
+        )
+        # An older store may have a request for each spelling of a number.
+        query = (
+            approvals.select().where(has_key).order_by((_column.key_digest == key.digest).desc())
+        )
         with self._database.transaction() as connection:
-            update = approvals.update().where(has_key, is_joined)
-            connection.execute(update.values(callers=_column.callers + 1))
-            row = connection.execute(approvals.select().where(has_key)).first()
-        return row and (self._current(row), row.fingerprint == key.fingerprint)
+            row = connection.execute(query.with_for_update()).first()
+            if row is None:
+                return None
+            is_same, owner = row.fingerprint in key.fingerprints, other_owner(row.origin)
+            if is_same and not owner and row.status in _OPEN:
+                update = approvals.update().where(_column.id == row.id)
+                connection.execute(update.values(callers=_column.callers + 1))
+        return Taken(self._current(row), is_same, owner)
 
     def get(self, id: str) -> Approval:
         return self._current(self._row(id))
+
+    def stamp(self, id: str) -> str | None:
+        return self._row(id).origin  # type: ignore[no-any-return]
 
     def ending(self, id: str) -> dict[str, Any]:
         return restored(self._row(id).ending)
@@ -106,7 +130,10 @@ class Approvals:
     def decide(self, id: str, decision: Decision) -> Approval:
         row = self._row(id)
         action = approval_of(row).action
+        raise_if_too_deep(decision.arguments or {})
         edits = checked_edits(action, decision) if row.status == "pending" else {}
+        if edits:
+            raise_if_too_large({**action.arguments, **edits})
         changes = {**decision_columns(decision), "edits": stored(edits) if edits else None}
         now = changes["settled_at"] = changes["decided_at"]
         changes["expires_at"] = now + (row.expires_at - row.opened_at)  # time to make use of it
@@ -114,9 +141,11 @@ class Approvals:
         changes |= {"status": "approved"} if is_approval else {"status": decision.kind, **ERASED}
 
         private = [name for name in edits if action._forms.get(name, {}).get("is_private")]
-        recorded = edits | dict.fromkeys(private, "[omitted]")
+        recorded = edits | dict.fromkeys(private, search.OMITTED)
         details = {"reason": decision.reason, "arguments": recorded or None}
         entry = entry_of(row, decision.kind, details, decision.by or local_user())
+        said = search.searchable(entry.actor, search.of_event(trail.recorded_details(entry)))
+        changes["search_text"] = _column.search_text + said
         is_made = self._move(
             entry, (_column.status == "pending") & (_column.expires_at > now), changes
         )
@@ -148,7 +177,8 @@ class Approvals:
         if is_caller or for_all:
             is_unwanted |= is_open if for_all else is_open & (_column.callers <= 0)
         settled_at = sa.case((_column.status == "pending", time.time()), else_=_column.settled_at)
-        changes = {"status": "withdrawn", "settled_at": settled_at, "key_digest": None}
+        freed = {"key_digest": None, "value_digest": None}
+        changes = {"status": "withdrawn", "settled_at": settled_at, **freed}
         with self._database.transaction() as connection:
             if is_caller:
                 leave = approvals.update().where(_column.id == entry.action_id, _column.callers > 0)
@@ -220,7 +250,9 @@ def new_row(action: Action, entry: Entry, key: Key | None, timeout: float) -> di
         "expires_at": now + timeout,
         "trace_id": entry.trace_id,
         "key_digest": key and key.digest,
+        "value_digest": key and key.value_digest,
         "fingerprint": key and key.fingerprint,
+        "origin": entry.origin,
     }
 
 

@@ -6,12 +6,17 @@ them up to date, under a lock and in one transaction.
 
 from __future__ import annotations
 
+import json
+from typing import Any
+
 import sqlalchemy as sa
 
 from feedback_middleware.exceptions import StoreError
+from feedback_middleware.oversight._records import restored
+from feedback_middleware.oversight._store import search
 from feedback_middleware.oversight._store.database import Database
 
-VERSION = 2
+VERSION = 3
 metadata = sa.MetaData()
 
 schema_version = sa.Table(
@@ -51,7 +56,17 @@ approvals = sa.Table(
     sa.Column("fingerprint", sa.Text),
     # A keyed action's result or failure, for the calls that repeat it.
     sa.Column("ending", sa.Text),
+    # The rest is new in version 3, and older rows have only the last two. See _keys.py, _origin.py
+    # and search.py. `revises` is the id of a request that was rejected earlier in the same call.
+    sa.Column("value_digest", sa.Text),
+    sa.Column("origin", sa.Text),
+    sa.Column("revises", sa.Text),
+    sa.Column("search_text", sa.Text),
+    sa.Column("search_while_open", sa.Text),
     sa.Index("feedback_approvals_by_key", "key_digest", unique=True),
+    sa.Index("feedback_approvals_by_value", "value_digest", unique=True),
+    sa.Index("feedback_approvals_by_person", "decided_by", "settled_at", "id"),
+    sa.Index("feedback_approvals_by_past_action", "action", "settled_at", "id"),
     sa.Index("feedback_approvals_by_age", "status", "opened_at", "id"),
     sa.Index("feedback_approvals_by_action", "status", "action", "opened_at", "id"),
     sa.Index("feedback_approvals_by_risk", "status", "risk", "opened_at", "id"),
@@ -101,6 +116,8 @@ APPEND_ONLY = {
 
 _LOCK = 0x66656564  # any number, as long as every process uses the same
 _NEW_IN_2 = "about forms settled_at callers claim key_digest fingerprint ending".split()
+_NEW_IN_3 = "value_digest origin revises search_text search_while_open".split()
+_ROWS_AT_ONCE = 500
 
 
 def prepare(database: Database, create: bool) -> None:
@@ -131,8 +148,13 @@ def _bring_up_to_date(database: Database) -> None:
             for statement in APPEND_ONLY[connection.dialect.name]:
                 connection.exec_driver_sql(statement)
             connection.execute(schema_version.insert().values(version=VERSION))
-        elif version == 1:
-            _from_1_to_2(connection)
+        elif version < VERSION:
+            if version == 1:
+                _from_1_to_2(connection)
+            _from_2_to_3(connection)
+            for index in sorted(approvals.indexes, key=lambda index: str(index.name)):
+                connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))
+            connection.execute(schema_version.update().values(version=VERSION))
 
 
 def _version(connection: sa.Connection, name: str) -> int | None:
@@ -150,9 +172,7 @@ def _version(connection: sa.Connection, name: str) -> int | None:
 def _from_1_to_2(connection: sa.Connection) -> None:
     """No event changes. Requests that version 1 has refused count as taken up."""
     column = approvals.c
-    for name in _NEW_IN_2:
-        definition = sa.schema.CreateColumn(column[name]).compile(connection)
-        connection.exec_driver_sql(f"ALTER TABLE {approvals.name} ADD COLUMN {definition}")
+    _add_columns(connection, _NEW_IN_2)
 
     its_events = sa.select(sa.func.max(events.c.time))
     last_event = its_events.where(events.c.action_id == column.id).scalar_subquery()
@@ -163,8 +183,42 @@ def _from_1_to_2(connection: sa.Connection) -> None:
 
     for old in ("ix_feedback_approvals_status", "ix_feedback_events_action_id"):
         connection.exec_driver_sql(f"DROP INDEX IF EXISTS {old}")
-    for index in sorted(approvals.indexes | events.indexes, key=lambda i: str(i.name)):
+    for index in sorted(events.indexes, key=lambda index: str(index.name)):
         connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql(NO_REPLACE)
-    connection.execute(schema_version.update().values(version=2))
+
+
+def _from_2_to_3(connection: sa.Connection) -> None:
+    """No event and no key changes. Each request gets its text for searching, from the trail."""
+    _add_columns(connection, _NEW_IN_3)
+    column, after = approvals.c, ""
+    query = sa.select(column.id, column.action, column.about, column.arguments)
+    query = query.where((column.status == "pending") | column.settled_at.is_not(None))
+    update = approvals.update().where(column.id == sa.bindparam("of"))
+    while rows := connection.execute(
+        query.where(column.id > after).order_by(column.id).limit(_ROWS_AT_ONCE)
+    ).all():
+        values: dict[str, list[Any]] = {
+            row.id: [row.id, row.action, restored(row.about)] for row in rows
+        }
+        for event in connection.execute(events.select().where(events.c.action_id.in_(values))):
+            if event.kind in ("requested", "approved", "edited", "rejected", "abstained"):
+                person = None if event.kind == "requested" else event.actor
+                values[event.action_id] += [person, search.of_event(json.loads(event.details))]
+        changes = [
+            {
+                "of": row.id,
+                "search_text": search.searchable(values[row.id]),
+                "search_while_open": row.arguments and search.searchable(restored(row.arguments)),
+            }
+            for row in rows
+        ]
+        connection.execute(update, changes)
+        after = rows[-1].id
+
+
+def _add_columns(connection: sa.Connection, names: list[str]) -> None:
+    for name in names:
+        definition = sa.schema.CreateColumn(approvals.c[name]).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {approvals.name} ADD COLUMN {definition}")

@@ -23,6 +23,7 @@ from feedback_middleware.oversight._records import (
 )
 from feedback_middleware.oversight._store.database import Database
 from feedback_middleware.oversight._store.schema import events
+from feedback_middleware.oversight._store.search import OMITTED
 
 _PAGE = 1000
 _COULD_QUOTE_ARGUMENTS = ("result", "note", "about", "message")
@@ -30,7 +31,6 @@ _COULD_QUOTE_ARGUMENTS = ("result", "note", "about", "message")
 
 def append(connection: sa.Connection, entry: Entry) -> None:
     actor = entry.actor or f"{local_user()}@{socket.gethostname()}:{os.getpid()}"
-    details = _without(entry.details, entry.omitted) if entry.omitted else entry.details
     connection.execute(
         events.insert().values(
             time=time.time(),
@@ -39,9 +39,14 @@ def append(connection: sa.Connection, entry: Entry) -> None:
             action_id=entry.action_id,
             actor=printable(actor),
             trace_id=entry.trace_id,
-            details=json.dumps(as_json_data({k: v for k, v in details.items() if v is not None})),
+            details=json.dumps(recorded_details(entry)),
         )
     )
+
+
+def recorded_details(entry: Entry) -> Any:
+    details = _without(entry.details, entry.omitted) if entry.omitted else entry.details
+    return as_json_data({k: v for k, v in details.items() if v is not None})
 
 
 def append_once(connection: sa.Connection, entry: Entry) -> None:
@@ -54,7 +59,7 @@ def append_once(connection: sa.Connection, entry: Entry) -> None:
 def _without(details: Mapping[str, Any], omitted: Collection[str]) -> dict[str, Any]:
     kept = {key: value for key, value in details.items() if key not in _COULD_QUOTE_ARGUMENTS}
     if arguments := kept.get("arguments"):
-        kept["arguments"] = {k: "[omitted]" if k in omitted else v for k, v in arguments.items()}
+        kept["arguments"] = {k: OMITTED if k in omitted else v for k, v in arguments.items()}
     return kept
 
 

@@ -2,20 +2,23 @@
 
 A packed value is plain data and a `Form`, which holds the shape of its annotation. An edit is
 checked twice: against that shape when it is made, which any process can do, and against the class
-itself just before the action runs.
+itself just before the action runs. After each step, what the reviewer left alone is put back.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
+import functools
 import json
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from feedback_middleware._support.objects import COLLECTIONS, is_record
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.oversight._records import (
     FROM_TEXT,
@@ -23,8 +26,12 @@ from feedback_middleware.oversight._records import (
     Decision,
     as_json_data,
     is_storable,
+    is_too_deep,
+    restored,
     shown,
+    stored,
 )
+from feedback_middleware.oversight._typed.merging import merged
 from feedback_middleware.oversight._typed.objects import (
     Annotations,
     flattened,
@@ -56,6 +63,8 @@ def packed(value: Any, annotation: Any) -> tuple[Any, Form]:
     """Raises ValueError unless exactly this value can be rebuilt."""
     shape = shape_of(annotation)
     if is_storable(value):
+        if not is_same(restored(stored({"": value}))[""], value):
+            raise ValueError("JSON would change it")
         return value, {"shape": shape}
     try:
         data = flattened(value)
@@ -95,7 +104,8 @@ def packed_action(action: Action, annotations: Annotations) -> Action:
             raise ConfigurationError(
                 f"The argument `{name}` cannot be stored faithfully: it is not plain data, and "
                 f"{error}. Annotate the parameter with its Pydantic model, dataclass or enum, or "
-                f"pass an id. If the reviewer need not see it, add unreviewed=[{name!r}]."
+                f"pass an id. Give a time a fixed offset, and its zone's name beside it. If the "
+                f"reviewer need not see it, add unreviewed=[{name!r}]."
             ) from None
     return dataclasses.replace(action, arguments=arguments, _forms=forms)
 
@@ -111,18 +121,18 @@ def typed_edit(action: Action, name: str, text: str) -> Any:
     if name not in action.arguments:
         raise ValueError(f"There is no argument {shown(name)}.")
     current, shape = action.arguments[name], _stored_shape(action, name)
-    members = shape.get("of", [shape])
+    members, data = shape.get("of", [shape]), flattened(current)
     if ANY in members:
-        return _typed_like(flattened(current), text)
+        return _typed_like(data, text)
     takes_text = any(member["type"] == "str" for member in members)
-    readings = [*_choices(members, text), *_as_json(text)]
+    readings = [*_choices(members, text), *(_with_untouched(data, v) for v in _as_json(text))]
     # Text stays text, and "8.50" stays exact.
     is_text_first = isinstance(current, (str, *FROM_TEXT)) or not takes_text
     readings.insert(0 if is_text_first else len(readings), text)
     faults = []
     for reading in readings:
         try:
-            return conformed(shape, reading)
+            return _keeping(data, reading, functools.partial(conformed, shape))
         except ValueError as fault:
             faults.append(fault)
     _raise_if_broken_json(text.strip())
@@ -134,6 +144,10 @@ def _typed_like(current: Any, text: str) -> Any:
     kind = type(current)
     if kind is str:
         return text
+    if kind in (dict, *COLLECTIONS):
+        for value in _as_json(text):
+            if type(value) is _IN_JSON.get(kind, kind):
+                return _with_untouched(current, value)
     with contextlib.suppress(ValueError, ArithmeticError, RecursionError):
         value = FROM_TEXT[kind](text.strip()) if kind in FROM_TEXT else _from_json(text)
         if type(value) is _IN_JSON.get(kind):
@@ -145,6 +159,35 @@ def _typed_like(current: Any, text: str) -> Any:
     if current is None:
         raise ValueError('Give a number, true, false, null, JSON, or text in "double quotes".')
     raise ValueError(not_valid({"type": kind.__name__}, text))
+
+
+def _with_untouched(current: Any, typed: Any) -> Any:
+    """JSON that a reviewer typed, with the types that the argument had."""
+    if type(current) not in (dict, *COLLECTIONS):
+        return typed
+    return merged(current, as_json_data(current), typed, _retyped)
+
+
+def _retyped(current: Any, typed: Any) -> Any:
+    """An amount that is changed inside JSON stays a `Decimal`, and a date a date."""
+    is_tagged = type(current) in (*FROM_TEXT, bytes, datetime.timedelta)
+    return (
+        _typed_like(current, str(typed))
+        if is_tagged and type(typed) in (str, int, float)
+        else typed
+    )
+
+
+def _keeping(original: Any, edit: Any, step: Callable[[Any], Any]) -> Any:
+    """`step(edit)`, in which the parts that were not edited are the original's own."""
+    result = step(edit)
+    if not (isinstance(original, (dict, *COLLECTIONS)) or is_record(original)):
+        return result
+    try:
+        baseline = step(flattened(original))
+    except Exception:  # the edit corrects a value that never fitted its annotation
+        return result
+    return merged(original, baseline, result)
 
 
 def _choices(members: list[Shape], text: str) -> list[str]:
@@ -159,6 +202,8 @@ def _from_json(text: str) -> Any:
     word = text.strip().lower()
     value = json.loads(word if word in ("true", "false", "null") else text.strip())
     json.dumps(value, allow_nan=False)
+    if is_too_deep(value):
+        raise RecursionError
     return value
 
 
@@ -187,14 +232,15 @@ def checked_edits(action: Action, decision: Decision) -> dict[str, Any]:
             with _refusing(name):
                 if not survives_dumping(value):
                     raise ValueError("It holds a model that cannot be stored faithfully.")
-                edits[name] = conformed(shape, flattened(value))
+                conform = functools.partial(conformed, shape)
+                edits[name] = _keeping(action.arguments[name], flattened(value), conform)
     return edits
 
 
-def built_edit(name: str, value: Any, annotation: Any, form: Form) -> Any:
+def built_edit(name: str, original: Any, value: Any, annotation: Any, form: Form) -> Any:
     """An edit as its parameter takes it. Here a class's own validation has its say, too."""
     with _refusing(name):
-        built = _built(value, annotation, form)
+        built = _keeping(original, value, lambda data: _built(data, annotation, form))
         check_constraints(annotation, built)
     return built
 

@@ -9,12 +9,16 @@ from __future__ import annotations
 import collections.abc
 import contextlib
 import dataclasses
+import datetime
 import enum
+import functools
 import inspect
 import sys
 import types
 import typing
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
 from feedback_middleware._callables.arguments import Parameters, signature_of
@@ -143,32 +147,55 @@ def field_annotations(kind: Any) -> dict[str, Any]:
     return {name: hints[name] for name in declared}
 
 
-def flattened(value: Any) -> Any:
-    kind = type(value)
+def flattened(value: Any, *, sorts_sets: bool = False) -> Any:
+    """A model writes a set as a list, in an order that differs by process, unless `sorts_sets`."""
+    kind, inner = type(value), functools.partial(flattened, sorts_sets=sorts_sets)
     if isinstance(value, enum.Enum):
-        return flattened(value.value)
+        return inner(value.value)
     if is_model_class(kind):
-        return _dumped(value)
+        return _dumped(value, sorts_sets)
     if is_dataclass_type(kind):
-        return {name: flattened(part) for name, part in _parts(value).items()}
+        return {name: inner(part) for name, part in stored_parts(value).items()}
     if kind is dict:
-        return {flattened(key): flattened(item) for key, item in value.items()}
+        return {inner(key): inner(item) for key, item in value.items()}
     if kind in COLLECTIONS:
-        items = [flattened(item) for item in value]
+        items = [inner(item) for item in value]
         with contextlib.suppress(TypeError):
             return kind(items)
         return sorted(items, key=repr)  # a set of records, in the same order in every process
     return value
 
 
-def _dumped(model: Any) -> Any:
+def _dumped(model: Any, sorts_sets: bool = False) -> Any:
     """Under the names that the model reads, which may not be those that it writes."""
+    if sorts_sets:
+        return _with_sets_sorted(
+            model, model.model_dump(mode="json", round_trip=True, by_alias=False)
+        )
     dumps = [model.model_dump(mode="json", round_trip=True, by_alias=by) for by in (True, False)]
     for dump in dumps if dumps[0] != dumps[1] else ():
         with contextlib.suppress(ValueError):
             if is_same(rebuilt(type(model), dump), model):
                 return dump
     return dumps[0]
+
+
+def _with_sets_sorted(value: Any, dump: Any) -> Any:
+    if is_model(value) and value.__pydantic_root_model__:
+        return _with_sets_sorted(value.root, dump)
+    if (
+        isinstance(dump, list)
+        and isinstance(value, (*COLLECTIONS, deque))
+        and len(dump) == len(value)
+    ):
+        items = list(map(_with_sets_sorted, value, dump))
+        return sorted(items, key=repr) if isinstance(value, (set, frozenset)) else items
+    if not isinstance(dump, dict):
+        return dump
+    parts = stored_parts(value)
+    if isinstance(value, dict):  # its keys have become text
+        parts = dict(zip(dump, value.values(), strict=False))
+    return {name: _with_sets_sorted(parts.get(name), item) for name, item in dump.items()}
 
 
 def rebuilt(annotation: Any, data: Any) -> Any:
@@ -243,13 +270,30 @@ def survives_dumping(value: Any) -> bool:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Equal, and of the same classes throughout: to `==`, an enum may be its value."""
+    """Equal, and of the same classes throughout. To `==`, 1 is 1.0, and a zone is its offset."""
     if type(one) is not type(other):
         return False
-    ours, theirs = _parts(one), _parts(other)
+    if one is other:
+        return True
+    if isinstance(one, (Decimal, float)):
+        return str(one) == str(other)
+    if isinstance(one, (datetime.datetime, datetime.time)):
+        return _clock_of(one) == _clock_of(other)
+    if isinstance(one, (set, frozenset, dict)):
+        members = {member: member for member in other}
+        if len(one) != len(other) or not all(m in members and is_same(m, members[m]) for m in one):
+            return False
+    ours, theirs = stored_parts(one), stored_parts(other)
     if not ours or (is_model(one) and one != other):
         return bool(one == other)
     return ours.keys() == theirs.keys() and all(is_same(ours[k], theirs[k]) for k in ours)
+
+
+def _clock_of(time: datetime.datetime | datetime.time) -> tuple[Any, ...]:
+    """Any two classes of a fixed offset are alike. Other zones have rules, which can differ."""
+    zone = time.tzinfo
+    is_fixed = zone is not None and zone.utcoffset(None) is not None
+    return (time.isoformat(),) if is_fixed else (time.isoformat(), zone, time.fold)
 
 
 def unset_fields(value: Any) -> dict[str, list[str]]:
@@ -270,13 +314,15 @@ def restore_unset(value: Any, unset: Mapping[str, list[str]]) -> None:
 def _models(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if is_model(value):
         yield path, value
-    for name, part in _parts(value).items():
+    for name, part in stored_parts(value).items():
         yield from _models(part, f"{path}/{name}")
 
 
-def _parts(value: Any) -> Mapping[Any, Any]:
+def stored_parts(value: Any) -> Mapping[Any, Any]:
     """Only of what is stored part by part. A model's private attributes are not stored."""
     if is_model(value):
         return {name: part for name, part in parts_of(value).items() if not name.startswith("_")}
     has_parts = is_dataclass_type(type(value)) or isinstance(value, (list, tuple, dict))
+    if isinstance(value, deque):
+        return dict(enumerate(value))
     return parts_of(value) if has_parts else {}

@@ -24,6 +24,7 @@ import operator
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from feedback_middleware._support.text import shortened
@@ -42,7 +43,7 @@ from feedback_middleware.oversight._typed.objects import (
 Shape = dict[str, Any]
 ANY: Shape = {"type": "any"}
 _PLAIN = (int, float, str, bool, bytes, type(None), *FROM_TEXT)
-_LIMITS = ("gt", "ge", "lt", "le", "min_length", "max_length")
+_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "decimal_places", "min_length", "max_length")
 _MOST_PARTS = 1000
 
 _COLLECTION_TYPES: dict[str, Any] = {
@@ -53,15 +54,23 @@ _COLLECTION_TYPES: dict[str, Any] = {
 }
 _TEXT_READERS = {kind.__name__: read for kind, read in FROM_TEXT.items()}
 _LIMIT_TESTS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
-    "gt": (operator.gt, "must be more than"),
-    "ge": (operator.ge, "must be at least"),
-    "lt": (operator.lt, "must be less than"),
-    "le": (operator.le, "must be at most"),
-    "min_length": (lambda value, limit: len(value) >= limit, "must have a length of at least"),
-    "max_length": (lambda value, limit: len(value) <= limit, "must have a length of at most"),
+    "gt": (operator.gt, "must be more than {}"),
+    "ge": (operator.ge, "must be at least {}"),
+    "lt": (operator.lt, "must be less than {}"),
+    "le": (operator.le, "must be at most {}"),
+    "multiple_of": (
+        lambda value, limit: _exact(value) % _exact(limit) == 0,
+        "must be a multiple of {}",
+    ),
+    "decimal_places": (
+        lambda value, limit: _exact(value) * 10**limit % 1 == 0,
+        "must have at most {} decimal places",
+    ),
+    "min_length": (lambda value, limit: len(value) >= limit, "must have a length of at least {}"),
+    "max_length": (lambda value, limit: len(value) <= limit, "must have a length of at most {}"),
 }
 
-_NUMBER = "a number, such as 1250.50, with no comma or currency sign"
+_NUMBER = "a number. Use a point, as in 12.50, and no thousands separator or currency sign"
 #: What a value of each type is called, and how to type one.
 _WORDS = {
     "int": ("integer", "a whole number, such as 8, in digits alone"),
@@ -176,8 +185,15 @@ def conformed(shape: Shape, value: Any) -> Any:
         holds, rule = _LIMIT_TESTS[name]
         with contextlib.suppress(TypeError):  # the None of an optional value has no limits
             if not holds(value, limit):
-                raise ValueError(f"{_quoted(value)} {rule} {shown(limit)}.")
+                raise ValueError(f"{_quoted(value)} {rule.format(shown(limit))}.")
     return value
+
+
+def _exact(number: Any) -> Fraction:
+    """As it is written, so that 0.3 is a multiple of 0.1."""
+    if type(number) not in (int, float, Decimal) or abs(Decimal(number).adjusted()) > 400:
+        raise TypeError  # the class has the last word
+    return Fraction(str(number))
 
 
 def _of_kind(shape: Shape, value: Any) -> Any:

@@ -1,0 +1,177 @@
+"""Tell apart two functions that have the same name, such as `billing.cancel` and `shipping.cancel`.
+
+Keys and approvals belong to an action's name. Each request also keeps a stamp of the function that
+made it, and a function with another stamp is refused. It is not run under a key of its own, since
+it may be the same function after a move, and the action would then run twice. A function that was
+given `name=` says which action it is, and is not checked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import gc
+import hashlib
+import inspect
+import json
+import os
+import re
+import sys
+import uuid
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from feedback_middleware._callables.callbacks import name_of
+from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._support.objects import fields_of
+from feedback_middleware.oversight._store.store import Store
+
+_LEVELS = 3
+_NAMES = (str, uuid.UUID, os.PathLike)
+# These are rotated, and even a digest of one should not be stored.
+_CREDENTIAL = re.compile("passw|secret|token|key$", re.IGNORECASE)
+
+_living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
+
+
+class _Stamp(NamedTuple):
+    """It is stored, so it is part of the store's format."""
+
+    #: The function's module and qualified name.
+    place: str
+    #: A digest of what it is bound to, such as its factory's arguments.
+    bound: str
+    #: Of a method's `self`: its class, and a digest of the fields that name it.
+    owner_class: str
+    owner: str
+    #: Finds the function itself, for as long as it lives in this process.
+    token: str
+
+
+class Origin:
+    """Made at decoration, so that state which changes later does not change it."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, store: Store | None, *, is_named: bool
+    ) -> None:
+        self._name, self._store, self._is_named = name, store, is_named
+        self._place = _place_of(function)
+        self._bound = _bound_to(function)
+        self._digest = _digest(_described_by_name(self._bound, _LEVELS))
+        self._token = uuid.uuid4().hex
+        _living[self._token] = self
+
+    def identity(self, receiver: Any) -> tuple[str, ...]:
+        """The same for a function that each attempt defines anew."""
+        return self._name, *self._stamp(receiver)[:-1]
+
+    def stamp(self, receiver: Any) -> str:
+        return json.dumps(self._stamp(receiver))
+
+    def other_owner(self, stamp: str | None, receiver: Any, *, of_key: bool) -> str | None:
+        """In words, the function that made the stamp, unless it is this one."""
+        if self._is_named or not self._other_owner(stamp, receiver, of_key):
+            return None
+        gc.collect()  # a function that is defined for each request must not meet its own remains
+        return self._other_owner(stamp, receiver, of_key)
+
+    def _other_owner(self, stamp: str | None, receiver: Any, of_key: bool) -> str | None:
+        if stamp is None:  # from before version 3, so it could be that of any namesake
+            places = (other._place for other in self._namesakes() if not self._is_at(other._place))
+            return next((f"{place} or {self._place}" for place in places if of_key), None)
+        theirs, ours = _Stamp(*json.loads(stamp)), self._stamp(receiver)
+        if not self._is_at(theirs.place):
+            return theirs.place
+        if theirs.owner_class != ours.owner_class:
+            return f"{theirs.place} of a {theirs.owner_class}"
+        if of_key:
+            is_alike = (theirs.bound, theirs.owner) == (ours.bound, ours.owner)
+            is_other = not (is_alike and self._is_bound_as(_living.get(theirs.token, self)))
+        else:  # a worker may resume with clients of its own, unless it has the very function
+            is_other = theirs.bound != ours.bound and any(
+                other._digest == theirs.bound for other in self._namesakes()
+            )
+        return f"another {theirs.place}, which is bound to other values" if is_other else None
+
+    def _stamp(self, receiver: Any) -> _Stamp:
+        kind = receiver if isinstance(receiver, type) else type(receiver)
+        owner = _digest(_described(receiver, _LEVELS))
+        return _Stamp(self._place, self._digest, kind.__name__, owner, self._token)
+
+    def _namesakes(self) -> list[Origin]:
+        living = (reference() for reference in _living.valuerefs())
+        return [o for o in living if o and (o._name, o._store) == (self._name, self._store)]
+
+    def _is_at(self, place: str) -> bool:
+        """A script knows only the end of the name under which others import it."""
+        shorter, longer = sorted((f".{place}", f".{self._place}"), key=len)
+        return longer.endswith(shorter)
+
+    def _is_bound_as(self, other: Origin) -> bool:
+        try:
+            return self._bound == other._bound
+        except Exception:  # such as an array
+            return False
+
+
+def _digest(described: Any) -> str:
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _place_of(function: Any) -> str:
+    layers = (layer for layer in layers_of(function) if inspect.isroutine(layer))
+    module = getattr(next(layers, function), "__module__", None)
+    if module in ("__main__", "__mp_main__"):
+        module = Path(getattr(sys.modules.get(module), "__file__", None) or "__main__").stem
+    return f"{module}.{name_of(function, '__qualname__')}"
+
+
+def _bound_to(function: Any) -> dict[str, Any]:
+    """What the function has besides its arguments and its module."""
+    bound: dict[Any, Any] = {}
+    for number, layer in enumerate(layers_of(function)):
+        found: dict[Any, Any] = {}
+        if isinstance(layer, functools.partial):
+            found = dict(enumerate(layer.args)) | layer.keywords
+        elif inspect.ismethod(layer):
+            found = {"self": layer.__self__}
+        elif inspect.isfunction(layer):
+            for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
+                with contextlib.suppress(ValueError):  # it is assigned later
+                    found[name] = cell.cell_contents
+            if "<" in layer.__qualname__:  # a factory or a loop may bind through a default
+                found |= dict(enumerate(layer.__defaults__ or ())) | (layer.__kwdefaults__ or {})
+        bound |= {f"{number} {name}": value for name, value in found.items()}
+    return bound
+
+
+def _described_by_name(values: dict[str, Any], levels: int) -> dict[str, Any]:
+    return {k: _described(v, levels) for k, v in values.items() if not _CREDENTIAL.search(k)}
+
+
+def _described(value: Any, levels: int) -> Any:
+    """What is the same in every process. Lists and counters are state, and are left out."""
+    if isinstance(value, int):
+        return hex(value)  # Python refuses to print one of thousands of decimal digits
+    if isinstance(value, (*_NAMES, enum.Enum)):
+        return str(value)
+    if isinstance(value, type) or inspect.ismodule(value):
+        return value.__name__
+    if inspect.isfunction(value) or inspect.ismethod(value) or type(value) is functools.partial:
+        inner = _described_by_name(_bound_to(value), levels - 1) if levels else None
+        return [name_of(value, "__qualname__"), inner]
+    if inspect.isbuiltin(value) or isinstance(value, (list, dict, set)):
+        return None
+    if isinstance(value, tuple):
+        return [_described(item, levels - 1) for item in value] if levels else None
+    if isinstance(value, Mapping):  # reading one could be a request to a server
+        return type(value).__name__
+    naming = {
+        str(name): part
+        for name, part in fields_of(value).items()
+        if isinstance(part, _NAMES) or (type(part) is int and str(name).endswith(("id", "number")))
+    }
+    return [type(value).__name__, _described_by_name(naming, 0)]

@@ -1,0 +1,244 @@
+"""An action is never taken for another, nor the same action for a new one."""
+
+import datetime
+import functools
+import subprocess
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from feedback_middleware import ConfigurationError, with_feedback
+from feedback_middleware.oversight import (
+    ActionBlocked,
+    ActionRejected,
+    Decision,
+    QueueApprover,
+    Risk,
+    with_oversight,
+)
+from feedback_middleware.policies import pii
+from feedback_middleware.testing import ScriptedModel
+from tests.oversight.samples import by_recipient, opened
+
+
+@pytest.fixture
+def once(store):
+    return functools.partial(with_oversight, risk=Risk.LOW, audit=store, key=by_recipient)
+
+
+def in_module(name, decorate):
+    module = types.ModuleType(name)
+    exec(f"def cancel(to): return {name!r}", vars(module))
+    return decorate(module.cancel)
+
+
+def from_factory(system, decorate):
+    def cancel(to):
+        return system
+
+    return decorate(cancel)
+
+
+def from_partial(system, decorate):
+    return decorate(functools.partial(lambda system, to: system, system))
+
+
+def of_subclass(system, decorate):
+    def cancel(self, to):
+        return type(self).__name__
+
+    return type(system, (), {"cancel": decorate(cancel)})().cancel
+
+
+def of_instance(system, decorate):
+    class Service:
+        @decorate
+        def cancel(self, to):
+            return self.system
+
+    service = Service()
+    service.system = system
+    return service.cancel
+
+
+def with_nameless_client(system, decorate):
+    client = [system]
+    return decorate(lambda to: client[0])
+
+
+MAKERS = [in_module, from_factory, from_partial, of_subclass]
+
+
+@pytest.mark.parametrize("make", [*MAKERS, of_instance, with_nameless_client])
+def test_a_key_is_refused_to_another_function_of_the_same_name(once, make):
+    billing, shipping = make("billing", once()), make("shipping", once())
+    assert billing("A1") == "billing"
+    with pytest.raises(ActionBlocked, match="its own name=") as refused:
+        shipping("A1")
+    assert refused.value.outcome == "other_function"
+    assert [billing("A1"), shipping("B2")] == ["billing", "shipping"]
+    assert make("billing", once())("A1") == "billing"  # as a handler defines it for each request
+    assert make("shipping", once(name="shipping.cancel"))("A1") == "shipping"
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_an_approval_is_refused_to_another_function_of_the_same_name(store, make):
+    queue = with_oversight(approver=QueueApprover(store, wait=False))
+    billing, shipping = make("billing", queue), make("shipping", queue)
+    store.decide(id := opened(billing, "A1"), Decision.approve())
+    with pytest.raises(ConfigurationError, match="its own name="):
+        shipping.resume(id)
+    assert billing.resume(id) == "billing"
+
+
+def test_a_function_that_has_moved_never_runs_again_and_its_name_brings_the_result(once):
+    in_module("before", once())("A1")
+    with pytest.raises(ActionBlocked, match="name='cancel'"):
+        in_module("after", once())("A1")
+    assert in_module("after", once(name="cancel"))("A1") == "before"
+
+
+SCRIPT = """
+import sys, pydantic
+from feedback_middleware.oversight import *
+
+class Line(pydantic.BaseModel):
+    tags: frozenset[str]
+
+class Order(pydantic.BaseModel):
+    tags: set[str] = pydantic.Field(alias="labels")
+    lines: dict[int, list[Line]]
+
+def tool(system):
+    @with_oversight(risk=Risk.LOW, audit=Store(sys.argv[1]), key=lambda call: "A1")
+    def cancel(order: Order):
+        return f'{system} in {__name__}'
+    return cancel
+
+def main():
+    order = Order(labels=set("abcdefgh"), lines={1: [Line(tags=set("stuvwxyz"))]})
+    for system in sys.argv[2:]:
+        try:
+            print(tool(system)(order))
+        except ActionBlocked as blocked:
+            print(blocked.outcome)
+
+if __name__ == "__main__":
+    main()
+"""
+
+
+def test_another_process_sees_the_same_function_and_the_same_sets(url, tmp_path):
+    (tmp_path / "tools.py").write_text(SCRIPT)
+
+    def run(seed, *command):
+        environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parents[2])}
+        command = [sys.executable, *command, url, "billing", "shipping"]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    first = run("1", "tools.py")
+    assert first == "billing in __main__\nother_function\n"
+    assert run("2", "-c", "import tools; tools.main()") == first
+
+
+NOON = datetime.datetime.fromisoformat("2026-03-14T12:00+00:00")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (42.0, 42, Decimal("42.00"), "42", "42.0", Decimal("4.2E+1")),
+        (("job", Decimal("0.50")), ("job", 0.5)),
+        (-0.0, 0),
+        (NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=1)))),
+        ("Zoe\u0308", "Zo\u00eb"),
+    ],
+)
+def test_equal_keys_run_once(once, keys):
+    ran = []
+    pay = once(unreviewed="to")(lambda to: ran.append(to))
+    for key in keys:
+        try:
+            pay(key)
+        except ActionBlocked:
+            assert key == "42.0"  # as text, it is known only by how 42.0 was written
+    assert ran == [keys[0]]
+
+
+def test_keys_that_only_look_alike_stay_apart(once):
+    pay = once(unreviewed="to")(lambda to: to)
+    keys = ["1.10", "1.1", "007", 7, 70, Decimal(f"{'1' * 40}1"), Decimal(f"{'1' * 40}2")]
+    assert list(map(pay, keys)) == keys
+
+
+def masked(action):
+    return with_feedback(input_validators=[pii(action="mask")])(lambda prompt: action(prompt))
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("key", [str, str.lower, lambda to: to.encode().hex()])
+def test_under_a_mask_each_person_has_their_own_key(once, store, url, key, is_nested):
+    ran = []
+
+    @once(key=lambda call: key(call.arguments["to"]))
+    def unsubscribe(to):
+        ran.append(to)
+        return f"unsubscribed {to}"
+
+    agent = masked(masked(unsubscribe) if is_nested else unsubscribe)
+    for address in ("jo@example.com", "al@example.com", "jo@example.com"):
+        assert agent(address) == f"unsubscribed {address}"
+    assert ran == ["<EMAIL_1>"] * 2 and b"example.com" not in Path(url).read_bytes()
+
+
+def test_under_a_mask_another_person_is_other_arguments(once):
+    agent = masked(once(key=lambda call: "job-1")(lambda to: "done"))
+    agent("jo@example.com")
+    with pytest.raises(ActionBlocked, match="other arguments"):
+        agent("al@example.com")
+
+
+def test_a_placeholder_that_cannot_be_restored_is_no_key(once, store):
+    unsubscribe = once()(lambda to: "done")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ConfigurationError, match="<EMAIL_1>"):
+        masked(lambda to: pool.submit(unsubscribe, to).result())("jo@example.com")
+    assert store.events() == []
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_within_a_call_a_rejected_action_is_not_asked_about_again(mode, store, is_queued):
+    reviewer = ScriptedModel(Decision.reject("Only $8."), Decision.approve(), Decision.approve())
+    queue = QueueApprover(store, notify=lambda asked: store.decide(asked.id, reviewer(asked)))
+    model, risks = ScriptedModel("80", "80", "80", "8", "80"), ScriptedModel(*[Risk.HIGH] * 3)
+
+    @with_feedback(max_attempts=4)
+    @mode.function
+    def agent(prompt):
+        @with_oversight(approver=queue if is_queued else reviewer, risk=risks)
+        def refund(amount):
+            return amount
+
+        return refund(int(model(prompt)))
+
+    assert mode.wait(agent("Refund?")) == 8 and reviewer.calls == 2
+    assert all("Only $8." in request for request in model.requests[1:])
+    assert mode.wait(agent("Refund?")) == 80  # another call asks again
+
+
+def test_a_rejection_holds_only_for_what_the_reviewer_saw():
+    reviewer = ScriptedModel(Decision.reject("No."), *[Decision.approve()] * 3)
+    about = ScriptedModel({"customer": "Jo"}, *[{"customer": "Al"}] * 3)
+    refund = with_oversight(approver=reviewer, about=about)(lambda to: "refunded")
+    billing = from_factory("billing", with_oversight(approver=reviewer))
+
+    @with_feedback()
+    def agent(prompt):
+        with pytest.raises(ActionRejected):
+            refund("A1")
+        return [refund("A1"), billing("A1")]
+
+    assert agent("Go") == ["refunded", "billing"] and reviewer.calls == 3
