@@ -9,12 +9,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
 from feedback_middleware._context.scope import is_replaying
 from feedback_middleware._support.runtime import import_extra
+from feedback_middleware._types.failures import Rejection, failures_in
 from feedback_middleware._types.records import Attempt, RunResult, Usage
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 from feedback_middleware.oversight._records import Approval, Decision, Entry, Event
@@ -172,7 +173,7 @@ def call_details(result: RunResult[Any]) -> dict[str, Any]:
         "outcome": result.outcome,
         "attempts": len(result.history),
         "usage": _usage_details(result.usage),
-        "history": [_attempt_details(attempt) for attempt in result.history],
+        "history": [_attempt_details(attempt, result.rules) for attempt in result.history],
         "input_verdicts": dict(result.input_verdicts),
         "labels": dict(result.labels),
         "rules": {name: rule for name, rule in result.rules.items() if rule and name in faulted},
@@ -180,7 +181,7 @@ def call_details(result: RunResult[Any]) -> dict[str, Any]:
     }
 
 
-def _attempt_details(attempt: Attempt) -> dict[str, Any]:
+def _attempt_details(attempt: Attempt, rules: Mapping[str, str]) -> dict[str, Any]:
     failed = "rejected" if isinstance(attempt.failure, RetryableFailure) else "failed"
     return {
         "outcome": "passed" if attempt.failure is None else failed,
@@ -188,8 +189,20 @@ def _attempt_details(attempt: Attempt) -> dict[str, Any]:
         "strategy": attempt.strategy,
         "verdicts": dict(attempt.verdicts),
         "bad_fields": {name: list(paths) for name, paths in attempt.bad_fields.items()},
+        "beyond_rule": _beyond_their_rules(attempt, rules),
         "usage": _usage_details(attempt.usage),
     }
+
+
+def _beyond_their_rules(attempt: Attempt, rules: Mapping[str, str]) -> list[str]:
+    """The checks that wanted more than their rule says, as when only a sum is wrong."""
+    parts = failures_in(attempt.failure) if attempt.failure else []
+    wanted = [part.wanted or "" for part in parts if isinstance(part, Rejection)]
+    return [
+        name
+        for name in attempt.verdicts
+        if name in rules and any(text.startswith(f"{rules[name]}\n") for text in wanted)
+    ]
 
 
 def _usage_details(usage: Usage) -> dict[str, Any]:
