@@ -1,5 +1,5 @@
 """CPU time of the inbox's pages on SQLite, with 10,000 waiting requests and 1,000,000 events,
-and with a tenth of each."""
+and with a tenth of each. benchmarks/search.py has the searches."""
 
 import contextlib
 import sqlite3

@@ -7,7 +7,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 from feedback_middleware import ExhaustedRetriesError, with_feedback
 from feedback_middleware.oversight import (
@@ -21,6 +21,7 @@ from feedback_middleware.oversight import (
 )
 
 LARGE_REFUND = 50
+SUM = r"(\d+(?:,\d{3})*)(?:[.,](\d\d?))?"
 
 
 @dataclass
@@ -32,11 +33,21 @@ class Ticket:
     complaint: str
     #: The conversation: who spoke ("customer", "agent" or "note"), and what they said.
     lines: list[tuple[str, str]] = field(default_factory=list)
-    is_open: bool = True
+    #: "Waiting", "Refunded" or "Handed over".
+    status: str = "Waiting"
 
     def say(self, speaker: str, text: str) -> None:
         self.lines.append((speaker, text))
         print(f"Ticket {self.number}, {speaker}: {text!r}", flush=True)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The inbox refuses an edit outside them. With Pydantic, `Field` takes the same names."""
+
+    gt: int
+    le: Decimal
+    decimal_places: int
 
 
 class BankRefusal(Exception):
@@ -45,11 +56,13 @@ class BankRefusal(Exception):
 
 def model(ticket: Ticket, messages: list[Any]) -> str:
     """Offers everything back. After a rejection, it offers the sum in the reason, or else half."""
-    _, was_rejected, reason = messages[-1]["content"].rpartition("The reason:")
+    feedback, was_rejected, reason = messages[-1]["content"].rpartition("The reason:")
     amount = ticket.paid
     if was_rejected:
-        named = re.search(r"\$ ?(\d[\d,]*(?:\.\d\d?)?)", reason) or re.search(r"(\d+)", reason)
-        amount = Decimal(named[1].replace(",", "")) if named else ticket.paid / 2
+        last = Decimal(re.findall(r"amount=([\d.]+)", feedback)[-1])
+        named = re.search(rf"\$ ?{SUM}", reason) or re.search(SUM, reason)
+        amount = Decimal(f"{named[1].replace(',', '')}.{named[2] or 0}") if named else last / 2
+        amount = min(max(amount, Decimal("0.01")), ticket.paid)
     message = f"I am sorry about the {ticket.item}, {ticket.customer.split()[0]}."
     return json.dumps({"amount": f"{amount:.2f}", "message": message})
 
@@ -62,6 +75,8 @@ async def handle(ticket: Ticket, store: Store) -> None:
             return Risk.HIGH, f"{share}, which is over the limit of ${LARGE_REFUND}."
         return Risk.MEDIUM, f"{share}, and a refund cannot be taken back."
 
+    bounds = Bounds(gt=0, le=ticket.paid, decimal_places=2)
+
     @with_oversight(
         name="refund",
         risk=assess,
@@ -72,7 +87,7 @@ async def handle(ticket: Ticket, store: Store) -> None:
             "complaint": ticket.complaint,
         },
     )
-    async def refund(item: str, amount: Decimal, message: str) -> str:
+    async def refund(item: str, amount: Annotated[Decimal, bounds], message: str) -> str:
         if not 0 < amount <= ticket.paid:
             raise BankRefusal(f"The bank refuses ${amount} on an order of ${ticket.paid}.")
         return f"{message} We have refunded ${amount:.2f} to your card."
@@ -92,7 +107,8 @@ async def handle(ticket: Ticket, store: Store) -> None:
     try:
         ticket.say("agent", await settle([{"role": "user", "content": ticket.complaint}]))
         ticket.say("customer", "Thank you!")
-    except (ActionBlocked, ExhaustedRetriesError, BankRefusal) as error:
-        ticket.say("note", f"Handed over to a person: {error}")
+        ticket.status = "Refunded"
+    except (ActionBlocked, ExhaustedRetriesError, BankRefusal):
+        ticket.say("note", "No refund was made. Handed over to a person.")
         ticket.say("agent", "I cannot settle this myself. A colleague will write to you today.")
-    ticket.is_open = False
+        ticket.status = "Handed over"

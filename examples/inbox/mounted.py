@@ -7,10 +7,12 @@ Ask for a refund at /docs, then sign in as ana or ben. Only ana may decide on mo
 
 import os
 import secrets
+from decimal import Decimal
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
+from pydantic import Field
 
 from feedback_middleware.inbox import create_app
 from feedback_middleware.oversight import (
@@ -25,7 +27,9 @@ from feedback_middleware.oversight import (
 )
 
 PASSWORD = os.environ["STAFF_PASSWORD"]
-LIMITS = {"ana": 10_000, "ben": 100}
+#: Someone must have no limit, or a large request could not even be rejected.
+LIMITS = {"ana": None, "ben": 100}
+Amount = Annotated[Decimal, Field(gt=0, le=100_000, decimal_places=2)]
 app, store, basic = FastAPI(), Store(), HTTPBasic()
 
 
@@ -43,20 +47,23 @@ async def reviewer(request: Request) -> str | None:
     return staff_member(credentials) if credentials else None
 
 
-def may_decide(name: str, approval: Approval) -> bool:
-    return approval.action.name == "refund" and approval.action.arguments["amount"] <= LIMITS[name]
+def may_decide(name: str, approval: Approval) -> bool | str:
+    limit, action = LIMITS[name], approval.action
+    if limit is None or (action.name == "refund" and action.arguments["amount"] <= limit):
+        return True
+    return f"You may decide refunds of up to ${limit}. Ask ana."
 
 
 app.mount("/staff/inbox", create_app(store, reviewer=reviewer, may_decide=may_decide))
 
 
 @with_oversight(name="refund", approver=QueueApprover(store, wait=False))
-def refund(order: str, amount: int) -> str:
+def refund(order: str, amount: Amount) -> str:
     return f"Refunded ${amount} for order {order}."
 
 
 @app.post("/refunds", dependencies=[Depends(staff_member)])
-def ask_for_refund(order: str, amount: int) -> dict[str, str]:
+def ask_for_refund(order: str, amount: Amount) -> dict[str, str]:
     try:
         return {"result": refund(order, amount)}
     except ApprovalPending as pending:

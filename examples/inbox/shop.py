@@ -38,17 +38,23 @@ def shop(store: Store, token: str) -> Starlette:
     tickets: list[Ticket] = []
     conversations: list[asyncio.Task[None]] = []
     complaints = itertools.cycle(COMPLAINTS)
+    wanted = "/"  # where the shop's one reviewer was going before they signed in
 
     def reviewer(request: Request) -> str | None:
         given = request.cookies.get("shop", "")
-        return "Sam Lee" if secrets.compare_digest(given.encode(), token.encode()) else None
+        if secrets.compare_digest(given.encode(), token.encode()):
+            return "Sam Lee"
+        nonlocal wanted
+        if request.url.path.startswith("/inbox/approvals/"):
+            wanted = request.url.path
+        return None
 
     def open_ticket() -> None:
         tickets.append(ticket := Ticket(4100 + len(tickets), *next(complaints)))
         conversations.append(asyncio.create_task(handle(ticket, store)))
 
     async def sign_in(request: Request) -> Response:
-        response = RedirectResponse("/", 303)
+        response = RedirectResponse(wanted, 303)
         response.set_cookie("shop", request.path_params["token"], httponly=True)
         return response
 

@@ -19,7 +19,7 @@ def create_app(
     store: Store,
     *,
     reviewer: Callable[[Any], str | Awaitable[str | None] | None],
-    may_decide: Callable[[str, Approval], bool | Awaitable[bool]] | None = None,
+    may_decide: Callable[[str, Approval], bool | str | Awaitable[bool | str]] | None = None,
     trace_url: str | None = None,
 ) -> Starlette:
     """The inbox as an ASGI application, to serve or to mount at any path.
@@ -30,8 +30,9 @@ def create_app(
             who is signed in, or None. Decisions are recorded under that name. It may raise an
             `HTTPException`, such as a redirect to your sign-in page.
         may_decide: A function, sync or async, of that name and an `Approval`, which says whether
-            this person may decide it. An edit must be allowed both before and after the change.
-            By default every reviewer may decide everything.
+            this person may decide it. Only True allows. A text refuses, and is shown as the reason.
+            An edit must be allowed both before and after the change. By default every reviewer
+            may decide everything.
         trace_url: The address of a trace in your tracing system, with `{trace_id}` in the place
             of its id, such as "http://localhost:16686/trace/{trace_id}".
     """

@@ -7,6 +7,8 @@ before and after an edit. Every failure becomes a page.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +17,7 @@ from urllib.parse import quote, urlencode
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -28,21 +31,29 @@ from feedback_middleware.exceptions import (
     StoreError,
     UnknownApproval,
 )
+from feedback_middleware.inbox import _filters
 from feedback_middleware.inbox._app import Settings
-from feedback_middleware.inbox._rendering import HEADERS, base_of, page, refusal, unmarked
+from feedback_middleware.inbox._changes import compared
+from feedback_middleware.inbox._rendering import HEADERS, base_of, marked, page, refusal, unmarked
 from feedback_middleware.inbox._security import (
     FORM_COOKIE,
+    SIGNED_OUT,
+    Unsaved,
     form_token,
-    is_allowed,
     log,
     own_form,
     signed_in_name,
+    typed_in,
+    typed_while_signed_out,
+    why_not,
 )
 from feedback_middleware.oversight import Approval, Decision, Store
-from feedback_middleware.oversight._store import queries
+from feedback_middleware.oversight._records import OUTCOME_UNKNOWN, is_too_deep
+from feedback_middleware.oversight._store import pages
 from feedback_middleware.oversight._typed.edits import edit_text, typed_edit
+from feedback_middleware.oversight._typed.objects import is_same
 
-# An unknown outcome stays unknown for good. Only the history goes on warning about it.
+# How long the list warns of an action that failed, or whose outcome is unknown.
 _RECENT_SECONDS = 7 * 86400
 
 _LINE_LENGTH, _MOST_ROWS = 36, 18  # a line as long as a phone shows
@@ -54,6 +65,7 @@ class Visit:
     request: Request
     name: str
     form: Mapping[str, str]
+    longest_search = _filters.LONGEST_SEARCH
 
     @property
     def store(self) -> Store:
@@ -61,15 +73,34 @@ class Visit:
 
     @property
     def filters(self) -> dict[str, str]:
-        """The list's filters. Links carry them along, so that "next" means next in that list."""
-        return {name: self.query(name) for name in ("action", "risk")}
+        return {name: self.query(name) for name in _filters.NAMES}
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(value for name, value in self.filters.items() if name != "zone")
+
+    @property
+    def place(self) -> dict[str, str]:
+        """The filters and the page of the list that the reviewer came from."""
+        return {**self.filters, "after": self.query("after")}
+
+    @property
+    def wanted(self) -> pages.Filter:
+        return _filters.filter_of(self.filters)
+
+    @property
+    def zone(self) -> str:
+        return str(_filters.zone_of(self.query("zone")))
 
     def query(self, name: str) -> str:
         return self.request.query_params.get(name, "")
 
-    def may_decide(self, approval: Approval) -> bool:
+    def why_not(self, approval: Approval) -> str | None:
         rule = self.settings.may_decide
-        return rule is None or is_allowed(rule, self.name, approval)
+        return None if rule is None else why_not(rule, self.name, approval)
+
+    def may_decide(self, approval: Approval) -> bool:
+        return self.why_not(approval) is None
 
     def has_decided(self, approval: Approval) -> bool:
         return approval.decision is not None and approval.decision.by == printable(self.name)
@@ -99,8 +130,9 @@ View = Callable[[Visit], Response]
 def application(settings: Settings) -> Starlette:
     def route(method: str, path: str, view: View) -> Route:
         async def endpoint(request: Request) -> Response:
-            name = await run_in_threadpool(signed_in_name, settings.reviewer, request)
-            form = await own_form(request) if method == "POST" else {}
+            name = await _signed_in(settings, request)
+            room = functools.partial(run_in_threadpool, _size_of_form, settings.store, request)
+            form = await own_form(request, room) if method == "POST" else {}
             return await run_in_threadpool(_respond, view, Visit(settings, request, name, form))
 
         return Route(path, endpoint, methods=[method])
@@ -116,6 +148,17 @@ def application(settings: Settings) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _error_page, 500: _crashed})
 
 
+async def _signed_in(settings: Settings, request: Request) -> str:
+    try:
+        return await run_in_threadpool(signed_in_name, settings.reviewer, request)
+    except HTTPException as error:
+        if request.method != "POST":
+            raise
+        message = SIGNED_OUT if error.status_code < 400 else f"{SIGNED_OUT} {error.detail}"
+        typed = await typed_while_signed_out(request)
+        raise Unsaved(error.status_code, message, typed, error.headers) from None
+
+
 def _respond(view: View, visit: Visit) -> Response:
     try:
         return view(visit)
@@ -125,7 +168,7 @@ def _respond(view: View, visit: Visit) -> Response:
         ) from None
     except StoreError as error:
         log.error("The inbox cannot use its store. %s", error)  # not for reviewers' eyes
-        return visit.page("store_down.html", 503, unsaved=unsaved(visit))
+        return visit.page("store_down.html", 503, unsaved=typed_in(visit.form))
 
 
 def _crashed(request: Request, error: Exception) -> Response:
@@ -133,8 +176,13 @@ def _crashed(request: Request, error: Exception) -> Response:
 
 
 def _error_page(request: Request, error: Any) -> Response:
-    response = refusal(request, error.status_code, str(error.detail))
-    response.headers.update(error.headers or {})
+    status, headers = error.status_code, MutableHeaders(error.headers or {})
+    typed = error.typed if isinstance(error, Unsaved) else []
+    sign_in = headers.get("location", "") if typed else ""
+    if sign_in:  # following the redirect at once would lose the typing
+        del headers["location"]
+    response = refusal(request, 401 if sign_in else status, str(error.detail), typed, sign_in)
+    response.headers.update(headers)
     return response
 
 
@@ -142,24 +190,47 @@ def _error_page(request: Request, error: Any) -> Response:
 
 
 def _waiting_page(visit: Visit) -> Response:
-    store, filters = visit.store, visit.filters
+    store, wanted = visit.store, visit.wanted._replace(decided_by="")
+    is_mine = bool(visit.query("mine") and visit.settings.may_decide)
+    page = pages.waiting(
+        store, wanted._replace(keep=visit.may_decide if is_mine else None), visit.query("after")
+    )
+    is_whole = page.previous is None and page.next is None
+    # Counting someone's own would ask `may_decide` about every request.
+    total = (
+        len(page.approvals) if is_whole else None if is_mine else pages.count_waiting(store, wanted)
+    )
     return visit.page(
         "waiting.html",
-        page=queries.waiting(store, visit.query("after"), **filters),
-        total=queries.count_waiting(store, **filters),
-        actions=sorted({*queries.waiting_actions(store), filters["action"]} - {""}),
-        unknown=queries.count_unknown_outcomes(store, since=time.time() - _RECENT_SECONDS),
+        page=page,
+        total=total,
+        is_mine=is_mine,
+        refusals={} if is_mine else {each.id: visit.why_not(each) for each in page.approvals},
+        revised=pages.revised(store, [each.id for each in page.approvals]),
+        actions=pages.waiting_actions(store),
+        unknown=_count_recent(store, OUTCOME_UNKNOWN),
+        failed=_count_recent(store, pages.WENT_WRONG),
         decided=_just_decided(visit),
     )
 
 
 def _history_page(visit: Visit) -> Response:
-    page = queries.closed(visit.store, visit.query("after"), status=visit.query("status"))
+    store = visit.store
+    page = pages.closed(store, visit.wanted, visit.query("after"))
     return visit.page(
         "history.html",
         page=page,
-        arguments=queries.recorded_arguments(visit.store, [each.id for each in page.approvals]),
-        unknown=queries.count_unknown_outcomes(visit.store),
+        arguments=pages.recorded_arguments(store, [each.id for each in page.approvals]),
+        actions=pages.all_actions(store),
+        reviewers=pages.reviewers(store),
+        unknown=pages.count_closed(store, pages.Filter(status=OUTCOME_UNKNOWN)),
+        failed=_count_recent(store, pages.WENT_WRONG),
+    )
+
+
+def _count_recent(store: Store, status: str) -> int:
+    return pages.count_closed(
+        store, pages.Filter(status=status, since=time.time() - _RECENT_SECONDS)
     )
 
 
@@ -169,31 +240,74 @@ def _request_page(visit: Visit) -> Response:
 
 def _edit_page(visit: Visit) -> Response:
     approval = visit.store.get(visit.request.path_params["id"])
-    return render_request(visit, approval, fields=form_fields(approval, {}))
+    fields = form_fields(approval, {}) if _can_be_shown(approval) else []
+    return render_request(visit, approval, fields=fields)
 
 
 def render_request(visit: Visit, approval: Approval, status: int = 200, **values: Any) -> Response:
     """The request as it stands: with its forms while it waits, and with its trail afterwards."""
-    values.update(approval=approval, trace=visit.settings.link_to_trace(approval.trace_id))
+    store, trace = visit.store, visit.settings.link_to_trace(approval.trace_id)
+    values.update(approval=approval, trace=trace, revision=_revision(store, approval))
     if approval.status != "pending":
-        trail = visit.store.events(action_id=approval.id)
-        arguments = queries.recorded_arguments(visit.store, [approval.id])[approval.id]
+        trail = store.events(action_id=approval.id)
+        arguments = pages.recorded_arguments(store, [approval.id])[approval.id]
         return visit.page("closed.html", status, trail=trail, arguments=arguments, **values)
-    may_decide = visit.may_decide(approval)
-    template = "edit.html" if may_decide and values.get("fields") else "request.html"
-    decided = _just_decided(visit)
-    return visit.page(template, status, may_decide=may_decide, decided=decided, **values)
+    refused = visit.why_not(approval)
+    response = visit.page(
+        "edit.html" if refused is None and values.get("fields") else "request.html",
+        status,
+        refused=refused,
+        can_be_shown=_can_be_shown(approval),
+        decided=_just_decided(visit),
+        failed=_count_recent(store, pages.WENT_WRONG),
+        **values,
+    )
+    if visit.form:  # Back can show the answer to a POST only if the browser may keep it
+        response.headers["Cache-Control"] = "private, no-cache"
+    return response
 
 
-def _just_decided(visit: Visit) -> Approval | None:
-    """For the confirmation. It is read from the store, so a made-up link cannot fake one."""
-    if not visit.query("decided"):
+def _can_be_shown(approval: Approval) -> bool:
+    """An older release may have stored what is now refused. Nobody may approve that unseen."""
+    return not any(map(is_too_deep, approval.action.arguments.values()))
+
+
+class Revision(NamedTuple):
+    """The request that was rejected earlier in the same call, and what has changed since."""
+
+    earlier: Approval
+    compared: dict[str, Any]
+
+
+def _revision(store: Store, approval: Approval) -> Revision | None:
+    earlier = pages.revised(store, [approval.id]).get(approval.id)
+    if earlier is None:
+        return None
+    recorded = pages.recorded_arguments(store, [earlier, approval.id])
+    try:
+        return Revision(
+            store.get(earlier), compared(recorded[earlier].asked, recorded[approval.id].asked)
+        )
+    except UnknownApproval:  # an approver outside this store rejected it
+        return None
+
+
+class Confirmation(NamedTuple):
+    approval: Approval
+    arguments: pages.Arguments
+
+
+def _just_decided(visit: Visit) -> Confirmation | None:
+    """It is read from the store, so a made-up link cannot fake one."""
+    if not (id := visit.query("decided")):
         return None
     try:
-        approval = visit.store.get(visit.query("decided"))
+        approval = visit.store.get(id)
     except UnknownApproval:
         return None
-    return approval if visit.has_decided(approval) else None
+    if not visit.has_decided(approval):
+        return None
+    return Confirmation(approval, pages.recorded_arguments(visit.store, [approval.id])[approval.id])
 
 
 # Deciding
@@ -206,20 +320,16 @@ def decide(visit: Visit) -> Response:
     approval = visit.store.get(visit.request.path_params["id"])
     if approval.status != "pending":
         return _too_late(visit, approval)
-    if not visit.may_decide(approval):
-        return render_request(visit, approval, 403, unsaved=unsaved(visit))
+    if not visit.may_decide(approval) or (
+        button in ("approve", "edit") and not _can_be_shown(approval)
+    ):
+        return render_request(visit, approval, 403, unsaved=typed_in(visit.form))
     if button == "edit":
         return _edit(visit, approval)
     if button == "reject":
         return _reject(visit, approval)
     make = Decision.approve if button == "approve" else Decision.abstain
     return _record(visit, approval, make(by=visit.name))
-
-
-def unsaved(visit: Visit) -> list[str]:
-    """What the reviewer typed, to show again when it could not be used."""
-    typed = (text for name, text in visit.form.items() if name not in ("token", "decision"))
-    return [unmarked(text) for text in typed if text.strip()]
 
 
 def _reject(visit: Visit, approval: Approval) -> Response:
@@ -239,8 +349,8 @@ def _edit(visit: Visit, approval: Approval) -> Response:
     decision = Decision.edit(edits, by=visit.name)
     # Or someone who may approve up to $100 could turn a $5 refund into one of $5,000.
     edited = replace(approval.action, arguments=decision.applied_to(approval.action.arguments))
-    if not visit.may_decide(replace(approval, action=edited)):
-        problem = "You are not allowed to approve the request with these values."
+    if (reason := visit.why_not(replace(approval, action=edited))) is not None:
+        problem = f"You are not allowed to approve the request with these values. {reason}"
         return render_request(visit, approval, 403, fields=fields, problem=problem)
     try:
         return _record(visit, approval, decision)
@@ -257,18 +367,17 @@ def _record(visit: Visit, approval: Approval, decision: Decision) -> Response:
 
 
 def _too_late(visit: Visit, approval: Approval) -> Response:
-    return render_request(visit, approval, 409, is_too_late=True, unsaved=unsaved(visit))
+    return render_request(visit, approval, 409, is_too_late=True, unsaved=typed_in(visit.form))
 
 
 def _to_next(visit: Visit, decided: Approval) -> Response:
     """On to the next request of the list that this person may decide, or else to the list."""
-    path: tuple[str, ...] = ()
-    for after in (decided.id, ""):
-        candidates = queries.waiting(visit.store, after, **visit.filters).approvals
-        if following := next(filter(visit.may_decide, candidates), None):
-            path = ("approvals", following.id)
-            break
-    return RedirectResponse(visit.url(*path, decided=decided.id, **visit.filters), 303, HEADERS)
+    following = None
+    with contextlib.suppress(HTTPException):  # the decision stands, whatever the filters are
+        wanted = visit.wanted._replace(decided_by="", keep=visit.may_decide)
+        following = pages.next_waiting(visit.store, wanted, decided.id)
+    path = ("approvals", following.id) if following else ()
+    return RedirectResponse(visit.url(*path, decided=decided.id, **visit.place), 303, HEADERS)
 
 
 # The form for an edit
@@ -299,6 +408,16 @@ def form_fields(approval: Approval, form: Mapping[str, str]) -> list[Field]:
     ]
 
 
+def _size_of_form(store: Store, request: Request) -> int:
+    """The bytes that a browser sends for this request's form, if nothing in it is changed."""
+    try:
+        approval = store.get(request.path_params["id"])
+    except StoreError:
+        return 0
+    fields = form_fields(approval, {}) if _can_be_shown(approval) else []
+    return sum(len(quote(marked(field.text).replace("\n", "\r\n"), "")) for field in fields)
+
+
 def _field(approval: Approval, key: str, name: str, form: Mapping[str, str]) -> Field:
     original = edit_text(approval.action, name)
     if key not in form or (text := unmarked(form[key])) == original.replace("\r\n", "\n"):
@@ -309,4 +428,5 @@ def _field(approval: Approval, key: str, name: str, form: Mapping[str, str]) -> 
         value = typed_edit(approval.action, name, typed)
     except ValueError as error:
         return Field(key, name, text, mistake=str(error))
-    return Field(key, name, text, is_changed=True, value=value)
+    is_changed = not is_same(value, approval.action.arguments[name])
+    return Field(key, name, text, is_changed, value)

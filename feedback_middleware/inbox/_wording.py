@@ -8,7 +8,16 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from feedback_middleware.oversight._records import OUTCOME_UNKNOWN, Event, as_json_data
+from feedback_middleware.inbox._changes import ABSENT, changes_in, compared
+from feedback_middleware.oversight._records import (
+    OUTCOME_UNKNOWN,
+    Approval,
+    Event,
+    as_json_data,
+    is_too_deep,
+)
+from feedback_middleware.oversight._store.pages import WENT_WRONG, Arguments, went_wrong
+from feedback_middleware.oversight._store.search import OMITTED
 
 _SUMMARY_VALUES, _SUMMARY_LENGTH = 4, 90
 _SOON_SECONDS = 600
@@ -56,17 +65,50 @@ STATUSES = {
         "Failed its check", "bad", "The action ran, failed its check and was not undone."
     ),
 }
+#: The choices of the history's filter.
+OUTCOMES = {WENT_WRONG: "Approved, then went wrong"} | {k: v.label for k, v in STATUSES.items()}
 
 
 def event(kind: str) -> str:
     return _EVENTS.get(kind) or label(kind)
 
 
-def details(event: Event) -> dict[str, Any]:
+def status_of(approval: Approval) -> Status:
+    if went_wrong(approval) and approval.status in ("withdrawn", "expired"):
+        return Status("Approved, never ran", "bad", STATUSES[approval.status].meaning)
+    return STATUSES[approval.status]
+
+
+def details(event: Event, arguments: Arguments) -> dict[str, Any]:
     """What an event adds to the page, which shows the request's arguments and risk already."""
-    return {
-        k: v for k, v in event.details.items() if k not in ("arguments", "about", "risk", "was")
-    }
+    known = ["arguments", "about", "risk", "was", "revises"]
+    ran_with = list((arguments.asked | arguments.edits).values())
+    if (
+        len(ran_with) == 1
+        and isinstance(ran_with[0], str)
+        and event.details.get("result") == ran_with[0]
+    ):
+        known.append("result")  # as of a `human_review`
+    return {name: value for name, value in event.details.items() if name not in known}
+
+
+def changed(arguments: Arguments) -> list[str]:
+    """The first few changes of an edit, each in a line."""
+    asked, edits = arguments
+    lines = [f"{label(name)}, which the trail omits" for name in edits if edits[name] == OMITTED]
+    for path, (before, after) in changes_in(compared(asked, asked | edits)):
+        if after == OMITTED:
+            continue
+        name = " ".join([label(path[0]), *map(str, path[1:])])
+        old, new = (
+            _in_a_line(side) if side is not ABSENT else "nothing" for side in (before, after)
+        )
+        is_short = max(len(old), len(new)) <= _SUMMARY_LENGTH
+        lines.append(
+            f"{name} from {old} to {new}" if is_short else f"{name}, which is too long to show here"
+        )
+    more = len(lines) - _SUMMARY_VALUES
+    return lines[:_SUMMARY_VALUES] + ([f"{more:,} more"] if more > 0 else [])
 
 
 def label(name: object) -> str:
@@ -78,7 +120,10 @@ def label(name: object) -> str:
 def summary(values: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     """The first few values, each cut to fit a line of a list."""
     first = list((values or {}).items())[:_SUMMARY_VALUES]
-    texts = [(label(name), _in_a_line(as_json_data(value))) for name, value in first]
+    texts = [
+        (label(name), "…" if is_too_deep(value) else _in_a_line(as_json_data(value)))
+        for name, value in first
+    ]
     return [
         (name, text if len(text) <= _SUMMARY_LENGTH else f"{text[:_SUMMARY_LENGTH].rstrip()}…")
         for name, text in texts

@@ -81,7 +81,7 @@ def test_an_edit_cannot_go_beyond_what_its_reviewer_may_decide(junior, store):
 
 
 def test_may_decide_must_say_yes_or_no(store, caplog):
-    browser = signed_in(store, may_decide=lambda name, approval: "no")
+    browser = signed_in(store, may_decide=lambda name, approval: 1)
     assert browser.open(f"/approvals/{ask(store)}").forms == []
     assert "True or False" in caplog.text
 

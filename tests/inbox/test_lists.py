@@ -12,13 +12,13 @@ from feedback_middleware.oversight import (
     Risk,
     with_oversight,
 )
-from feedback_middleware.oversight._store import queries
+from feedback_middleware.oversight._store import pages
 from tests.inbox.browser import ask
 
 
 @pytest.fixture
 def short_pages(monkeypatch):
-    monkeypatch.setattr(queries, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
 
 
 def test_with_nothing_waiting_the_list_says_so(browser):
@@ -128,7 +128,7 @@ def test_the_history_shows_how_an_action_ended(browser, store, effect, options, 
     id = run(store, effect, **options)
     assert f"Amount 8 Card 4242-secret {status} Edited and" in browser.open("/history").text
     summary, _, text = browser.open(f"/approvals/{id}").text.partition("Trail")
-    assert "changed Amount 8 What the agent asked for Amount 80" in summary
+    assert "the reviewer's changes Amount 80 → 8" in summary
     steps = ["Approval requested", "Edited and approved", "Action started", trail]
     assert sorted(steps, key=text.index) == steps
 

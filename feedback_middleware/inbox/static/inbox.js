@@ -1,4 +1,5 @@
-// The pages work without this file. It shows local times, and keeps the list fresh.
+// The pages work without this file. It shows local times, keeps the list fresh, and keeps a reason
+// that has been typed while the reviewer looks at another page.
 
 const REFRESH_MS = 5000;
 const PATIENCE_MS = 30000;
@@ -41,6 +42,7 @@ function update(fresh) {
   document.title = fresh.title;
   for (const part of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(part.id);
+    if (!next) continue; // someone else has decided this request meanwhile
     if (part instanceof HTMLSelectElement) {
       const known = [...part.options].map((option) => option.value);
       part.append(...[...next.options].filter((option) => !known.includes(option.value)));
@@ -66,8 +68,8 @@ async function refresh() {
 async function keepFresh(warning) {
   const trouble = await refresh().catch(() => "The inbox is not answering.");
   const text = trouble ? `This list may be out of date. ${trouble}` : "";
-  warning.hidden = !trouble;
-  if (warning.textContent !== text) warning.textContent = text;
+  if (warning) warning.hidden = !trouble;
+  if (warning && warning.textContent !== text) warning.textContent = text;
   setTimeout(keepFresh, REFRESH_MS, warning);
 }
 
@@ -78,6 +80,34 @@ addEventListener("submit", (event) => {
   else sentAt = event.timeStamp;
 });
 
+// Dates in a filter are days where the reader is, unless the address has dates in another zone.
+function useLocalDays(form) {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const hasDates = () => form.since.value || form.until.value;
+  if (!hasDates()) form.zone.value = zone;
+  for (const label of form.querySelectorAll(".zone")) {
+    label.hidden = !hasDates() || label.textContent === zone;
+  }
+  form.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of [...formData]) {
+      if (!value || (name === "zone" && !hasDates())) formData.delete(name);
+    }
+  });
+}
+
+// The draft lives as long as the tab, or until it is sent.
+function keepDraft(field) {
+  const key = `draft-${field.dataset.draft}`;
+  field.value ||= sessionStorage.getItem(key) ?? "";
+  field.addEventListener("input", () => sessionStorage.setItem(key, field.value));
+  addEventListener("submit", () => sessionStorage.removeItem(key));
+}
+
 showLocalTimes();
-const warning = document.getElementById("stale");
-if (warning) setTimeout(keepFresh, REFRESH_MS, warning);
+if (document.querySelector("[data-live]")) {
+  // An action that has just been approved often fails at once, or not at all.
+  const wait = document.querySelector(".confirmation") ? 1000 : REFRESH_MS;
+  setTimeout(keepFresh, wait, document.getElementById("stale"));
+}
+document.querySelectorAll(".filters").forEach(useLocalDays);
+document.querySelectorAll("[data-draft]").forEach(keepDraft);

@@ -1,0 +1,46 @@
+"""A list's search and filters, which live in the address.
+
+Every link from a list carries them along, with the page, so that "next" means next in that list and
+"back" leads to the same place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import zoneinfo
+from collections.abc import Mapping
+
+from starlette.exceptions import HTTPException
+
+from feedback_middleware.inbox._rendering import unmarked
+from feedback_middleware.oversight._store.pages import Filter
+
+NAMES = ("q", "action", "risk", "status", "by", "mine", "since", "until", "zone")
+LONGEST_SEARCH = 200
+
+
+def filter_of(given: Mapping[str, str]) -> Filter:
+    if len(given["q"]) > LONGEST_SEARCH:
+        raise HTTPException(400, f"A search may have {LONGEST_SEARCH} characters. Shorten it.")
+    zone = zone_of(given["zone"])
+    since, until = _midnight(given["since"], zone, 0), _midnight(given["until"], zone, 1)
+    words = unmarked(given["q"]).replace('"', " ")  # people quote what they paste
+    return Filter(words, given["action"], given["risk"], given["status"], given["by"], since, until)
+
+
+def zone_of(name: str) -> datetime.tzinfo:
+    """The script names the reader's zone, as it shows times in that. Without it, they are UTC."""
+    with contextlib.suppress(KeyError, ValueError, OSError):  # the page says which zone it used
+        return zoneinfo.ZoneInfo(name) if name else datetime.timezone.utc
+    return datetime.timezone.utc
+
+
+def _midnight(text: str, zone: datetime.tzinfo, days_later: int) -> float | None:
+    if not text:
+        return None
+    try:
+        day = datetime.datetime.strptime(text.strip(), "%Y-%m-%d").replace(tzinfo=zone)
+        return (day + datetime.timedelta(days_later)).timestamp()
+    except (ValueError, OverflowError):
+        raise HTTPException(400, "Write a date in the filter as in 2026-03-14.") from None
