@@ -19,7 +19,7 @@ from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.oversight._records import Action, Risk, as_json_data
 from feedback_middleware.policies._normalise import UNSPACED, readings
 from feedback_middleware.validators._base import with_tags_defused
-from feedback_middleware.validators._llm import Llm, ask, fenced_as_data, read_verdict, require_llm
+from feedback_middleware.validators._llm import Llm, ask_verdict, fenced_as_data, require_llm
 
 _HIGH = (
     "delete, remove, drop, destroy, erase, wipe, purge, truncate, terminate, kill, rm, sudo, "
@@ -152,7 +152,7 @@ class _ModelRisk:
             "or HIGH (money, messages to people, or anything that cannot be undone).\n"
             'Reply in the form "RATING: one sentence of reason. Confidence: N%".'
         )
-        verdict, reason = read_verdict(await ask(self._llm, prompt), ("LOW", "MEDIUM", "HIGH"))
+        verdict, reason = await ask_verdict(self._llm, prompt, ("LOW", "MEDIUM", "HIGH"))
         if verdict is None:
             return Risk.HIGH, "The model's rating was unreadable."
         return Risk[verdict], f"A model says: {shortened(reason, 500) or 'no reason given'}"
