@@ -1,1 +1,1 @@
-"""SmolLM2 on the CPU, without torch: for the demo, the benchmark and the end-to-end tests."""
+"""Small models on the CPU, without torch: for the demo, benchmarks and end-to-end tests."""

@@ -1,4 +1,4 @@
-"""Convert the model to an 8-bit GGUF file for llama-server, once, and print its path."""
+"""Convert a model to a GGUF file for llama-server, once: SmolLM2 at 8 bits, or Granite at 4."""
 
 from pathlib import Path
 
@@ -8,12 +8,13 @@ import numpy as np
 from examples.local_model.checkpoint import CONVERTED, Checkpoint
 
 
-def gguf_file() -> Path:
-    path = CONVERTED / "smollm2-360m-q8.gguf"
+def gguf_file(size: str = "360M") -> Path:
+    name = "granite-3.3-2b-q4" if size == "granite" else f"smollm2-{size.lower()}-q8"
+    path = CONVERTED / f"{name}.gguf"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        checkpoint, unfinished = Checkpoint(), path.with_suffix(".part")
-        writer = gguf.GGUFWriter(unfinished, "llama")
+        checkpoint, unfinished = Checkpoint(size), path.with_suffix(".part")
+        writer = gguf.GGUFWriter(unfinished, checkpoint.config["model_type"])
         for add in (_add_shape, _add_tokenizer, _add_weights):
             add(writer, checkpoint)
         writer.write_header_to_file()
@@ -37,6 +38,13 @@ def _add_shape(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
         "bos_token_id": writer.add_bos_token_id,
         "eos_token_id": writer.add_eos_token_id,
     }
+    if _is_granite(checkpoint):
+        settings |= {
+            "attention_multiplier": writer.add_attention_scale,
+            "embedding_multiplier": writer.add_embedding_scale,
+            "residual_multiplier": writer.add_residual_scale,
+            "logits_scaling": writer.add_logit_scale,
+        }
     for name, add in settings.items():
         add(checkpoint.config[name])
     writer.add_rope_dimension_count(_head_size(checkpoint))
@@ -48,7 +56,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     for token in tokenizer["added_tokens"]:
         types[token["id"]] = gguf.TokenType.CONTROL
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("refact" if _is_granite(checkpoint) else "smollm")
     writer.add_token_list(vocabulary)
     writer.add_token_types(types)
     writer.add_token_merges((checkpoint.folder / "merges.txt").read_text("utf-8").splitlines()[1:])
@@ -58,7 +66,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
 
 def _add_weights(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, checkpoint.config["num_hidden_layers"])
-    eight_bits = gguf.GGMLQuantizationType.Q8_0
+    kinds = gguf.GGMLQuantizationType
     for name in checkpoint.names:
         tensor, target = checkpoint.tensor(name), names.get_name(name, (".weight",))
         if name.endswith(("q_proj.weight", "k_proj.weight")):
@@ -68,7 +76,12 @@ def _add_weights(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
         if tensor.ndim == 1:
             writer.add_tensor(target, tensor)
         else:
-            writer.add_tensor(target, gguf.quantize(tensor, eight_bits), raw_dtype=eight_bits)
+            kind = kinds.Q4_0 if _is_granite(checkpoint) and "embed" not in name else kinds.Q8_0
+            writer.add_tensor(target, gguf.quantize(tensor, kind), raw_dtype=kind)
+
+
+def _is_granite(checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.config["model_type"] == "granite")
 
 
 def _head_size(checkpoint: Checkpoint) -> int:
