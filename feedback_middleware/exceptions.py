@@ -74,9 +74,14 @@ class RetryableFailure(_OwnError):
     """The answer is wrong. `message` is for people, `feedback` for the model.
 
     `score` says how near the answer came, higher being better. It decides among `soft` failures.
+    `fields` are the paths of the faulty values, such as "items.17.amount". With them, `auto` can
+    ask for only those entries of a long answer.
     """
 
     score: float | None = None
+    fields: tuple[str, ...] = ()
+    #: Kept apart, as a subclass may have `fields` of its own.
+    _places: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -86,14 +91,27 @@ class RetryableFailure(_OwnError):
         apply_feedback: Callable[..., Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         score: float | None = None,
+        fields: Iterable[str] | None = None,
     ) -> None:
         super().__init__(message)
+        if fields is not None:
+            self.fields = self._places = _paths(fields)
         if score is not None and not (hasattr(score, "__float__") and math.isfinite(score)):
             raise ConfigurationError(f"score must be a finite number; got {score!r}.")
         self.score = None if score is None else float(score)
         self.feedback = message if feedback is _SAME_AS_MESSAGE else feedback
         self.apply_feedback = apply_feedback
         self.metadata = None if metadata is None else dict(metadata)
+
+
+def _paths(fields: Any) -> tuple[str, ...]:
+    is_many = isinstance(fields, Iterable) and not isinstance(fields, str)
+    paths = tuple(fields) if is_many else (fields,)
+    if not all(isinstance(path, str) and path for path in paths):
+        raise ConfigurationError(
+            f'fields must be dotted paths, as in ["items.17.amount"]; got {paths!r}.'
+        )
+    return paths
 
 
 class ActionRejected(RetryableFailure):

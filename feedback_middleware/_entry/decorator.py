@@ -131,7 +131,7 @@ def with_feedback(
     escalate: Mapping[int, Mapping[str, Any] | Callable[..., Any]] | None = None,
     budget: Budget | None = None,
     stream: Literal["buffered", "live", "guarded"] = "buffered",
-    remind: bool = False,
+    remind: bool | Literal["always"] = False,
     holdout: float = 0.0,
     on_exhausted_retries: Literal["raise", "return_last"]
     | Callable[[RunResult[Any]], Any] = "raise",
@@ -168,6 +168,7 @@ def with_feedback(
         stream: "buffered" yields chunks once the answer has passed, "guarded" as soon as the
             checks have cleared them, and "live" at once.
         remind: Add to the first request the rules that have often rejected first answers.
+            "always" adds every rule.
         holdout: The share of the calls that need a retry which get no feedback, so that the
             report can tell what feedback gains.
         on_exhausted_retries: "raise", "return_last", or a function from the `RunResult` to a

@@ -31,7 +31,9 @@ from feedback_middleware._checks.check import (
     watcher_of,
 )
 from feedback_middleware._context.budget import NO_CAPS, Budget
+from feedback_middleware._loop.extract import Parser
 from feedback_middleware._loop.plan import ErrorRules, Plan
+from feedback_middleware._strategies.auto import Patching
 from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.objects import COLLECTIONS
 from feedback_middleware._types.records import AttemptHistory, Call, RunResult
@@ -48,7 +50,7 @@ class Options(TypedDict, total=False):
     labels: Mapping[str, Any] | Callable[[Call], Mapping[str, Any]] | None
     input_validators: Iterable[Validator]
     budget: Budget | None
-    remind: bool
+    remind: bool | Literal["always"]
     escalate: Mapping[int, Mapping[str, Any] | Callable[..., Any]] | None
     stream: Literal["buffered", "live", "guarded"]
     validators: Iterable[Validator]
@@ -95,7 +97,10 @@ _WANTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "budget": ("a Budget", lambda value: value is None or isinstance(value, Budget)),
     "stop": ("a tenacity stop strategy", _is_strategy),
     "wait": ("a tenacity wait strategy", _is_strategy),
-    "remind": ("True or False", lambda value: isinstance(value, bool)),
+    "remind": (
+        'True or False, or "always"',
+        lambda value: isinstance(value, bool) or value == "always",
+    ),
     "holdout": (
         "a share from 0 to 1, such as 0.1",
         lambda value: type(value) in (int, float) and 0 <= value <= 1,
@@ -261,9 +266,15 @@ def _named_apart(*lists: list[CheckSpec]) -> list[tuple[CheckSpec, ...]]:
 
 
 def _refuse_what_cannot_work(plan: Plan) -> None:
-    if plan.remind and plan.stats is None:
+    if plan.remind is True and plan.stats is None:
         raise ConfigurationError(
-            "remind=True goes by earlier calls, which run() lacks. Use a Runner or the decorator."
+            "remind=True goes by earlier calls, which run() lacks. Use a Runner or the decorator, "
+            'or remind="always".'
+        )
+    is_patching = plan.apply_feedback and isinstance(plan.apply_feedback.function, Patching)
+    if is_patching and not (plan.extract and isinstance(plan.extract.function, Parser)):
+        raise ConfigurationError(
+            "auto.patch() merges a reply into the parsed answer, so it needs extract=parse_as(...)."
         )
     for check in members_of(plan.input_checks):
         if check.severity == "soft":

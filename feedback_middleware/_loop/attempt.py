@@ -16,6 +16,7 @@ from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBAC
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import FailedCheck, failed_check_for, failure_of, run_checks
 from feedback_middleware._loop.executor import CheckRunner
+from feedback_middleware._loop.extract import extract
 from feedback_middleware._loop.privacy import mask_request, unmask_answer, without_private_thinking
 from feedback_middleware._loop.state import CallState, Run
 from feedback_middleware._loop.stream_in import Violation, read_stream
@@ -43,7 +44,7 @@ from feedback_middleware.adapters._api import (
 )
 from feedback_middleware.telemetry._spans import Step
 
-_INVOKE, _EXTRACT = CheckSpec("invoke", None), CheckSpec("extract", None)
+_INVOKE = CheckSpec("invoke", None)
 _PLACEHOLDERS = CheckSpec("placeholders", None)
 
 
@@ -58,7 +59,7 @@ async def attempt(run: Run) -> None:
         if plan.extract is None and _INVOKE.name not in runner.verdicts:
             output = state.response.raw
         elif not failed:
-            output, failed = await _extract(run, runner)
+            output, failed = await extract(run, runner)
         if not failed:
             repair, failed = await run_checks(plan.checks, output, runner)
             if repair is not None:
@@ -79,20 +80,6 @@ async def attempt(run: Run) -> None:
         if failure is not None and state.response.raw is not None:
             trace.capture(step, "output", state.response, as_text)
         trace.end_attempt("rejected" if failed else "passed", failure, run.ledger, state.model)
-
-
-async def _extract(run: Run, runner: CheckRunner) -> tuple[Any, list[FailedCheck]]:
-    state, step = run.state, runner.start(_EXTRACT)
-    assert run.plan.extract is not None
-    offered = (state.response.raw, state.request, state.history())
-    try:
-        output = await run.executor.run(step, run.plan.extract, offered, runner.call)
-    except BaseException as error:
-        if failed_check := failed_check_for(_EXTRACT, error, runner, step):
-            return None, [failed_check]
-        raise
-    runner.end(step, _EXTRACT, "pass")
-    return output, []
 
 
 # Calling the model
@@ -146,7 +133,10 @@ async def _read_whole(
     response = identify(answer)
     meter(run.ledger, response, identity, sent)
     response = with_start(response, run.state.request, run.state.rejected_response)
-    response = without_echo(response, sent, is_retry=run.state.is_revised)
+    # A stream's chunks stay as they are, and so does the answer to the user's own revision.
+    is_ours = run.state.strategy != "custom" and run.buffer.chunks_of(run.state.number) is None
+    given = run.state.invocation if is_ours else None
+    response = without_echo(response, sent, is_retry=run.state.is_revised, given=given)
     if response.last_part is not None or response.is_echoed:
         run.ledger.mark_counted(response.raw)  # it is a copy, and shows the usage again
     return response, violation
@@ -188,6 +178,8 @@ def _as_retry(run: Run, sent: Invocation) -> Invocation:
     state = run.state
     run.ledger.forget_responses()  # a cache may hand out one object twice
     revision = state.rejections  # only after a transient error may the same answer come again
+    if state.room is not None:
+        sent = state.room.take(state.history()).applied(sent)
     for start, change in run.plan.escalations:
         if start <= state.number:
             sent = sent.with_function(change) if callable(change) else sent.with_arguments(change)

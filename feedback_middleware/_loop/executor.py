@@ -38,7 +38,7 @@ from feedback_middleware._context.masking import Mask
 from feedback_middleware._context.scope import RetryGuard, Scope, scope_variable
 from feedback_middleware._loop.plan import ErrorRules, Plan
 from feedback_middleware._support.objects import isolated
-from feedback_middleware._types.failures import Rejection, bad_fields_of
+from feedback_middleware._types.failures import bad_fields_of
 from feedback_middleware._types.records import AttemptHistory, Call, Phase
 from feedback_middleware.exceptions import BudgetExceeded, ConfigurationError, RetryableFailure
 from feedback_middleware.telemetry._backends import logger
@@ -375,7 +375,7 @@ class CheckRunner:
 
     def _note(self, name: str, verdict: str, error: BaseException | None) -> None:
         self.verdicts[name] = verdict
-        if isinstance(error, Rejection) and (fields := bad_fields_of(error)):
+        if isinstance(error, RetryableFailure) and (fields := bad_fields_of(error)):
             self.bad_fields[name] = fields
         if logger.isEnabledFor(logging.INFO):
             subject = _SUBJECTS.get(self._phase) or f"attempt {len(self.history) + 1}"

@@ -146,13 +146,16 @@ def _ending_for(run: Run, error: BaseException) -> Ending:
     is_over_budget = all(isinstance(member, BudgetExceeded) for member in errors_in(error))
     if is_over_budget and (cap := run.ledger.spent_cap()):
         return _give_up(run, cap)  # a call further in met a cap that we share
-    return Ending(outcome_for(error), run.state.last, error)
+    room, last = run.state.room, run.state.last
+    if room and last and last.failure is error and (refusal := room.refusal_in(last)):
+        return _give_up(run, None, refusal)
+    return Ending(outcome_for(error), last, error)
 
 
-def _give_up(run: Run, spent_cap: str | None) -> Ending:
+def _give_up(run: Run, spent_cap: str | None, reason: RetryableFailure | None = None) -> Ending:
     """No attempt may follow. The first ending that applies is the call's."""
     state, last = run.state, run.state.last
-    failure = last.failure if last else None
+    failure = reason or (last.failure if last else None)
     done = run.executor.guard.standing_actions
     if done and last is not None:
         # Only the answer that went with the action can stand for this call.
@@ -272,7 +275,7 @@ def _last_with_output(run: Run) -> Attempt | None:
     for last in reversed(run.state.history().attempts):
         has_stream = run.buffer.chunks_of(last.attempt_number) is not None
         verdicts = last.verdicts
-        is_extracted = verdicts.get("extract") == "pass" or run.plan.extract is None
+        is_extracted = verdicts.get("extract") in ("pass", "fixed") or run.plan.extract is None
         is_rejected = isinstance(last.failure, RetryableFailure)
         if is_rejected and "invoke" not in verdicts and (is_extracted or has_stream):
             return last

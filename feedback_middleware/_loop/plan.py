@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     labels: Labels | Callable[[Call], Any]
     caps: Caps
     input_checks: tuple[CheckSpec, ...]
-    remind: bool
+    remind: bool | Literal["always"]
     escalations: tuple[tuple[int, Mapping[str, Any] | Callable[..., Any]], ...]
     #: None hands a stream to `extract` as it is.
     stream: StreamMode | None

@@ -22,6 +22,8 @@ from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import RetryGuard, Scope, current_scope
 from feedback_middleware._loop.executor import CheckRunner, Executor, Mode
 from feedback_middleware._loop.plan import Plan
+from feedback_middleware._strategies.patches import Patch
+from feedback_middleware._strategies.room import Room
 from feedback_middleware._types.failures import chain_of
 from feedback_middleware._types.records import (
     Attempt,
@@ -83,6 +85,14 @@ class Run:
 
 class CallState:
     """The request and the attempts of one call. Others only read its attributes."""
+
+    #: Of the last answer: the JSON that `parse_as` read, if it can be patched, and its repairs.
+    source: str | None = None
+    repairs: tuple[str, ...] = ()
+    #: What the request asks for, if that is only a part of an answer.
+    patch: Patch | None = None
+    #: Only once the token limit has been raised.
+    room: Room | None = None
 
     def __init__(self, invocation: Invocation, plan: Plan) -> None:
         self.plan = plan
@@ -155,12 +165,22 @@ class CallState:
     def set_held_out(self, held_out: bool | None) -> None:
         self.held_out = held_out
 
-    def send_next(self, request: Any, strategy: StrategyName | None) -> None:
+    def send_next(
+        self, request: Any, strategy: StrategyName | None, patch: Patch | None = None
+    ) -> None:
+        self.patch = patch
         self.is_revised = self.is_revised or request is not self.request
         self.request, self.strategy = request, strategy
 
     def start_attempt(self) -> None:
         self.number, self.response, self.model = self.number + 1, _NO_RESPONSE, None
+        self.source, self.repairs = None, ()
+
+    def keep_reading(self, source: str | None, repairs: tuple[str, ...]) -> None:
+        self.source, self.repairs = source, repairs
+
+    def keep_room(self, room: Room) -> None:
+        self.room = room
 
     def receive(self, response: Response, model: str | None) -> None:
         self.response, self.model = response, model
@@ -188,6 +208,7 @@ class CallState:
             usage,
             runner.bad_fields,
             self.model,
+            self.repairs,
         )
         self.failure, attempts = failure, (*self._history.attempts, attempt)
         self._history = AttemptHistory(attempts, max_attempts=self.plan.max_attempts)

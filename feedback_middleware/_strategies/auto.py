@@ -6,11 +6,13 @@ format.
 - "append" adds the rejected answer and the feedback to the last request.
 - "keep_last" adds them to the first request, so that requests stop growing.
 - "restate" adds what is wanted to the first request, and shows no rejected answer.
+
+Where `Strategy.would_patch`, `patch_request` asks for a part of the answer in place of these.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -27,10 +29,14 @@ from feedback_middleware._strategies.rejections import (
     must_append,
     rejected_among,
     wanted_after,
+    with_entries,
 )
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
 from feedback_middleware.adapters._api import Conversation, Response
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
+
+#: In characters. A shorter answer costs little more to write again than one entry does.
+_LONG_ANSWER = 600
 
 
 class Revision(NamedTuple):
@@ -71,8 +77,12 @@ class Strategy(BuiltInCallback):
         call: Call | None,
         stats: StrategyStats | None,
         rules: Mapping[str, str] | None = None,
+        entries: Mapping[str, str] | None = None,
     ) -> Revision:
-        """As calling it, with the function's `stats` and its checks' `rules` to go by."""
+        """As calling it, with the function's `stats` and its checks' `rules` to go by.
+
+        `entries` are the faulty items of the answer's lists, by path, for the feedback to quote.
+        """
         rejected = rejected_among(history)
         latest = Conversation(previous_request, call or Call({}))
         task = Conversation(history[0].request, latest.call) if history else latest
@@ -80,10 +90,11 @@ class Strategy(BuiltInCallback):
         if latest.is_feedback_parameter:
             given = task.value if history else call.arguments.get(FEEDBACK)
             earlier = (feedback_of(attempt.failure) for attempt in rejected[:-1])
-            return Revision(latest.put(each_once([given, *earlier, as_words(feedback)])), "restate")
+            text = each_once([given, *earlier, with_entries(as_words(feedback), entries)])
+            return Revision(latest.put(text), "restate")
 
         response = answer_given(rejected[-1]) if rejected else Response(None)
-        correction = correction_for(response, feedback, error, latest)
+        correction = correction_for(response, with_entries(feedback, entries), error, latest)
         if (request := latest.continued(response, correction)) is not None:
             return Revision(request, "append")
 
@@ -96,12 +107,20 @@ class Strategy(BuiltInCallback):
             wanted = [wanted_after(attempt, rules or {}) for attempt in rejected]
             if not rejected or feedback is not getattr(rejected[-1].failure, "feedback", None):
                 wanted[-1:] = [[as_words(feedback)]]  # a function around this one has reworded it
-            request = task.restated(response, each_once(chain(*wanted)))
+            text = each_once(chain(*wanted))
+            is_only_the_shape = text == (rules or {}).get("extract")  # it speaks of no entry
+            request = task.restated(
+                response, with_entries(text, {} if is_only_the_shape else entries)
+            )
         elif strategy == "append":
             request = latest.appended(response, correction, signed=True)
         else:  # signed thinking is valid only after the very messages that it followed
             request = task.appended(response, correction, signed=False)
         return Revision(latest.put(request), strategy)
+
+    def would_patch(self, source: str, rejected: Attempt, stats: StrategyStats | None) -> bool:
+        """Whether to ask for only the faulty entries of this JSON, if they can be found."""
+        return False
 
     def __repr__(self) -> str:
         return f"adapters.auto.{self._strategy}()"
@@ -110,8 +129,20 @@ class Strategy(BuiltInCallback):
         return self._strategy
 
 
+class Patching(Strategy):
+    def would_patch(self, source: str, rejected: Attempt, stats: StrategyStats | None) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return "adapters.auto.patch()"
+
+
 class Auto(Strategy):
-    """Append the rejected answer and the feedback, or restate where that has fixed more."""
+    """Patch a long answer. Else append it and the feedback, or restate where that fixes more."""
+
+    def patch(self) -> Strategy:
+        """Only the faulty entries of what `parse_as` read. Where that fails, it appends."""
+        return Patching("append")
 
     def append(self) -> Strategy:
         """The rejected answer and its feedback, until the model repeats itself. It never learns."""
@@ -124,6 +155,9 @@ class Auto(Strategy):
     def restate(self) -> Strategy:
         """The task with what is wanted in its last user turn, and no rejected answer."""
         return Strategy("restate")
+
+    def would_patch(self, source: str, rejected: Attempt, stats: StrategyStats | None) -> bool:
+        return len(source) >= _LONG_ANSWER and (not stats or stats.is_patch_worthwhile(rejected))
 
     def _pick(self, rejected: list[Attempt], stats: StrategyStats | None) -> BuiltInStrategy:
         return stats.strategy_after(rejected[-1]) if stats and rejected else "append"
@@ -138,14 +172,17 @@ class Auto(Strategy):
 auto = Auto("append")
 
 
-def reminded(request: Any, rules: Mapping[str, str], stats: StrategyStats, call: Call) -> Any:
-    """The request with reminders at its end, or the same object if none is due.
+def patch_request(question: str, history: AttemptHistory, call: Call) -> Any:
+    """The first request with the question in its last user turn, and no rejected answer."""
+    task = Conversation(history[0].request, call)
+    if task.is_feedback_parameter:
+        return task.put(each_once([task.value, question]))
+    return task.put(task.restated(answer_given(history[-1]), question))
 
-    `rules` maps the names of checks to their rules.
-    """
-    if not rules:
-        return request
-    text = each_once(rules[check] for check in stats.choose_reminders(rules))
+
+def reminded(request: Any, rules: Iterable[str], call: Call, option: object) -> Any:
+    """The request with these rules at its end, or else the same object. `option` is `remind`."""
+    text = each_once(rules)
     try:  # also with no text, so that a request with no place for it fails on the first call
         conversation = Conversation(request, call)
         if conversation.is_feedback_parameter:
@@ -154,7 +191,7 @@ def reminded(request: Any, rules: Mapping[str, str], stats: StrategyStats, call:
             revised = conversation.put(conversation.ending_with(text))
     except ConfigurationError as error:
         raise ConfigurationError(
-            f"remind=True cannot tell where rules go in a request of type "
+            f"remind={option!r} cannot tell where rules go in a request of type "
             f"{type(request).__name__}. It knows strings and message lists. Name the right "
             f"parameter with request_arg=, or declare `feedback: str | None = None`."
         ) from error

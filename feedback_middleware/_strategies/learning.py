@@ -2,7 +2,8 @@
 
 `StrategyStats` counts, by model and check, how often each strategy's retry passed. Older counts
 fade. `best_strategy` keeps appending while that mostly works, and otherwise takes the best rate,
-with a bonus for a strategy that has seldom been tried. No text from any call is kept.
+with a bonus for a strategy that has seldom been tried. A patch comes before either, on the same
+terms. No text from any call is kept.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ _PASSES = ("pass", "fixed")
 _lock = ForkSafeLock()
 
 BuiltInStrategy = Literal["append", "keep_last", "restate"]
+COUNTED = ("append", "restate", "patch")
 
 #: What is left of the counts after each new one. Evidence halves in 46 retries.
 _FADE = 0.985
@@ -63,7 +65,7 @@ class StrategyStats:
     def learn(self, attempts: Sequence[Attempt]) -> None:
         """Count the last attempt, which passed or was rejected."""
         *earlier, latest = attempts
-        rejected = rejected_among(earlier)
+        rejected = [attempt for attempt in rejected_among(earlier) if attempt.strategy != "patch"]
         if not rejected:
             self._count_first_answer(latest)
         elif not any(
@@ -81,6 +83,18 @@ class StrategyStats:
             )
         strategies = {best_strategy(of_check, of_model) for of_check in of_checks}
         return "restate" if "restate" in strategies else "append"
+
+    def is_patch_worthwhile(self, rejected: Attempt) -> bool:
+        """It is while it mostly works, and otherwise if it promises as much as a whole answer."""
+        model = hash(rejected.model)
+        with _lock:
+            counts = [self._fix_counts.get((model, check)) for check in rejecting_checks(rejected)]
+        return all(
+            _mostly_works(each.patch)
+            or _optimistic_rate(each.patch) >= max(map(_optimistic_rate, each.of_whole_answers))
+            for each in counts
+            if each is not None
+        )
 
     def choose_reminders(self, checks: Collection[str]) -> list[str]:
         """The few that most often reject first answers. Their counts stand still from now on."""
@@ -101,11 +115,12 @@ class StrategyStats:
                     _keep(self._first_rejections, check, count.faded().plus(verdict == "retry"))
 
     def _count_retry(self, rejected: Attempt, retry: Attempt) -> None:
-        if retry.strategy not in ("append", "restate"):
+        if (strategy := retry.strategy) not in COUNTED:
             return
-        strategy: BuiltInStrategy = "append" if retry.strategy == "append" else "restate"
         checks = rejecting_checks(rejected)
         fixed: dict[str | None, bool] = {c: _is_fixed(c, rejected, retry) for c in checks}
+        if strategy == "patch":  # what the whole value fails was not fixed, whoever rejects it
+            fixed = {c: is_fixed and retry.failure is None for c, is_fixed in fixed.items()}
         fixed[_ANY_CHECK] = all(fixed.values())
         model = hash(rejected.model)
         with _lock:
@@ -155,22 +170,31 @@ class FixCounts(NamedTuple):
     restate: Count = Count()
     #: Until appending has failed too often, it is kept, however well restating did on repeats.
     is_open: bool = False
+    patch: Count = Count()
 
-    def after(self, strategy: BuiltInStrategy, is_fixed: bool) -> FixCounts:
+    @property
+    def of_whole_answers(self) -> list[Count]:
+        """Restating counts only once it has been tried, as it may never be."""
+        return [self.append, self.restate] if self.restate.tries else [self.append]
+
+    def after(self, strategy: str | None, is_fixed: bool) -> FixCounts:
+        if strategy == "patch":
+            return self._replace(patch=self.patch.faded().plus(is_fixed))
         append, restate = self.append.faded(), self.restate.faded()
         if strategy == "append":
             append = append.plus(is_fixed)
         else:
             restate = restate.plus(is_fixed)
         is_out_of_use = self.is_open and append.tries < restate.tries
-        return FixCounts(append, restate, is_out_of_use or not _mostly_works(append))
+        is_open = is_out_of_use or not _mostly_works(append)
+        return FixCounts(append, restate, is_open, self.patch.faded())
 
 
 def best_strategy(of_check: FixCounts, of_model: FixCounts) -> BuiltInStrategy:
     """Keep the usual strategy while it mostly works. Otherwise take the most promising one."""
     is_known = of_check.append.tries + of_check.restate.tries >= _FEW or of_check.is_open
     counts = of_check if is_known or of_check.append.rate >= _MOSTLY else of_model
-    append, restate, is_open = counts
+    append, restate, is_open, _ = counts
     is_restating = restate.tries > append.tries
     if not (is_open or (of_model.is_open and is_restating)):
         return "append"

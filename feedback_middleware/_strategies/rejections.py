@@ -103,6 +103,15 @@ def wanted_after(rejected: Attempt, rules: Mapping[str, str]) -> list[str]:
     return [*(rule for rule in broken if rule not in "\n".join(texts)), *texts]
 
 
+def with_entries(feedback: Any, entries: Mapping[str, str] | None) -> Any:
+    """The feedback and then these entries, as a model cannot count to an index."""
+    if not entries:
+        return feedback
+    text = as_words(feedback)
+    lines = (f"{path} is this entry: {entry}" for path, entry in entries.items())
+    return each_once([text, *lines])
+
+
 def each_once(texts: Iterable[str | None]) -> str:
     return str(encodable("\n".join(dict.fromkeys(filter(None, texts)))))
 

@@ -27,7 +27,8 @@ class Rejection(RetryableFailure):
     """What the built-in checks raise. Users know it as a `RetryableFailure`.
 
     `by_call` is the feedback for each faulty tool call, by position. `fields` are the schema's
-    own paths of the bad fields. `wanted` is feedback that stands without the rejected answer.
+    own paths of the bad fields, and `places` are their paths in the answer. `wanted` is feedback
+    that stands without the rejected answer.
     `parts` are the failures that this one merges. With `is_soft`, only preferences were missed.
     `of_rules` are the failures of single tool calls, which `by_call` puts into words.
     """
@@ -40,6 +41,7 @@ class Rejection(RetryableFailure):
         apply_feedback: Callable[..., Any] | None = None,
         by_call: Mapping[int, str] | None = None,
         fields: Iterable[str] = (),
+        places: Iterable[str] = (),
         wanted: str | None = None,
         parts: Sequence[RetryableFailure] = (),
         is_soft: bool = False,
@@ -48,6 +50,7 @@ class Rejection(RetryableFailure):
     ) -> None:
         self.by_call = dict(by_call or {})
         self.fields = tuple(dict.fromkeys(fields))
+        self._places = tuple(places)
         self.wanted = wanted
         self.parts = list(parts)
         self.is_soft = is_soft
@@ -68,8 +71,21 @@ def failures_in(failure: BaseException) -> list[BaseException]:
 
 
 def bad_fields_of(failure: BaseException) -> tuple[str, ...]:
-    rejections = (part for part in failures_in(failure) if isinstance(part, Rejection))
-    return tuple(dict.fromkeys(path for rejection in rejections for path in rejection.fields))
+    """The paths with `*` for each position, so that they can be counted."""
+    paths = (
+        part.fields if isinstance(part, Rejection) else map(_starred, places_of(part))
+        for part in failures_in(failure)
+    )
+    return tuple(dict.fromkeys(path for of_part in paths for path in of_part))
+
+
+def places_of(failure: BaseException) -> tuple[str, ...]:
+    """Where in the answer a single failure's faults are, if it says."""
+    return failure._places if isinstance(failure, RetryableFailure) else ()
+
+
+def _starred(path: str) -> str:
+    return ".".join("*" if name.isdecimal() else name for name in path.split("."))
 
 
 def merge_failures(

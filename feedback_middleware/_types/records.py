@@ -24,7 +24,7 @@ Outcome = Literal[
     "error",
 ]
 Phase = Literal["input", "output", "verify"]
-StrategyName = Literal["append", "keep_last", "restate", "blind", "custom"]
+StrategyName = Literal["append", "keep_last", "restate", "patch", "more_room", "blind", "custom"]
 Labels = Mapping[str, str | int | float | bool]
 
 
@@ -103,6 +103,8 @@ class Attempt:
     `strategy` says how feedback was put into its request, and is None before any rejection.
     `verdicts` and `bad_fields` go by validator name. `usage` includes that of judges.
     `model` is the name that the response gives, or else the one that the call asked for.
+    `repairs` are the kinds of repair that `parse_as` made. If `strategy` is "patch", `raw_output`
+    is the reply with the entries asked for, and `output` is the whole value.
     """
 
     request: Any
@@ -116,6 +118,7 @@ class Attempt:
     usage: Usage = field(default=NO_USAGE, compare=False)
     bad_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
     model: str | None = field(default=None, compare=False)
+    repairs: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True, init=False)

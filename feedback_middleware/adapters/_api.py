@@ -26,6 +26,12 @@ from feedback_middleware.adapters._conversation import (
     without_echo,
 )
 from feedback_middleware.adapters._errors import answer_in, parse_failure_in, server_delay
+from feedback_middleware.adapters._limits import (
+    TokenLimit,
+    needs_more_room,
+    refuses_the_limit,
+    token_limit_in,
+)
 from feedback_middleware.adapters._read import (
     alternatives_of,
     answer_of,
@@ -108,6 +114,11 @@ __all__ = [  # noqa: RUF022
     "ChunksForCaller",
     "for_caller",
     "without_echo",
+    # The token limit
+    "TokenLimit",
+    "needs_more_room",
+    "refuses_the_limit",
+    "token_limit_in",
     # Streams
     "Filtered",
     "assemble",

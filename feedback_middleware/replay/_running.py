@@ -46,6 +46,7 @@ STRATEGIES: dict[str, Callable[..., Any]] = {
     "append": auto.append(),
     "keep_last": auto.keep_last(),
     "restate": auto.restate(),
+    "patch": auto.patch(),
 }
 #: Whatever could reach a model, or wait for one.
 _WITHOUT_A_MODEL = {

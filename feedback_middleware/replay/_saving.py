@@ -198,7 +198,7 @@ async def _case_of(result: RunResult[Any], call: Call) -> dict[str, Any]:
 def _answered(result: RunResult[Any]) -> Iterator[Attempt]:
     """The reply to a patch is no whole answer, so the value that it was merged into is saved."""
     for attempt in result.history:
-        if str(attempt.strategy) != "patch":
+        if attempt.strategy != "patch":
             if attempt.raw_output is not None or faulting_checks(attempt):
                 yield attempt
         elif attempt.output is not None:

@@ -108,7 +108,10 @@ class _QuotesFrom(Check):
             faults = bullets("These must be quotations:", problems)
             fields = (problem.field for problem in problems)
             feedback = f"{faults}\n{self.rule}"
-            rejection = Rejection(faults, feedback=feedback, wanted=self.rule, fields=fields)
+            places = (problem.path for problem in problems)
+            rejection = Rejection(
+                faults, feedback=feedback, wanted=self.rule, fields=fields, places=places
+            )
             raise naming_on_final(rejection, call)
 
     def _source_text(self, call: Call) -> str:

@@ -54,6 +54,8 @@ def rejection(heading: str, problems: Sequence[Problem], wanted: str) -> Rejecti
         feedback=f"{faults}\n{wanted}",
         wanted=wanted + also,
         fields=(problem.field for problem in problems),
+        # A patch cannot take a key away, and so cannot fix one that is unknown.
+        places=() if UNKNOWN_KEY in (p.field for p in problems) else (p.path for p in problems),
     )
 
 

@@ -16,7 +16,9 @@ from typing import Any, TypeVar, overload
 
 from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._callables.maybe_async import is_async
-from feedback_middleware._checks.check import Check, Extractor
+from feedback_middleware._checks.check import Check
+from feedback_middleware._loop.extract import Parser, Reading
+from feedback_middleware._strategies.patches import Patch
 from feedback_middleware._support.objects import field
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.failures import Rejection
@@ -31,8 +33,9 @@ from feedback_middleware.validators._base import (
     read_answer,
     require_finished,
 )
-from feedback_middleware.validators._json import Found, find_json
+from feedback_middleware.validators._json import Found, find_json, parse
 from feedback_middleware.validators._json_schema import JsonSchema
+from feedback_middleware.validators._repairs import NULL, repaired_text, without_optional_nulls
 from feedback_middleware.validators._schema_feedback import (
     MOST_PROBLEMS,
     UNKNOWN_KEY,
@@ -62,19 +65,25 @@ _MOST_MISPLACED = 3  # each costs one more validation
 
 
 @overload
-def parse_as(kind: type[T], *, context: Context = None) -> Callable[..., T]: ...
+def parse_as(
+    kind: type[T], *, context: Context = None, repair: bool = True
+) -> Callable[..., T]: ...
 @overload
-def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]: ...
+def parse_as(kind: Any, *, context: Context = None, repair: bool = True) -> Callable[..., Any]: ...
 @factory
-def parse_as(kind: Any, *, context: Context = None) -> Callable[..., Any]:
+def parse_as(kind: Any, *, context: Context = None, repair: bool = True) -> Callable[..., Any]:
     """For `extract=`: the answer's JSON, as a value of this type.
 
     Args:
         kind: A Pydantic model, dataclass, `TypedDict` or other type, or a JSON Schema.
         context: What the model's own validators get as `info.context`: a dict, or a function
             from the `Call` to one.
+        repair: Fix, with no retry, what has only one reading: a trailing comma, a Python literal,
+            an echoed template, or `null` in an optional field that takes none.
     """
-    return _Parser(kind, context)
+    if not isinstance(repair, bool):
+        raise ConfigurationError(f"repair must be True or False; got {repair!r}.")
+    return _Parser(kind, context, repair)
 
 
 @factory
@@ -97,13 +106,13 @@ def has_fields(*paths: Any) -> Check:
     return _HasFields(as_list("has_fields", paths))
 
 
-class _Parser(Extractor):
+class _Parser(Parser):
     __name__ = "parse_as"
     alternative = "To check, use conforms_to()."
     rule: str
 
-    def __init__(self, schema: Any, context: Context = None) -> None:
-        self._schema, self._context = schema_for(schema), context
+    def __init__(self, schema: Any, context: Context = None, repair: bool = False) -> None:
+        self._schema, self._context, self._repairs = schema_for(schema), context, repair
         if context is not None and not isinstance(self._schema, TypeSchema):
             raise ConfigurationError("context= is for Pydantic's validators, not a JSON Schema.")
         is_function = callable(context) and not is_async(context)
@@ -113,35 +122,73 @@ class _Parser(Extractor):
             )
         self._kind = json_type(self._schema.outline)
         noun = self._kind if self._kind in ("object", "array") else "value"
-        shape = shape_text(self._schema.outline)
+        self._shape = shape = shape_text(self._schema.outline)
         like_this = "." if shape == f"<{noun}>" else f", shaped like this: {shape}"
         self.rule = f"Answer with one JSON {noun} and nothing else{like_this}"
 
     def __call__(self, raw_output: Any, *, call: Call | None = None) -> Any:
-        call = call or Call({})
+        reading = self.read(raw_output, call or Call({}), True, None)
+        if reading.failure is not None:
+            raise reading.failure
+        return reading.value
+
+    def read(self, raw_output: Any, call: Call, may_repair: bool, patch: Patch | None) -> Reading:
+        may_repair = may_repair and self._repairs
+        context = self._context(call) if callable(self._context) else self._context
+        repairs: list[str] = []
         try:
-            given, source = self._find(raw_output, call)
+            if isinstance(raw_output, (str, bytes, type(None))) or identify(raw_output).adapter:
+                text, kind = _json_text(raw_output, call), None if patch else self._kind
+                found, repairs = self._find(text, kind, may_repair, context)
+                given, source = parse(patch.merged(found.source)) if patch else found
+            else:
+                given, source = self._data(raw_output, call), None
         except RetryableFailure as failure:
             raise with_wanted(failure, self.rule) from None
-        context = self._context(call) if callable(self._context) else self._context
         value, problems = self._schema.load(given, source, context)
-        if problems:
-            raise rejection("The JSON must be corrected in these places:", problems, self.rule)
-        return value
+        if problems and may_repair and source:
+            shorter = without_optional_nulls(source, problems, self._schema.outline)
+            if shorter != source:
+                (given, source), repairs = parse(shorter), [*repairs, NULL]
+                value, problems = self._schema.load(given, source, context)
+        if not problems:
+            return Reading(value, source, tuple(repairs), None)
+        heading = "The JSON must be corrected in these places:"
+        return Reading(None, source, (), rejection(heading, problems, self.rule))
 
-    def _find(self, output: Any, call: Call) -> Found | tuple[Any, None]:
-        if isinstance(output, (str, bytes, type(None))) or identify(output).adapter:
-            is_type = isinstance(self._schema, TypeSchema)
-            return json_in(output, call, self._kind, prefers_text=is_type)
+    def _find(
+        self, text: str, kind: str | None, may_repair: bool, context: Any
+    ) -> tuple[Found, list[str]]:
+        """The JSON, and the repairs that it took to read it."""
+
+        def fits(value: Any) -> bool:
+            return not self._schema.load(value, json.dumps(value), context)[1]
+
+        is_type = isinstance(self._schema, TypeSchema)
+        try:
+            return find_json(text, kind, prefers_text=is_type), []
+        except RetryableFailure:
+            if may_repair:
+                text, repairs = repaired_text(text, self._schema.outline, self._shape, fits)
+                with contextlib.suppress(RetryableFailure):  # the model hears of what it wrote
+                    if repairs:
+                        return find_json(text, kind, prefers_text=is_type), repairs
+            raise
+
+    def _data(self, output: Any, call: Call) -> Any:
         require_finished(output, call)
         texts_in(output)  # for its limits on size and depth
         fields = self._schema.outline.root.get("properties")
         if fields and all(field(output, name) is None for name in fields):
             require_known(output)  # or an unknown response would pass as a model of defaults
-        return output, None
+        return output
 
 
 def json_in(output: Any, call: Call, kind: str | None = None, prefers_text: bool = False) -> Found:
+    return find_json(_json_text(output, call), kind, prefers_text=prefers_text)
+
+
+def _json_text(output: Any, call: Call) -> str:
     require_finished(output, call)
     answer = read_answer(output, call)
     # A forced tool call is how several providers return structured output.
@@ -149,7 +196,7 @@ def json_in(output: Any, call: Call, kind: str | None = None, prefers_text: bool
         c.arguments if isinstance(c.arguments, str) else json.dumps(c.arguments, default=str)
         for c in answer.tool_calls
     ]
-    return find_json("\n".join(parts) or answer.text, kind, prefers_text=prefers_text)
+    return "\n".join(parts) or answer.text
 
 
 class _Conforms(Check):

@@ -2,7 +2,17 @@ import copy
 
 import pytest
 
-from feedback_middleware import ConfigurationError, RetryableFailure, all_of, named, with_feedback
+from feedback_middleware import (
+    ConfigurationError,
+    RetryableFailure,
+    all_of,
+    named,
+    run,
+    shadow,
+    with_feedback,
+)
+from feedback_middleware.testing import ScriptedModel
+from feedback_middleware.validators import contains, parse_as
 from tests.samples import TASK
 
 
@@ -111,3 +121,18 @@ def test_a_request_with_no_place_for_rules_fails_on_the_first_call():
     ask = echo(says("please"), apply_feedback=lambda feedback, request: request)
     with pytest.raises(ConfigurationError, match=r"remind=True cannot tell.*request_arg"):
         ask({"topic": "cats"})
+
+
+def test_always_states_every_rule_of_the_answer_from_the_first_call(telemetry):
+    model = ScriptedModel('{"a": "please"}')
+    options = {"validators": [contains("please"), shadow(contains("thanks"))], "remind": "always"}
+    options |= {"extract": parse_as(dict[str, str]), "input_validators": [contains("task")]}
+    run(request="task", invoke=model, **options)
+    assert '"please"' in model.requests[0] and "one JSON object" in model.requests[0]
+    assert "thanks" not in model.requests[0] and '"task"' not in model.requests[0]
+    assert telemetry.spans[0].attributes["feedback.reminders"] == ("contains", "extract")
+
+
+def test_the_span_tells_only_of_a_reminder_that_was_given(telemetry):
+    with_feedback(validators=[contains("please")], remind=True)(ScriptedModel("please"))("task")
+    assert "feedback.reminders" not in telemetry.spans[0].attributes

@@ -47,7 +47,7 @@ VALUES = st.recursive(
     max_leaves=12,
 )
 OBJECTS = st.dictionaries(st.text(), VALUES, min_size=1, max_size=4)
-as_dict = parse_as(dict)
+as_dict = parse_as(dict, repair=False)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

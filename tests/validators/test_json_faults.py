@@ -28,6 +28,7 @@ STRUCTURES = st.lists(VALUES, min_size=1, max_size=3) | st.dictionaries(
 )
 PARSERS = [parse_as(kind) for kind in (dict, list, object)]
 as_dict, as_list = PARSERS[:2]
+as_strict_list = parse_as(list, repair=False)
 
 
 def with_one_bracket_wrong(text):
@@ -69,7 +70,9 @@ def test_two_wrong_brackets_give_no_part_of_a_list(value, edits, form, indent):
     with contextlib.suppress(ValueError):
         value = json.loads(broken)  # the two have cancelled out
     with contextlib.suppress(RetryableFailure):
-        assert as_list(form.replace("@", broken)) == value, broken
+        # Without its brackets, an empty list leaves what can only be read as a trailing comma.
+        read = as_strict_list if re.search(r",\s*]", broken) else as_list
+        assert read(form.replace("@", broken)) == value, broken
 
 
 @settings(max_examples=300)
@@ -158,7 +161,7 @@ def test_remarks_beside_the_answer_cost_no_retry(answer, value):
     ],
 )
 def test_the_cause_is_named(answer, cause):
-    feedback = feedback_of(as_dict, answer)
+    feedback = feedback_of(parse_as(dict, repair=False), answer)
     assert cause in feedback and "cut off" not in feedback
 
 

@@ -188,6 +188,7 @@ def _attempt_details(attempt: Attempt, rules: Mapping[str, str]) -> dict[str, An
         "model": attempt.model,
         "strategy": attempt.strategy,
         "verdicts": dict(attempt.verdicts),
+        "repairs": list(attempt.repairs),
         "bad_fields": {name: list(paths) for name, paths in attempt.bad_fields.items()},
         "beyond_rule": _beyond_their_rules(attempt, rules),
         "usage": _usage_details(attempt.usage),

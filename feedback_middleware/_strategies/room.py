@@ -1,0 +1,70 @@
+"""Give a cut-off answer more room, without letting the call write more than it could have.
+
+A call may write `max_attempts` times the limit that it was given. `Room` doubles the limit out of
+that allowance, so a longer attempt is paid for by the attempts that then do not happen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from feedback_middleware._types.records import Attempt
+from feedback_middleware.adapters._api import TokenLimit, answer_of, is_response, refuses_the_limit
+from feedback_middleware.exceptions import RetryableFailure
+
+#: Of the limit given. With less than this left, another attempt is not worth its input.
+_LEAST_SHARE = 0.25
+
+
+class Room:
+    def __init__(self, given: TokenLimit, max_attempts: int) -> None:
+        self._given, self._wanted = given, given.tokens
+        self._allowance = given.tokens * max_attempts
+        #: The limit of each attempt that did not have the one given, by its number.
+        self._sent: dict[int, int] = {}
+
+    def grow(self, attempts: Sequence[Attempt]) -> bool:
+        """Double the limit, as far as the allowance goes. False if that gives no more room."""
+        last = self._limit_of(attempts[-1])
+        if self._left_after(attempts) <= last:
+            return False
+        self._wanted = 2 * last
+        return True
+
+    def is_spent(self, attempts: Sequence[Attempt]) -> bool:
+        return self._left_after(attempts) < _LEAST_SHARE * self._given.tokens
+
+    def take(self, attempts: Sequence[Attempt]) -> TokenLimit:
+        """The limit for the attempt that follows these."""
+        tokens = self._sent[len(attempts) + 1] = min(self._wanted, self._left_after(attempts))
+        return self._given._replace(tokens=tokens)
+
+    def refusal_in(self, attempt: Attempt) -> RetryableFailure | None:
+        """What the call ends with, if the provider refused the limit that this attempt had."""
+        error, tokens, given = attempt.failure, self._limit_of(attempt), self._given
+        if tokens == given.tokens or attempt.raw_output is not None:
+            return None
+        if error is None or not refuses_the_limit(error):
+            return None
+        failure = RetryableFailure(
+            f"The answer was cut off at {given.path[-1]}={given.tokens}, and the provider refused "
+            f"{tokens}. Raise the limit if the model allows it, or ask for less in one call."
+        )
+        failure.__cause__ = error
+        return failure
+
+    def _limit_of(self, attempt: Attempt) -> int:
+        return self._sent.get(attempt.attempt_number, self._given.tokens)
+
+    def _left_after(self, attempts: Sequence[Attempt]) -> int:
+        return self._allowance - sum(map(self._used_by, attempts))
+
+    def _used_by(self, attempt: Attempt) -> int:
+        """An answer that reports no usage counts as its whole limit."""
+        limit, raw = self._limit_of(attempt), attempt.raw_output
+        if raw is None:
+            return min(attempt.usage.output_tokens, limit)
+        answer = answer_of(raw) if is_response(raw) else None
+        if answer is None or answer.usage is None or answer.ending == "cut_off":
+            return limit
+        return min(answer.usage.output_tokens, limit)

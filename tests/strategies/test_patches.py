@@ -1,0 +1,259 @@
+"""Only the faulty entries of a long answer are asked for, and only those can change."""
+
+import copy
+import json
+import pickle
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from feedback_middleware import ConfigurationError, RetryableFailure, soft, with_feedback
+from feedback_middleware.adapters import auto
+from feedback_middleware.policies import pii
+from feedback_middleware.testing import ScriptedModel, streamed, tool_call
+from feedback_middleware.validators import conforms_to, parse_as, quotes_from
+from tests.adapters.provider import NAMES, Provider
+from tests.adapters.wire import Say
+from tests.samples import TASK
+
+
+class Item(BaseModel):
+    name: str
+    count: int
+    price: float
+    note: str = ""
+
+
+class Invoice(BaseModel):
+    number: str
+    items: list[Item]
+
+
+ITEMS = [{"name": f"part {n}", "count": n, "price": n + 0.5} for n in range(20)]
+TRUTH = {"number": "A1", "items": ITEMS}
+RIGHT, WHOLE, ENTRY = Invoice(**TRUTH), json.dumps(TRUTH), json.dumps(ITEMS[7])
+READ = parse_as(Invoice)
+
+
+def changed(*positions, **fields):
+    items = [{**item, **fields} if n in positions else item for n, item in enumerate(ITEMS)]
+    return json.dumps({**TRUTH, "items": items})
+
+
+BAD = changed(7, count="several")
+
+
+def called(*answers, **options):
+    model = ScriptedModel(*answers)
+    return with_feedback(**{"extract": READ, **options})(model).full(TASK), model
+
+
+def strategies_of(result):
+    return [attempt.strategy for attempt in result.history[1:]]
+
+
+def counts_are_small(invoice):
+    if paths := [f"items.{n}.count" for n, item in enumerate(invoice.items) if item.count > 50]:
+        raise RetryableFailure("too many", feedback="No count is over 50.", fields=paths)
+
+
+def test_one_bad_field_costs_one_entry(mode, telemetry):
+    model, ask, _ = mode.decorated(BAD, ENTRY, extract=READ)
+    assert ask(TASK) == RIGHT
+    [turn] = model.requests[1]
+    assert '{"name": "part 7", "price": 7.5}' in turn["content"] and "integer" in turn["content"]
+    assert "part 8" not in turn["content"] and "shaped like" not in turn["content"]
+    assert telemetry.span("apply_feedback extract").attributes["feedback.strategy"] == "patch"
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "instructor"])
+def test_every_provider_takes_the_request(name):
+    result = Provider(name).serve(Say(BAD), Say(ENTRY)).full(extract=READ)
+    assert (result.output, strategies_of(result)) == (RIGHT, ["patch"])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Sure:\n```json\n{ENTRY}\n```",
+        str(ITEMS[7]),
+        '{"count": 7}',
+        '{"name": "part 7", "count": 7}',
+        json.dumps({**ITEMS[7], "note": "made up"}),
+        json.dumps([ITEMS[7]]),
+        json.dumps({"entry": ITEMS[7]}),
+        tool_call("invoice", {"number": "B2", "items": [ITEMS[7]]}),
+        changed(3, price=99),
+    ],
+)
+def test_the_entry_is_found_in_the_reply_and_nothing_else_is_taken(reply):
+    result, _ = called(BAD, reply)
+    assert (result.output, strategies_of(result)) == (RIGHT, ["patch"])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I cannot.",
+        "{}",
+        "7",
+        ENTRY[:-1],
+        json.dumps(ITEMS[8]),
+        json.dumps({"number": "A1", "items": ITEMS[:1]}),
+        json.dumps({"name": "other", "count": 1, "price": 0}),
+        json.dumps([ITEMS[7], {**ITEMS[7], "count": 8}]),
+        json.dumps({**ITEMS[7], "count": "several"}),
+    ],
+)
+def test_after_a_reply_that_does_not_serve_the_whole_is_asked_for(reply):
+    result, model = called(BAD, reply, WHOLE)
+    assert (result.output, strategies_of(result)) == (RIGHT, ["patch", "append"])
+    task, answer, feedback = model.requests[2]
+    assert task == TASK[0] and answer["content"] == BAD
+    assert "shaped like" in feedback["content"] and "asked for" not in feedback["content"]
+
+
+def test_the_merged_value_goes_through_every_validator():
+    too_many = json.dumps({**ITEMS[7], "count": 70})
+    result, model = called(BAD, too_many, WHOLE, validators=[counts_are_small])
+    assert strategies_of(result) == ["patch", "append"] and result.output == RIGHT
+    assert "No count is over 50." in model.requests[2][-1]["content"]
+
+
+def test_a_validator_names_the_fields_and_entries_are_known_in_any_order():
+    reply = json.dumps([ITEMS[9], ITEMS[2]])
+    result, model = called(changed(2, 9, count=99), reply, validators=[soft(counts_are_small)])
+    assert (result.output, strategies_of(result)) == (RIGHT, ["patch"])
+    assert "No count is over 50." in model.requests[1][0]["content"]
+    assert result.history[0].bad_fields == {"counts_are_small": ("items.*.count",)}
+
+
+def test_fields_are_paths_and_survive_pickling():
+    failure = pickle.loads(pickle.dumps(RetryableFailure("no", fields="items.1")))
+    assert failure.fields == ("items.1",) and RetryableFailure("no").fields == ()
+    with pytest.raises(ConfigurationError, match="dotted paths"):
+        RetryableFailure("no", fields=[("items", 1)])
+
+
+def test_a_misquoted_entry_is_patched():
+    model = ScriptedModel(changed(7, name="made up"), ENTRY)
+    read = with_feedback(extract=READ, validators=[quotes_from("messages", "items.name")])(model)
+    assert read(", ".join(item["name"] for item in ITEMS)) == RIGHT
+
+
+def test_a_field_beside_the_list_is_patched_without_the_list():
+    head = {"number": "A1", "seller": "Acme", "city": "Oslo"}
+    schema = {"type": "object", "properties": {"number": {"type": "string"}}}
+    first, reply = {**head, "number": 1, "items": ITEMS}, {**head, "items": ITEMS[:1]}
+    result, model = called(json.dumps(first), json.dumps(reply), extract=parse_as(schema))
+    assert result.output == {**head, "items": ITEMS} and "part" not in str(model.requests[1])
+
+
+def fails_once(*fields):
+    def check(invoice, history):
+        if not history:
+            raise RetryableFailure("no", fields=fields or None)
+
+    return {"validators": [check]}
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        (json.dumps({**TRUTH, "items": [{**ITEMS[7], "count": "x"}, *ITEMS[:4]]}), {}),
+        (changed(*range(6), count="x"), {}),
+        (BAD[:-3], {}),
+        (json.loads(BAD), {}),
+        (json.dumps({**TRUTH, "items": [*ITEMS, {**ITEMS[7], "count": "x"}]}), {}),
+        (BAD, {"apply_feedback": auto.append()}),
+        (BAD, {"extract": None, "validators": [conforms_to(Invoice)]}),
+        (WHOLE, fails_once()),
+        (WHOLE, fails_once("items")),
+        (WHOLE, fails_once("items.*.count")),
+        (WHOLE, fails_once("items.20.count")),
+        (WHOLE, fails_once("lines.7.count")),
+        (WHOLE, fails_once("items.7.count", "items")),
+    ],
+)
+def test_the_whole_is_asked_for_where_a_patch_is_unsafe_or_saves_little(first, options):
+    assert strategies_of(called(first, WHOLE, **options)[0]) == ["append"]
+
+
+def test_a_stream_is_not_patched_as_the_caller_gets_its_chunks():
+    model = ScriptedModel(streamed(BAD[:9], BAD[9:]), streamed(WHOLE[:9], WHOLE[9:]))
+    assert "".join(with_feedback(extract=READ)(model)(TASK)) == WHOLE
+    assert "in doubt" not in str(model.requests[1])
+
+
+def test_feedback_on_a_whole_answer_quotes_the_entry():
+    _, model = called(BAD, WHOLE, apply_feedback=auto.append())
+    quote = 'items.7 is this entry: {"name": "part 7", "count": "several", "price": 7.5}'
+    assert quote in model.requests[1][-1]["content"]
+
+
+def test_a_function_with_a_feedback_parameter_is_patched_and_then_asked_for_the_whole():
+    model = ScriptedModel(BAD, "No.", WHOLE)
+    read = with_feedback(extract=READ)(lambda text, feedback=None: model(feedback))
+    assert read("letter") == RIGHT
+    assert "in doubt" in model.requests[1] and "in doubt" not in model.requests[2]
+
+
+def test_a_patch_survives_an_outage():
+    result, model = called(BAD, TimeoutError(), ENTRY, retry_on=TimeoutError, wait=lambda state: 0)
+    assert result.output == RIGHT and model.requests[1] == model.requests[2]
+
+
+def test_a_masked_value_stays_masked_in_the_question_and_comes_back_in_the_value():
+    entry = {**ITEMS[7], "name": "<EMAIL_1>"}
+    model = ScriptedModel(changed(7, name="<EMAIL_1>", count="x"), json.dumps(entry))
+    read = with_feedback(extract=READ, input_validators=[pii(action="mask")])(model)
+    assert read("Bill zoë@example.com.").items[7] == Item(**entry | {"name": "zoë@example.com"})
+    assert "in doubt" in model.requests[1] and "example.com" not in model.requests[1]
+
+
+def test_patch_can_be_pinned_for_a_short_answer_but_needs_parse_as():
+    first = json.dumps({**TRUTH, "items": [{**ITEMS[7], "count": "x"}, *ITEMS[:4]]})
+    assert strategies_of(called(first, ENTRY, apply_feedback=auto.patch())[0]) == ["patch"]
+    with pytest.raises(ConfigurationError, match="parse_as"):
+        called(apply_feedback=auto.patch(), extract=None)
+
+
+def test_auto_drops_patches_where_they_do_not_work_and_tries_again_later():
+    def model(messages):
+        return WHOLE if len(messages) > 1 else "No." if "doubt" in messages[0]["content"] else BAD
+
+    read = with_feedback(extract=READ)(model)
+    firsts = [strategies_of(read.full(TASK))[0] for _ in range(50)]
+    assert firsts[:6] == ["patch"] * 5 + ["append"] and 1 <= firsts[6:].count("patch") <= 4
+
+
+names = st.sampled_from(["name", "count", "price", "parts", "items", "number"])
+scalars = st.sampled_from(["part 7", "part 8", 7, 8, 7.5, 8.5, None])
+replies = st.recursive(
+    scalars | st.sampled_from(ITEMS[6:9]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=4),
+    max_leaves=8,
+)
+PARTS = st.lists(st.dictionaries(names, scalars, max_size=2), max_size=2)
+
+
+@settings(max_examples=80)
+@given(PARTS, PARTS, st.sets(st.integers(6, 8), min_size=1), replies, st.booleans())
+def test_no_reply_changes_or_loses_what_was_not_asked_for(own, others, asked, reply, is_placeable):
+    items = [{**item, "parts": own if n in asked else others} for n, item in enumerate(ITEMS)]
+    document = {"number": "A1", "items": items}
+    if is_placeable:
+        reply = [{**ITEMS[n], "count": reply, "parts": []} for n in asked]
+    options = fails_once(*(f"items.{n}.count" for n in asked))
+    answers = json.dumps(document), json.dumps(reply)
+    result, _ = called(*answers, extract=parse_as(dict), max_attempts=2, **options)
+    assert strategies_of(result) == ["patch"]
+    if result.outcome == "passed":
+        merged = copy.deepcopy(result.output)
+        for n in asked:
+            assert merged["items"][n].keys() >= {"name", "price"}
+            assert not own or merged["items"][n]["parts"] == own
+            merged["items"][n] = items[n]
+        assert merged == document
