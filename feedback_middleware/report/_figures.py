@@ -120,6 +120,16 @@ class ShadowFigures:
 class StrategyFigures:
     retries: int = 0
     passed: int = 0
+    used: Spending = field(default_factory=Spending)
+
+
+@dataclass(slots=True)
+class RepairFigures:
+    """Answers that `parse_as` repaired, and those of them that then passed every check."""
+
+    answers: int = 0
+    passed: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
@@ -147,6 +157,7 @@ class FunctionFigures:
         default_factory=lambda: defaultdict(StrategyFigures)
     )
     holdout: Holdout = field(default_factory=Holdout)
+    repairs: RepairFigures = field(default_factory=RepairFigures)
 
     @property
     def for_the_prompt(self) -> list[str]:
@@ -172,6 +183,7 @@ def is_readable(call: Any) -> bool:
                 words += [attempt["outcome"], attempt["strategy"] or "", attempt.get("model") or ""]
                 words += [*attempt["verdicts"].values(), *attempt.get("beyond_rule", ())]
                 words += chain.from_iterable(attempt["bad_fields"].values())
+                words += attempt.get("repairs", ())
         amounts = [call["attempts"]]
         for usage in usages:
             cost = usage.get("cost")
@@ -228,6 +240,12 @@ def _count_attempts(
             _spend(figures.retries, attempt["usage"])
         for name in blamed:
             _spend(figures.checks[name].retries, attempt["usage"], share=1 / len(blamed))
+        if attempt["strategy"]:
+            _spend(figures.strategies[attempt["strategy"]].used, attempt["usage"])
+        if kinds := attempt.get("repairs"):
+            figures.repairs.answers += 1
+            figures.repairs.passed += attempt["outcome"] == "passed"
+            figures.repairs.kinds.update(kinds)
         rejecting = _rejecting(attempt["verdicts"])
         if attempt["outcome"] == "failed" and not rejecting:
             continue  # nothing was judged, so the next attempt is for the same rejection

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 from typing import TYPE_CHECKING
 
 from feedback_middleware._support.text import printable
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 _WIDTH = 88
 _FIELDS_SHOWN = 3
+_FIXES = {"patch": "patched", "more_room": "given more room"}
+_WHOLE = "asked for again"
 _NO_CALLS = "No calls to report on. A function records them with on_finish=store.record."
 
 
@@ -42,7 +45,7 @@ def report_text(report: Report) -> str:
 
 
 def _function(name: str, figures: FunctionFigures, groups: Iterator[str]) -> str:
-    details = (part(figures) for part in (_checks, _shadows, _feedback, _advice, _gaps))
+    details = (part(figures) for part in (_checks, _fixes, _shadows, _feedback, _advice, _gaps))
     sections = (_endings(figures), groups, *details)
     blocks = ("\n".join(f"  {line}".rstrip() for line in lines) for lines in sections)
     heading = f"{printable(name) or '(no name)'}: {_calls(figures.calls)}\n"
@@ -104,6 +107,23 @@ def _checks(figures: FunctionFigures) -> Iterator[str]:
     if rows:
         heading = ["CHECK", "REJECTED", "OF FIRST ANSWERS", "RETRY TOKENS", "COST"]
         yield from table([[*heading, "FIELDS" * any(row[-1] for row in rows)], *rows])
+
+
+def _fixes(figures: FunctionFigures) -> Iterator[str]:
+    """If every answer was asked for again, the table of checks has said it all."""
+    repairs, rows = figures.repairs, []
+    if repairs.answers:
+        counts = [f"{repairs.answers:,}", _share(repairs.passed, repairs.answers)]
+        rows.append(["repaired", *counts, "0", "0", "-", listed(repairs.kinds)])
+    for fix in (*_FIXES.values(), _WHOLE):
+        ways = [way for name, way in figures.strategies.items() if _FIXES.get(name, _WHOLE) == fix]
+        if count := sum(way.retries for way in ways):
+            used = Spending(*map(sum, zip(*(astuple(way.used) for way in ways), strict=True)))
+            tokens = [f"{n:,.0f}" if n else "-" for n in (used.tokens, used.tokens / count)]
+            passed = _share(sum(way.passed for way in ways), count)
+            rows.append([fix, f"{count:,}", passed, *tokens, _dollars(used) or "-", ""])
+    if any(row[0] != _WHOLE for row in rows):
+        yield from table([["FIX", "ANSWERS", "PASSED", "TOKENS", "EACH", "COST", ""], *rows])
 
 
 def _shadows(figures: FunctionFigures) -> Iterator[str]:
