@@ -25,6 +25,7 @@ from feedback_middleware._strategies.rejections import (
     feedback_of,
     must_append,
     rejected_among,
+    rejecting_checks,
 )
 from feedback_middleware._strategies.room import Room
 from feedback_middleware._support.objects import copied
@@ -221,6 +222,10 @@ def _give_more_room(run: Run, failure: RetryableFailure) -> bool:
     state, response = run.state, run.state.response
     if response.adapter is None or answer_of(response).ending != "cut_off":
         return False
+    if any(
+        c.mandatory and c.name in rejecting_checks(state.history()[-1]) for c in run.plan.members
+    ):
+        return False  # what a policy found would be there at any length
     given = state.invocation
     limit = token_limit_in(given.arguments, given.binding.request_arg)
     if limit is None or not needs_more_room(response) or _must_append(run, failure):

@@ -83,7 +83,9 @@ def _as_strict_json(text: str) -> tuple[str, list[str]]:
         parts.append(text[position : opener.start()])
         tokens, position, is_closed = _tokens_from(text, opener.start())
         if is_closed:
-            parts.append(_joined(tokens, kinds))
+            strict, own = _joined(tokens)
+            parts.append(strict if own else text[opener.start() : position])
+            kinds |= own
         elif len(tokens) > 1 or text[position : position + 99].lstrip()[:1] in ("", "'", '"'):
             return text, []
         else:  # prose, such as "[see below]"
@@ -102,8 +104,8 @@ def _tokens_from(text: str, position: int) -> tuple[list[str], int, bool]:
     return tokens, position, depth == 0
 
 
-def _joined(tokens: list[str], kinds: set[str]) -> str:
-    strict = []
+def _joined(tokens: list[str]) -> tuple[str, set[str]]:
+    strict, kinds = [], set()
     if is_python := any(token in _WORDS or token[0] == "'" for token in tokens):
         kinds.add(LITERAL)
     for before, token, after in zip(["[", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -114,7 +116,7 @@ def _joined(tokens: list[str], kinds: set[str]) -> str:
         else:
             strict.append(token)
     # Without a space, "1 2" would become a number.
-    return "".join(f"{token} " if token[-1].isalnum() else token for token in strict)
+    return "".join(f"{token} " if token[-1].isalnum() else token for token in strict), kinds
 
 
 def _json_escape(found: re.Match[str]) -> str:
@@ -123,16 +125,30 @@ def _json_escape(found: re.Match[str]) -> str:
 
 
 def without_optional_nulls(source: str, problems: Sequence[Problem], outline: Outline) -> str:
-    """The JSON less each faulted `null` of a field that may be absent, but takes no `null`."""
-    data, is_changed = loads(source), False
-    for problem in problems:
-        steps = locate(data, problem.path).steps
-        parent = field(data, *steps[:-1])
-        is_null = bool(steps) and isinstance(parent, dict) and parent[steps[-1]] is None
-        if is_null and _may_only_be_absent(steps, outline):
-            del parent[steps[-1]]
-            is_changed = True
-    return dumps(data) if is_changed else source
+    """The JSON less each faulted `null` of a field that may be absent, but takes no `null`.
+
+    It goes from every item of a list at once, as a long list has more faults than are reported.
+    """
+    data = loads(source)
+    places = (locate(data, problem.path).steps for problem in problems)
+    nulls = (at for at in places if at and isinstance(at[-1], str) and field(data, *at) is None)
+    fields = {tuple(0 if isinstance(step, int) else step for step in at) for at in nulls}
+    optional = [steps for steps in fields if _may_only_be_absent(steps, outline)]
+    for steps in optional:
+        _drop_nulls(data, steps)
+    return dumps(data) if optional else source
+
+
+def _drop_nulls(data: Any, steps: Steps) -> None:
+    step, rest = steps[0], steps[1:]
+    if isinstance(step, int):
+        for item in data if isinstance(data, list) else ():
+            _drop_nulls(item, rest)
+    elif isinstance(data, dict) and step in data:
+        if rest:
+            _drop_nulls(data[step], rest)
+        elif data[step] is None:
+            del data[step]
 
 
 def _may_only_be_absent(steps: Steps, outline: Outline) -> bool:

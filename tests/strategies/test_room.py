@@ -4,6 +4,7 @@ import pytest
 
 from feedback_middleware import ExhaustedRetriesError, with_feedback
 from feedback_middleware.adapters import auto
+from feedback_middleware.policies import pii
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import complete, parse_as
 from tests.adapters.provider import Provider
@@ -52,6 +53,7 @@ def test_json_tool_arguments_and_thinking_get_room(first):
         (cut('{"a" 1, "b": 2, "c": 3, "d'), {}),
         (cut('{"a": 1} And let me explain'), {}),
         (completion('{"a": 1, "b'), {}),
+        (cut('{"to": "ada@example.com", "b'), {"extract": None, "validators": [pii()]}),
         (cut(), {"max_attempts": 2}),
         (cut(), {"holdout": 1}),
         (cut(), {"apply_feedback": lambda feedback, request: request}),

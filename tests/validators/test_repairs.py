@@ -127,6 +127,15 @@ def test_nulls_are_found_in_unions_aliases_and_keys_with_dots():
     assert attempt.output == [Cat(kind="cat")]
 
 
+def test_a_list_may_have_more_nulls_than_faults_are_reported():
+    rows = json.dumps([{"name": "Ada", "age": None}] * 1500)
+    assert first_attempt(rows, list[Person]).output == [ADA] * 1500
+
+
+def test_a_citation_beside_a_repaired_list_stays_a_citation():
+    assert first_attempt("As [1] says, it is ['a', 'b'].", list[str]).output == ["a", "b"]
+
+
 def test_numbers_keep_their_digits():
     class Price(BaseModel):
         amount: Decimal
