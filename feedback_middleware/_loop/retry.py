@@ -29,7 +29,7 @@ from feedback_middleware._strategies.rejections import (
 )
 from feedback_middleware._strategies.room import Room
 from feedback_middleware._support.objects import copied
-from feedback_middleware._types.failures import errors_in, verdict_for
+from feedback_middleware._types.failures import errors_in, failures_in, places_of, verdict_for
 from feedback_middleware._types.records import Attempt, AttemptHistory
 from feedback_middleware.adapters._api import (
     answer_of,
@@ -271,6 +271,7 @@ def _whole_again(run: Run, strategy: Strategy, failure: RetryableFailure) -> Rev
         request, source, failure = before.request, state.patch.source, before.failure
         lines = each_once(line for each in failures for line in feedback_of(each).split("\n"))
         feedback = failure.feedback if lines == failure.feedback else lines
-    entries = None if source is None else faulty_entries(source, failures)
+    placed = [part for each in failures for part in failures_in(each) if places_of(part)]
+    entries = faulty_entries(source, placed) if placed else None
     offered = (encodable(feedback), copied(request), failure, history)
     return strategy.revise(*offered, state.call(), plan.stats, plan.rules, entries)

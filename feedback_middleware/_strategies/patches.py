@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from feedback_middleware._support.documents import Steps, dumps, loads, locate
 from feedback_middleware._support.objects import field
-from feedback_middleware._types.failures import failures_in, places_of
+from feedback_middleware._types.failures import Rejection, failures_in, places_of
 from feedback_middleware.exceptions import RetryableFailure
 
 _MOST_ENTRIES = 5
@@ -103,11 +103,13 @@ def patch_for(source: str, failure: BaseException) -> Patch | None:
     return Patch(source, asked) if is_small and are_known else None
 
 
-def faulty_entries(source: str, failures: Iterable[BaseException]) -> dict[str, str]:
-    """The JSON of each faulty item of a list, by its path."""
-    parts = (part for failure in failures for part in failures_in(failure))
+def faulty_entries(source: str | None, parts: Sequence[BaseException]) -> dict[str, str]:
+    """The JSON of each faulty item of a list, by its path. A schema's check brings its source."""
+    own = (part.source for part in parts if isinstance(part, Rejection))
+    if not (source := source or next(filter(None, own), None)):
+        return {}
     paths = [path for part in parts for path in places_of(part)]
-    data, lines = loads(source) if paths else None, {}
+    data, lines = loads(source), {}
     for path in paths:
         steps, unknown = locate(data, path)
         item = _item_around(data, steps)

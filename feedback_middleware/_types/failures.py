@@ -33,6 +33,9 @@ class Rejection(RetryableFailure):
     `of_rules` are the failures of single tool calls, which `by_call` puts into words.
     """
 
+    #: The JSON that the `places` are in, if the check read it from text.
+    source: str | None = None
+
     def __init__(
         self,
         message: str,

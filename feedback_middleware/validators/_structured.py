@@ -153,8 +153,9 @@ class _Parser(Parser):
                 value, problems = self._schema.load(given, source, context)
         if not problems:
             return Reading(value, source, tuple(repairs), None)
-        heading = "The JSON must be corrected in these places:"
-        return Reading(None, source, (), rejection(heading, problems, self.rule))
+        failure = rejection("The JSON must be corrected in these places:", problems, self.rule)
+        failure.source = source
+        return Reading(None, source, (), failure)
 
     def _find(
         self, text: str, kind: str | None, may_repair: bool, context: Any

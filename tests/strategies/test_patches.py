@@ -187,8 +187,12 @@ def test_a_stream_is_not_patched_as_the_caller_gets_its_chunks():
     assert "in doubt" not in str(model.requests[1])
 
 
-def test_feedback_on_a_whole_answer_quotes_the_entry():
-    _, model = called(BAD, WHOLE, apply_feedback=auto.append())
+@pytest.mark.parametrize(
+    "options",
+    [{"apply_feedback": auto.append()}, {"extract": None, "validators": [conforms_to(Invoice)]}],
+)
+def test_feedback_on_a_whole_answer_quotes_the_entry(options):
+    _, model = called(BAD, WHOLE, **options)
     quote = 'items.7 is this entry: {"name": "part 7", "count": "several", "price": 7.5}'
     assert quote in model.requests[1][-1]["content"]
 
