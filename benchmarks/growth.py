@@ -3,23 +3,20 @@
 from collections.abc import Callable
 from statistics import mean, median
 
-_SUSPECT, _ROUNDS = 11, 7
+_ROUNDS = 5
 
 
 def growth(seconds_for: Callable[[int], float], size: int) -> tuple[float, float, float]:
-    """The seconds for `size` and for ten times that, and their ratio.
+    """The seconds for `size` and for ten times that, and their ratio: each the median of five.
 
     A shared machine changes speed from moment to moment, so the short text is timed just before
-    and after the long one. A ratio that looks more than linear is the median of several rounds.
+    and after the long one.
     """
 
     def one_round() -> tuple[float, float]:
-        before = [seconds_for(size) for _ in range(3)]
-        large = seconds_for(10 * size)
-        return mean([*before, *(seconds_for(size) for _ in range(3))]), large
+        before, large, after = map(seconds_for, (size, 10 * size, size))
+        return mean([before, after]), large
 
-    rounds = [one_round()]
-    if rounds[0][1] > _SUSPECT * rounds[0][0]:
-        rounds += [one_round() for _ in range(_ROUNDS - 1)]
+    rounds = [one_round() for _ in range(_ROUNDS)]
     small, large = map(median, zip(*rounds, strict=True))
     return small, large, median(long / short for short, long in rounds)

@@ -4,7 +4,7 @@
   validators. Policies get every argument that could reach the prompt, as the mask does.
 - `mask_request` and `unmask_answer` run around each call of the model. The call's state holds the
   real values throughout, and only the function sees placeholders.
-- `redact_thinking` removes personal data and secrets from the thinking that comes with an answer.
+- `without_private_thinking` removes personal data and secrets from a response's thinking.
 - `redact_errors` and `redacted_rules` remove them from exception messages and from rules.
   Applications log and store those, and another check's message may quote the answer.
 """
@@ -40,6 +40,7 @@ from feedback_middleware._types.failures import Rejection, chain_of
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._api import (
     Response,
+    Thought,
     as_text,
     is_server_held,
     outgoing_in,
@@ -257,29 +258,30 @@ def _placeholder_pattern(kinds: list[str]) -> re.Pattern[str]:
 
 def private_policies(plan: Plan) -> list[ContentPolicy]:
     """Those whose findings the caller must not get."""
-    binding = [check for check in members_of(plan.checks) if check.is_private]
+    if not (binding := members_of(check for check in plan.checks if check.is_private)):
+        return []
     found = _policies_in([check for check in binding if check.severity != "shadow"])
     return [policy for policy in found if policy.is_private]
 
 
-async def redact_thinking(run: Run, step: Step, values: Sequence[Any]) -> Sequence[Any]:
-    """A response or chunks, without private findings in their thinking. That needs no retry."""
-    policies, changes = private_policies(run.plan), []
-    for thought in unsigned_thinking(values) if policies else ():
+async def redacted_thoughts(run: Run, step: Step, thoughts: Sequence[Thought]) -> list[Thought]:
+    """Those that hold a private finding, without it. That needs no retry."""
+    changes = []
+    for thought in thoughts:
         text = thought.text
-        for policy in policies:
+        for policy in private_policies(run.plan):
             locate = run.executor.call(step, policy.locator, (run.state.call(),))
             text = await run.executor.run_ours(step, _redacted(locate, text))
         if text != thought.text:
             changes.append(thought._replace(text=text))
-    return with_thinking(values, changes) if changes else values
+    return changes
 
 
 async def without_private_thinking(run: Run, step: Step, response: Response) -> Response:
-    if response.adapter is None or not run.plan.checks:
+    if response.adapter is None or not private_policies(run.plan):
         return response
-    [raw] = await redact_thinking(run, step, [response.raw])
-    return response if raw is response.raw else response._replace(raw=raw)
+    changes = await redacted_thoughts(run, step, unsigned_thinking([response.raw]))
+    return response._replace(raw=with_thinking([response.raw], changes)[0]) if changes else response
 
 
 async def _redacted(locate: Locator, text: str) -> str:

@@ -14,7 +14,9 @@ The filter keeps two rules:
 - Chunks leave in order. From the first that says more than its text, such as a tool call, none
   leaves until the whole answer has passed.
 
-At the end the chunks are assembled into one answer, which the attempt checks as any other.
+At the end the chunks are assembled into one answer, which the attempt checks as any other. In an
+async call, other tasks get their turn throughout: reading pauses now and then even if the model's
+chunks are all there, and a long stream is assembled in a thread.
 """
 
 from __future__ import annotations
@@ -22,33 +24,42 @@ from __future__ import annotations
 import contextlib
 import inspect
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from feedback_middleware._callables.maybe_async import Steps
 from feedback_middleware._checks.check import Chain, CheckSpec, members_of
 from feedback_middleware._context.masking import Restorer
 from feedback_middleware._loop.executor import OutOfTime
 from feedback_middleware._loop.plan import Plan
-from feedback_middleware._loop.privacy import private_policies, redact_thinking
+from feedback_middleware._loop.privacy import private_policies, redacted_thoughts
 from feedback_middleware._loop.state import Run
 from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware._types.records import Restart
 from feedback_middleware.adapters._api import (
+    Delta,
     Filtered,
+    Located,
     assemble,
     deltas_of,
+    has_thinking,
     is_sync_stream,
+    locate,
     must_hold,
     size_of,
     streams_drafts,
     text_of,
     unsigned_thinking,
     with_deltas,
+    with_thinking,
 )
 from feedback_middleware.telemetry._spans import Step
 
+T = TypeVar("T")
+
 _EMPTY_CHUNK_BYTES = 10
+#: How long reading may keep the event loop, and how many chunks can be joined in about that time.
+_TURN_SECONDS, _FEW_CHUNKS = 0.005, 100
 
 
 class StreamResult(NamedTuple):
@@ -67,12 +78,14 @@ async def read_stream(run: Run, step: Step, stream: Any) -> StreamResult:
         executor.is_async or not is_sync_stream(stream)
     )
     buffer.start(run.state.number)
+    located: list[Located] = []
     try:
         is_wanted = run.returns == "output"
         can_open = await executor.adopt_stream(function, is_async=is_async, is_wanted=is_wanted)
         if can_open and not buffer.is_open:
             await buffer.open()
-        violation, is_whole = await executor.read_model(step, _drain(run, step, stream, is_async))
+        draining = _drain(run, step, stream, is_async, located)
+        violation, is_whole = await executor.read_model(step, draining)
     except GeneratorExit:
         if not is_async:
             await _close(stream, can_await=False)
@@ -85,13 +98,41 @@ async def read_stream(run: Run, step: Step, stream: Any) -> StreamResult:
     if not is_whole:
         run.ledger.charge_unknown()
         run.trace.mark_cut_short()
-        return StreamResult(_first_text(chunks), None, violation)
-    answer = assemble(chunks, function)
+        return StreamResult(_first_text(located), None, violation)
+    answer = await off_the_loop(run, located, lambda: assemble(located, function))
     return StreamResult(answer, chunks[-1] if chunks else answer, violation)
 
 
+async def off_the_loop(run: Run, chunks: Sequence[Any], work: Callable[[], T]) -> T:
+    """Do work on all the chunks, in a thread if it would hold up an event loop."""
+    if len(chunks) <= _FEW_CHUNKS or not _is_on_event_loop(run):
+        return work()
+    import asyncio
+
+    return await asyncio.to_thread(work)
+
+
+async def with_thinking_redacted(run: Run, step: Step, chunks: Sequence[Any]) -> list[Any]:
+    if private_policies(run.plan):
+        thoughts = await off_the_loop(run, chunks, lambda: unsigned_thinking(chunks))
+        if changes := await redacted_thoughts(run, step, thoughts):
+            return await off_the_loop(run, chunks, lambda: with_thinking(chunks, changes))
+    return list(chunks)
+
+
+def _is_on_event_loop(run: Run) -> bool:
+    if not run.executor.is_async:
+        return False
+    import asyncio
+
+    try:
+        return asyncio.current_task() is not None
+    except RuntimeError:  # another library's loop
+        return False
+
+
 async def _drain(
-    run: Run, step: Step, stream: Any, is_async: bool
+    run: Run, step: Step, stream: Any, is_async: bool, located: list[Located]
 ) -> tuple[Violation | None, bool]:
     """The result is a watching check's violation, and whether the stream was read to its end."""
     buffer, number, limits = run.buffer, run.state.number, _Limits(run)
@@ -99,19 +140,25 @@ async def _drain(
     may_be_returned = run.plan.on_exhausted == "return_last"
     # A cap can count only a stream that has been read to its end.
     may_stop_early = not (may_be_returned or run.ledger.caps_usage)
+    is_on_loop, turn_began = _is_on_event_loop(run), time.monotonic()
     while True:
+        if is_on_loop and time.monotonic() - turn_began > _TURN_SECONDS:
+            await run.executor.sleep(0)
+            turn_began = time.monotonic()
         try:
             chunk = await run.executor.in_time(anext(stream)) if is_async else next(stream)
         except (StopIteration, StopAsyncIteration):
             break
-        limits.admit(chunk)
+        limits.admit(found := locate(chunk))
         if isinstance(chunk, Restart):  # from a live stream further in
             buffer.start(number)
+            located.clear()
             stream_filter = _stream_filter(run, step)
             await buffer.restart()
             continue
         buffer.add(number, chunk)
-        released = [chunk] if stream_filter is None else await stream_filter.take(chunk)
+        located.append(found)
+        released = [chunk] if stream_filter is None else await stream_filter.take(found)
         if stream_filter and stream_filter.violation and may_stop_early:
             return stream_filter.violation, False
         for cleared in released if buffer.is_open and run.plan.stream != "buffered" else ():
@@ -136,8 +183,8 @@ class _Limits:
         self._size = 0
         self._is_of_drafts = streams_drafts(run.state.invocation.function)
 
-    def admit(self, chunk: Any) -> None:
-        least = 1 if isinstance(chunk, (str, bytes)) and chunk else _EMPTY_CHUNK_BYTES
+    def admit(self, chunk: Located) -> None:
+        least = 1 if isinstance(chunk.value, (str, bytes)) and chunk.value else _EMPTY_CHUNK_BYTES
         size = max(size_of(chunk), least)
         self._size = max(self._size + least, size) if self._is_of_drafts else self._size + size
         if self._size > MAX_BYTES:
@@ -259,21 +306,25 @@ class StreamFilter:
         self._channels: dict[Hashable, _Channel] = {}
         #: For each of the model's chunks, the channel of each of its deltas.
         self._seen: list[list[Hashable]] = []
+        self._located: list[Located] = []
+        #: By channel, the block that its text is in, and that text's name in `_channels`.
+        self._blocks: dict[Hashable, tuple[Hashable, Hashable]] = {}
         self._released: list[Any] = []
         self._released_count = 0
         #: By channel, the last released chunk that had text. A copy of it can carry more.
         self._carriers: dict[Hashable, Any] = {}
         #: Chunks with no text, such as the end of a block. Text held back may belong before them.
-        self._waiting: list[Any] = []
+        self._waiting: list[Located] = []
         self._is_holding = False
         #: Thinking then waits for the text that follows it, so that it is redacted as a whole.
         self._guards_thinking = bool(private_policies(run.plan))
         self.violation: Violation | None = None
 
-    async def take(self, chunk: Any) -> list[Any]:
+    async def take(self, chunk: Located) -> list[Any]:
         """The chunks that may leave, now that this one has come."""
-        deltas = deltas_of(chunk)
-        self._seen.append([delta.channel for delta in deltas])
+        deltas = [(self._channel_of(delta), delta.text) for delta in deltas_of(chunk)]
+        self._seen.append([name for name, _ in deltas])
+        self._located.append(chunk)
         texts = []
         for name, text in deltas:
             if name not in self._channels:
@@ -283,23 +334,33 @@ class StreamFilter:
         self._is_holding = self._is_holding or self.violation is not None or must_hold(chunk)
         if self._is_holding:
             return []
-        has_thinking = self._guards_thinking and bool(unsigned_thinking([chunk]))
-        if not deltas and (self._channels or self._waiting or has_thinking):
+        thinks = self._guards_thinking and has_thinking(chunk)
+        if not deltas and (self._channels or self._waiting or thinks):
             self._waiting.append(chunk)
             return []
 
         so_far = _Released(self._channels)
-        leaving = [with_deltas(waiting, [], so_far) for waiting in self._waiting]
+        leaving = await off_the_loop(
+            self._run, self._waiting, lambda: [with_deltas(c, [], so_far) for c in self._waiting]
+        )
         for name, _ in deltas:
             self._channels[name].release()
             self._carriers[name] = chunk
         leaving.append(with_deltas(chunk, texts, so_far))
-        if self._waiting or has_thinking:
-            leaving = list(await redact_thinking(self._run, self._step, leaving))
+        if self._waiting or thinks:
+            leaving = await with_thinking_redacted(self._run, self._step, leaving)
         leaving = [cleared for cleared in leaving if cleared != ""]
         self._released += leaving
         self._waiting, self._released_count = [], len(self._seen)
         return leaving
+
+    def _channel_of(self, delta: Delta) -> Hashable:
+        """A block after a tool call is a text of its own, so that none of either moves past it."""
+        block, name = self._blocks.get(delta.channel, (delta.block, delta.channel))
+        if delta.block not in (None, block):
+            block, name = delta.block, (delta.channel, delta.block) if self._is_holding else name
+        self._blocks[delta.channel] = block, name
+        return name
 
     async def finish(self, *, is_checked: bool) -> Filtered:
         """Have the checks read what they held back. It leaves with the rest, if all passes."""
@@ -316,7 +377,7 @@ class StreamFilter:
                 released.append(with_deltas(self._carriers[name], texts, so_far))
         upcoming = {name: iter(texts) for name, (texts, _) in divided.items()}
         deltas = [[next(upcoming[name]) for name in names] for names in self._seen]
-        return Filtered(released, self._released_count, deltas)
+        return Filtered(released, self._released_count, deltas, self._located)
 
     async def _watch(self, channel: _Channel, steps: Steps) -> Any:
         """Run a step of the channel. What a check raises there becomes the violation."""

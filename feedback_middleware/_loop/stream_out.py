@@ -12,6 +12,7 @@ filter held back. If the consumer has chunks that cannot stand, a `Restart` come
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import operator
 from collections.abc import Iterator, Sequence
@@ -21,9 +22,12 @@ from typing import Any
 from feedback_middleware._callables.maybe_async import Finished, Signal, Steps, astep, step
 from feedback_middleware._checks.check import Chain, CheckSpec, members_of, watcher_of
 from feedback_middleware._checks.runner import run_child
-from feedback_middleware._loop.privacy import redact_thinking
 from feedback_middleware._loop.state import Run
-from feedback_middleware._loop.stream_in import watching_checks
+from feedback_middleware._loop.stream_in import (
+    off_the_loop,
+    watching_checks,
+    with_thinking_redacted,
+)
 from feedback_middleware._types.records import Attempt, Restart
 from feedback_middleware.adapters._api import (
     Filtered,
@@ -180,9 +184,9 @@ async def remaining_chunks(run: Run, attempt: Attempt, value: Any, is_fallback: 
             return list(filter(None, [value.removeprefix(begun)]))
         chunks = [value]
     elif is_begun and len(shown) <= len(chunks) and all(map(operator.is_, shown, chunks)):
-        return list(await redact_thinking(run, run.trace.root, chunks[len(shown) :]))
-    chunks = await redact_thinking(run, run.trace.root, chunks)
-    return [Restart(), *chunks] if shown else list(chunks)
+        return await with_thinking_redacted(run, run.trace.root, chunks[len(shown) :])
+    chunks = await with_thinking_redacted(run, run.trace.root, chunks)
+    return [Restart(), *chunks] if shown else chunks
 
 
 async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> Sequence[Any] | None:
@@ -203,7 +207,8 @@ async def _own_chunks(run: Run, attempt: Attempt, value: Any) -> Sequence[Any] |
         # If the checks redacted the whole answer otherwise than its flow, the stream starts over.
         for done in [filtered, None] if filtered else [None]:
             changed = await _rewritten(run, chunks, done, fixing, watchers)
-            if _say_the_same(assemble(changed, run.state.invocation.function), value):
+            joining = functools.partial(assemble, changed, run.state.invocation.function)
+            if _say_the_same(await off_the_loop(run, changed, joining), value):
                 return changed
         return None
     if _holds_unread_text(run, attempt, value):
@@ -241,7 +246,11 @@ async def _rewritten(
 ) -> list[Any]:
     """A redaction may have to be awaited, so the texts are collected first and changed after."""
     changes: dict[str, str] = {}
-    rewritten_chunks(chunks, lambda text: changes.setdefault(text, text), filtered)
+
+    def rewrite() -> list[Any]:
+        return rewritten_chunks(chunks, lambda text: changes.setdefault(text, text), filtered)
+
+    result = await off_the_loop(run, chunks, rewrite)
     mask, history, call = run.executor.mask, run.state.history(), run.state.call()
     for text in changes:
         changed = mask.restore(text) if mask else text
@@ -253,8 +262,9 @@ async def _rewritten(
             clearing = Chain(watchers, call).feed(changed, is_last=True)
             changed = await run.executor.run_ours(run.trace.root, clearing)
         changes[text] = changed
-    changed_chunks = rewritten_chunks(chunks, lambda text: changes.get(text, text), filtered)
-    return [chunk for chunk in changed_chunks if chunk != ""]
+    if any(changed != text for text, changed in changes.items()):
+        result = await off_the_loop(run, chunks, rewrite)
+    return [chunk for chunk in result if chunk != ""]
 
 
 def _say_the_same(answer: Any, value: Any) -> bool:

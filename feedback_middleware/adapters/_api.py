@@ -56,19 +56,23 @@ from feedback_middleware.adapters._rewrite import (
     without_settings,
 )
 from feedback_middleware.adapters._streams import (
+    Delta,
     Filtered,
+    Located,
     assemble,
     deltas_of,
+    has_thinking,
     held_stream,
     is_stream,
     is_sync_stream,
+    locate,
     must_hold,
     rewritten_chunks,
     size_of,
     streams_drafts,
     with_deltas,
 )
-from feedback_middleware.adapters._thinking import unsigned_thinking, with_thinking
+from feedback_middleware.adapters._thinking import Thought, unsigned_thinking, with_thinking
 from feedback_middleware.adapters._usage import meter, meter_unfinished, record_usage
 
 __all__ = [  # noqa: RUF022
@@ -92,6 +96,7 @@ __all__ = [  # noqa: RUF022
     "tool_calls_of",
     # Every text in a value
     "AS_KEY",
+    "Thought",
     "named_texts_in",
     "outgoing_in",
     "rewritten",
@@ -120,12 +125,16 @@ __all__ = [  # noqa: RUF022
     "refuses_the_limit",
     "token_limit_in",
     # Streams
+    "Delta",
     "Filtered",
+    "Located",
     "assemble",
     "deltas_of",
+    "has_thinking",
     "held_stream",
     "is_stream",
     "is_sync_stream",
+    "locate",
     "must_hold",
     "rewritten_chunks",
     "size_of",

@@ -225,7 +225,8 @@ class Walk:
         #: Each text, after the name of the key or field of someone's data that it stands under.
         self.named: list[tuple[str, str]] = []
         self.thinking: set[str] = set()
-        self.has_summary = False
+        #: What it has passed over.
+        self.has_summary = self.has_thinking = self.has_tokens = False
         self._is_in_message = False
 
     def text(self, text: str, name: str = "") -> str:
@@ -366,6 +367,7 @@ class Walk:
                 self.has_summary = True
                 return value
             if by in (None, "inside") and any_layout().is_thinking(parts):
+                self.has_thinking = True
                 return value
         else:
             return self.data(value, depth)
@@ -380,6 +382,7 @@ class Walk:
             treatment = layout.treatment(key, part, parts, by == "tool")
             if treatment == "thinking" and by in ("person", "tool"):
                 treatment = "envelope"
+            self.has_thinking = self.has_thinking or (treatment == "thinking" and bool(part))
             if self._whose is not None and _is_personal_field(key, part, treatment, layout):
                 treatment = "data"
             if treatment == "json":
@@ -388,6 +391,7 @@ class Walk:
                 name = key if isinstance(part, (str, int)) and key not in layout.data else ""
                 changes[key] = self._in_message(self.data, part, depth + 1, False, name)
             elif treatment == "tokens":
+                self.has_tokens = True
                 tokens.append(key)
             elif treatment == "thinking" and self._whose == "all" and isinstance(part, str):
                 self.thinking.add(part)  # a bare string is not signed, so it can be changed

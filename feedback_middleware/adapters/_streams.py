@@ -3,19 +3,21 @@
 An adapter says only where the text lies in each chunk, as a list of `Piece`. From that, this file
 gives a chunk's new text, tells whether it must wait for the checks, and makes copies with other
 text. `assemble` has the adapter build the whole response, and makes sure that no streamed text is
-missing from it. `Joiner` helps adapters add up deltas in linear time.
+missing from it. Each function takes a chunk or, to save finding its text again, a `Located`.
+`Joiner` helps adapters add up deltas in linear time.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedback_middleware._support.objects import field, updated, updated_at
+from feedback_middleware._support.text import MAX_BYTES
 from feedback_middleware.adapters._base import Path, Piece, StreamAdapter
 from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout
 from feedback_middleware.adapters._rewrite import (
@@ -26,7 +28,7 @@ from feedback_middleware.adapters._rewrite import (
     texts_across,
     texts_in,
 )
-from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.exceptions import ConfigurationError, TerminalFailure
 
 _RUNNING = ("text", "json", "held")
 _NOT_TEXT = ("copy", "start")
@@ -37,12 +39,42 @@ _SAID_ONCE = ("role", "id", "type", "name", "format", "call_id")
 class Delta(NamedTuple):
     channel: Hashable
     text: str
+    block: Hashable = None
 
 
-class _Chunk(NamedTuple):
-    value: Any
-    adapter: StreamAdapter | None
-    pieces: list[Piece]
+class _Rest(NamedTuple):
+    """What a chunk holds beside its pieces."""
+
+    texts: list[str]
+    has_thinking: bool
+    has_tokens: bool
+
+
+class Located:
+    """A chunk, its adapter, and where its text lies."""
+
+    def __init__(self, value: Any, adapter: StreamAdapter | None, pieces: list[Piece]) -> None:
+        self.value, self.adapter, self.pieces = value, adapter, pieces
+        self._others: _Rest | None = None
+
+    @property
+    def others(self) -> _Rest:
+        if self._others is None:
+            texts: list[str] = []
+            walk = Walk(None, texts.append, None)
+            if self.adapter and all(piece.kind == "text" for piece in self.pieces):
+                # Emptying the pieces would copy the chunk, which costs more than all else.
+                self.with_pieces([]).rest(walk)
+                texts = list((Counter(texts) - Counter(map(self.at, self.pieces))).elements())
+            else:
+                self.rest(walk)
+            self._others = _Rest(texts, walk.has_thinking, walk.has_tokens)
+        return self._others
+
+    def with_pieces(self, pieces: list[Piece]) -> Located:
+        twin = Located(self.value, self.adapter, pieces)
+        twin._others = self._others
+        return twin
 
     def at(self, piece: Piece) -> Any:
         return field(self.value, *piece.path)
@@ -58,29 +90,31 @@ class _Chunk(NamedTuple):
         return walk.envelope(value, self.adapter.layout_of(self.value) or any_layout())
 
 
-def _located(chunk: Any) -> _Chunk:
+def locate(chunk: Any) -> Located:
+    if isinstance(chunk, Located):
+        return chunk
     if isinstance(chunk, str):
-        return _Chunk(chunk, None, [Piece("text", ())])
+        return Located(chunk, None, [Piece("text", ())])
     for adapter in adapters_of(StreamAdapter):
         if (pieces := adapter.pieces_in(chunk)) is not None:
             found = ((piece, field(chunk, *piece.path)) for piece in pieces)
             there = [p for p, at in found if isinstance(at, str) or (p.kind in _NOT_TEXT and at)]
-            return _Chunk(chunk, adapter, there)
-    return _Chunk(chunk, None, [])
+            return Located(chunk, adapter, there)
+    return Located(chunk, None, [])
 
 
-def _all_located(chunks: Sequence[Any]) -> list[_Chunk]:
+def _all_located(chunks: Sequence[Any]) -> list[Located]:
     """With each piece's block filled in."""
     blocks: dict[Hashable, Hashable] = {}
     located = []
-    for chunk in map(_located, chunks):
+    for chunk in map(locate, chunks):
         blocks.update((p.channel, p.block) for p in chunk.pieces if p.block is not None)
         pieces = [
             piece._replace(block=blocks.get(piece.channel)) if piece.block is None else piece
             for piece in chunk.pieces
             if piece.kind != "start"
         ]
-        located.append(chunk._replace(pieces=pieces))
+        located.append(chunk.with_pieces(pieces))
     return located
 
 
@@ -90,36 +124,44 @@ def _emptied(value: Any) -> Any:
 
 def deltas_of(chunk: Any) -> list[Delta]:
     """The answer's new text in a chunk."""
-    located = _located(chunk)
-    return [Delta(p.channel, located.at(p)) for p in located.pieces if _is_delta(located, p)]
+    located = locate(chunk)
+    pieces = (piece for piece in located.pieces if _is_delta(located, piece))
+    return [Delta(piece.channel, located.at(piece), piece.block) for piece in pieces]
 
 
 def must_hold(chunk: Any) -> bool:
     """Whether a chunk says more than its deltas, and so must wait for the whole answer's checks."""
-    located = _located(chunk)
+    located = locate(chunk)
     if located.adapter is None:
-        return not (chunk is None or isinstance(chunk, str))
-    others: list[str] = []
-    located.rest(Walk(None, others.append, None))
+        return not (located.value is None or isinstance(located.value, str))
     kinds = {piece.kind for piece in located.pieces if located.at(piece)}
-    is_last_text = "text" in kinds and located.adapter.has_ending(chunk)
-    return bool(others or kinds & {"json", "held"} or is_last_text)
+    is_last_text = "text" in kinds and located.adapter.has_ending(located.value)
+    return bool(located.others.texts or kinds & {"json", "held"} or is_last_text)
+
+
+def has_thinking(chunk: Any) -> bool:
+    located = locate(chunk)
+    return located.adapter is not None and located.others.has_thinking
 
 
 def size_of(chunk: Any) -> int:
     """About how many bytes a chunk adds to the answer."""
-    if isinstance(chunk, (bytes, bytearray)):
-        return len(chunk)
-    located = _located(chunk)
+    located = locate(chunk)
+    value, adapter = located.value, located.adapter
+    if isinstance(value, (bytes, bytearray)):
+        return len(value)
     texts = [located.at(piece) for piece in located.pieces if piece.kind in _RUNNING]
-    if not (isinstance(chunk, str) or (located.adapter and located.adapter.is_repeat(chunk))):
-        # Over the limit, the last text noted is too. What cannot be read is refused later.
-        with contextlib.suppress(Exception):
-            located.rest(Walk(None, texts.append, None))
+    if not (isinstance(value, str) or (adapter and adapter.is_repeat(value))):
+        try:
+            texts += located.others.texts
+        except TerminalFailure:
+            return MAX_BYTES + 1
+        except Exception:  # what cannot be read is refused later
+            pass
     return sum(len(text.encode(errors="replace")) for text in texts)
 
 
-def _is_delta(located: _Chunk, piece: Piece) -> bool:
+def _is_delta(located: Located, piece: Piece) -> bool:
     return piece.kind == "text" and bool(located.at(piece))
 
 
@@ -128,12 +170,14 @@ def with_deltas(chunk: Any, texts: Sequence[str], so_far: Mapping[Hashable, str]
 
     `so_far` has each channel's released text, these texts included. Only snapshots look it up.
     """
-    located, walk = _located(chunk), Walk(None, len, None)
+    located, walk = locate(chunk), Walk(None, len, None)
     walk.drops_tokens = True
-    copy = located.rest(walk)
     deltas = [piece for piece in located.pieces if _is_delta(located, piece)]
+    is_only_deltas = located.adapter and deltas == located.pieces and not located.others.has_tokens
+    copy = located.value if is_only_deltas else located.rest(walk)
     for piece, text in zip(deltas, texts, strict=True):
-        copy = updated_at(copy, piece.path, text)
+        if field(copy, *piece.path) != text:
+            copy = updated_at(copy, piece.path, text)
     for piece in located.pieces:
         if piece.kind == "snapshot":
             copy = updated_at(copy, piece.path, so_far.get(piece.channel, ""))
@@ -152,7 +196,7 @@ class _WholeText(NamedTuple):
         return str(walk.json(whole)) if self.kind == "json" else walk.text(whole)
 
 
-def _runs(chunks: list[_Chunk]) -> list[_WholeText]:
+def _runs(chunks: list[Located]) -> list[_WholeText]:
     runs: dict[Hashable, _WholeText] = {}
     for number, chunk in enumerate(chunks):
         for piece in chunk.pieces:
@@ -163,7 +207,7 @@ def _runs(chunks: list[_Chunk]) -> list[_WholeText]:
     return list(runs.values())
 
 
-def _last_copies(chunks: list[_Chunk]) -> dict[Hashable, Any]:
+def _last_copies(chunks: list[Located]) -> dict[Hashable, Any]:
     pieces = ((chunk, piece) for chunk in chunks for piece in chunk.pieces)
     return {p.run: c.at(p) for c, p in pieces if p.kind == "copy" and p.channel is not None}
 
@@ -184,6 +228,7 @@ class Filtered(NamedTuple):
     released_count: int
     #: For each of the model's chunks, what its deltas became.
     deltas: list[list[str]]
+    located: list[Located]
 
 
 def rewritten_chunks(
@@ -193,7 +238,13 @@ def rewritten_chunks(
 
     What has been `filtered` is taken as it is, so only the rest of the held chunks is changed.
     """
-    located = _all_located(chunks)
+    located = _all_located(chunks if filtered is None else filtered.located)
+    other_texts: list[str] = []
+
+    def noted(text: str) -> str:
+        other_texts.append(text)
+        return change(text)
+
     cleared = _cleared_deltas(located, filtered)
     new: dict[tuple[int, Path], str] = {}
     is_changed = False
@@ -203,12 +254,12 @@ def rewritten_chunks(
             texts = [cleared.get(place, "") for place in run.places]
             done["".join(run.texts)] = "".join(texts)
         else:
-            texts = _spread(run.walked(Walk(change, len, None)), run.texts)
+            texts = _spread(run.walked(Walk(noted, len, None)), run.texts)
         new.update(zip(run.places, texts, strict=True))
         is_changed = is_changed or "".join(texts) != "".join(run.texts)
     copies = {}
     for key, last in _last_copies(located).items():
-        copies[key] = _walk_copy(last, Walk(change, len, None))
+        copies[key] = _walk_copy(last, Walk(noted, len, None))
         is_changed = is_changed or copies[key] is not last
 
     result = [] if filtered is None else list(filtered.released)
@@ -219,7 +270,7 @@ def rewritten_chunks(
             so_far.setdefault(piece.run, []).append(new[number, piece.path])
         if filtered is not None and number < filtered.released_count:
             continue
-        walk = Walk(change, len, None)
+        walk = Walk(noted, len, None)
         walk.drops_tokens = is_changed
         copy = chunk.rest(walk)
         for piece in chunk.pieces:
@@ -232,11 +283,14 @@ def rewritten_chunks(
             elif piece.run in copies:
                 copy = updated_at(copy, piece.path, copies[piece.run])
         result.append(copy)
-    _require_rewritten(list(chunks), result, change, done)
+    if other_texts:
+        _require_rewritten(located, result, change, done)
     return result
 
 
-def _cleared_deltas(chunks: list[_Chunk], filtered: Filtered | None) -> dict[tuple[int, Path], str]:
+def _cleared_deltas(
+    chunks: list[Located], filtered: Filtered | None
+) -> dict[tuple[int, Path], str]:
     cleared = {}
     for number, texts in enumerate(filtered.deltas if filtered else ()):
         pieces = (piece for piece in chunks[number].pieces if _is_delta(chunks[number], piece))
@@ -286,34 +340,35 @@ def streams_drafts(function: Any) -> bool:
 
 def assemble(chunks: Sequence[Any], function: Any = None) -> Any:
     """Text is joined, and a provider's chunks become its response. Anything else is `Chunks`."""
-    if all(isinstance(chunk, str) or chunk is None for chunk in chunks):  # `delta.content`
-        return "".join(filter(None, chunks))
-    if all(isinstance(chunk, bytes) for chunk in chunks):
-        return b"".join(chunks)
+    values = [chunk.value if isinstance(chunk, Located) else chunk for chunk in chunks]
+    if all(isinstance(value, str) or value is None for value in values):  # `delta.content`
+        return "".join(filter(None, values))
+    if all(isinstance(value, bytes) for value in values):
+        return b"".join(values)
     if streams_drafts(function):
-        return chunks[-1]
+        return values[-1]
     located = _all_located(chunks)
     adapters = {chunk.adapter for chunk in located if chunk.adapter}
-    if len(adapters) != 1 or any(isinstance(chunk, str) and chunk.strip() for chunk in chunks):
-        return Chunks(chunks)
+    if len(adapters) != 1 or any(isinstance(value, str) and value.strip() for value in values):
+        return Chunks(values)
     [adapter] = adapters
     response = adapter.assemble([chunk.value for chunk in located if chunk.adapter])
     if response is None:
-        return Chunks(chunks)
+        return Chunks(values)
     # The consumer gets the chunks and the checks get the response, so it must hold all their text.
     known = {*texts_in([response]), adapter.read(response).text}
     lost = [text for text in dict.fromkeys(_streamed_texts(located)) if text not in known]
     return updated(response, other_streamed_text=lost) if lost else response
 
 
-def _streamed_texts(chunks: list[_Chunk]) -> list[str]:
+def _streamed_texts(chunks: list[Located]) -> list[str]:
     found: list[str] = []
     for run in _runs(chunks):
         run.walked(Walk(None, found.append, None))
     for copy in _last_copies(chunks).values():
         _walk_copy(copy, Walk(None, found.append, None))
     for chunk in chunks:
-        chunk.rest(Walk(None, found.append, None))
+        found += chunk.others.texts
     return found + texts_across(Chunks(chunk.value for chunk in chunks if not chunk.adapter))
 
 
