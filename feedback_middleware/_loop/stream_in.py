@@ -37,10 +37,11 @@ from feedback_middleware._loop.state import Run
 from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware._types.records import Restart
 from feedback_middleware.adapters._api import (
-    Delta,
+    ChunksForCaller,
     Filtered,
     Located,
     assemble,
+    blocks_of,
     deltas_of,
     has_thinking,
     is_sync_stream,
@@ -137,6 +138,7 @@ async def _drain(
     """The result is a watching check's violation, and whether the stream was read to its end."""
     buffer, number, limits = run.buffer, run.state.number, _Limits(run)
     stream_filter = _stream_filter(run, step)
+    for_caller = ChunksForCaller(run.state.invocation) if run.state.is_revised else None
     may_be_returned = run.plan.on_exhausted == "return_last"
     # A cap can count only a stream that has been read to its end.
     may_stop_early = not (may_be_returned or run.ledger.caps_usage)
@@ -155,7 +157,13 @@ async def _drain(
             located.clear()
             stream_filter = _stream_filter(run, step)
             await buffer.restart()
+            for_caller = ChunksForCaller(run.state.invocation) if for_caller else None
             continue
+        if for_caller is not None:
+            if not (fitting := for_caller(chunk)):
+                continue
+            if fitting[0] is not chunk:
+                found = locate(chunk := fitting[0])
         buffer.add(number, chunk)
         located.append(found)
         released = [chunk] if stream_filter is None else await stream_filter.take(found)
@@ -322,7 +330,8 @@ class StreamFilter:
 
     async def take(self, chunk: Located) -> list[Any]:
         """The chunks that may leave, now that this one has come."""
-        deltas = [(self._channel_of(delta), delta.text) for delta in deltas_of(chunk)]
+        placed = zip(deltas_of(chunk), blocks_of(chunk), strict=True)
+        deltas = [(self._name_of(delta.channel, block), delta.text) for delta, block in placed]
         self._seen.append([name for name, _ in deltas])
         self._located.append(chunk)
         texts = []
@@ -354,12 +363,12 @@ class StreamFilter:
         self._waiting, self._released_count = [], len(self._seen)
         return leaving
 
-    def _channel_of(self, delta: Delta) -> Hashable:
+    def _name_of(self, channel: Hashable, block: Hashable) -> Hashable:
         """A block after a tool call is a text of its own, so that none of either moves past it."""
-        block, name = self._blocks.get(delta.channel, (delta.block, delta.channel))
-        if delta.block not in (None, block):
-            block, name = delta.block, (delta.channel, delta.block) if self._is_holding else name
-        self._blocks[delta.channel] = block, name
+        last_block, name = self._blocks.setdefault(channel, (block, channel))
+        if block not in (None, last_block):
+            name = (channel, block) if self._is_holding else name
+            self._blocks[channel] = block, name
         return name
 
     async def finish(self, *, is_checked: bool) -> Filtered:

@@ -56,10 +56,10 @@ from feedback_middleware.adapters._rewrite import (
     without_settings,
 )
 from feedback_middleware.adapters._streams import (
-    Delta,
     Filtered,
     Located,
     assemble,
+    blocks_of,
     deltas_of,
     has_thinking,
     held_stream,
@@ -125,10 +125,10 @@ __all__ = [  # noqa: RUF022
     "refuses_the_limit",
     "token_limit_in",
     # Streams
-    "Delta",
     "Filtered",
     "Located",
     "assemble",
+    "blocks_of",
     "deltas_of",
     "has_thinking",
     "held_stream",

@@ -64,7 +64,7 @@ def is_client(value: Any) -> bool:
 
 def rebuilt(value: Any, parts: dict[Any, Any], changes: dict[Any, Any]) -> Any:
     """The value itself if nothing differs, else a copy, of the same type where one can be made."""
-    if all(part is parts[key] for key, part in changes.items()):
+    if not (changes := {key: part for key, part in changes.items() if part is not parts[key]}):
         return value
     if isinstance(value, (dict, UserDict, deque, UserList)) and type(value) is not dict:
         twin = copy.copy(value)

@@ -70,8 +70,11 @@ class Layout:
         return Layout(**{k: ours | getattr(other, k) for k, ours in fields_of(self).items()})
 
     def is_thinking(self, part: Any) -> bool:
-        values = ((key, field(part, key)) for key in self._marking_fields)
-        return any(isinstance(v, (str, bool)) and (k, v) in self.thinking_marks for k, v in values)
+        for key in self._marking_fields:
+            value = part.get(key) if type(part) is dict else field(part, key)
+            if isinstance(value, (str, bool)) and (key, value) in self.thinking_marks:
+                return True
+        return False
 
     @functools.cached_property
     def _marking_fields(self) -> set[str]:

@@ -403,7 +403,7 @@ class Walk:
                     changes[key] = self.envelope(part, layout, depth + 1, by)
             elif treatment == "envelope" and key == "name" and author == "person":
                 self._read(part, depth + 1)  # providers refuse a placeholder there
-        if self.drops_tokens or any(changes[key] is not parts[key] for key in changes):
+        if tokens and (self.drops_tokens or any(changes[k] is not parts[k] for k in changes)):
             changes.update((key, [] if isinstance(parts[key], list) else None) for key in tokens)
         return rebuilt(value, parts, changes)
 

@@ -12,11 +12,10 @@ from __future__ import annotations
 import functools
 import io
 import itertools
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from feedback_middleware._support.objects import field, updated, updated_at
+from feedback_middleware._support.objects import descends_from, field, updated, updated_at
 from feedback_middleware._support.text import MAX_BYTES
 from feedback_middleware.adapters._base import Path, Piece, StreamAdapter
 from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout
@@ -39,19 +38,23 @@ _SAID_ONCE = ("role", "id", "type", "name", "format", "call_id")
 class Delta(NamedTuple):
     channel: Hashable
     text: str
-    block: Hashable = None
 
 
 class _Rest(NamedTuple):
     """What a chunk holds beside its pieces."""
 
-    texts: list[str]
+    texts: Sequence[str]
     has_thinking: bool
     has_tokens: bool
 
 
+_NOTHING_ELSE = _Rest((), False, False)
+
+
 class Located:
     """A chunk, its adapter, and where its text lies."""
+
+    __slots__ = ("_others", "adapter", "pieces", "value")
 
     def __init__(self, value: Any, adapter: StreamAdapter | None, pieces: list[Piece]) -> None:
         self.value, self.adapter, self.pieces = value, adapter, pieces
@@ -65,10 +68,13 @@ class Located:
             if self.adapter and all(piece.kind == "text" for piece in self.pieces):
                 # Emptying the pieces would copy the chunk, which costs more than all else.
                 self.with_pieces([]).rest(walk)
-                texts = list((Counter(texts) - Counter(map(self.at, self.pieces))).elements())
+                for own in map(self.at, self.pieces):
+                    if own in texts:
+                        texts.remove(own)
             else:
                 self.rest(walk)
-            self._others = _Rest(texts, walk.has_thinking, walk.has_tokens)
+            others = _Rest(texts, walk.has_thinking, walk.has_tokens)
+            self._others = others if any(others) else _NOTHING_ELSE
         return self._others
 
     def with_pieces(self, pieces: list[Piece]) -> Located:
@@ -95,12 +101,18 @@ def locate(chunk: Any) -> Located:
         return chunk
     if isinstance(chunk, str):
         return Located(chunk, None, [Piece("text", ())])
-    for adapter in adapters_of(StreamAdapter):
+    kind: type = type(chunk)
+    for adapter in _likeliest_first(kind):
         if (pieces := adapter.pieces_in(chunk)) is not None:
             found = ((piece, field(chunk, *piece.path)) for piece in pieces)
             there = [p for p, at in found if isinstance(at, str) or (p.kind in _NOT_TEXT and at)]
             return Located(chunk, adapter, there)
     return Located(chunk, None, [])
+
+
+@functools.lru_cache(maxsize=1024)
+def _likeliest_first(kind: type) -> list[StreamAdapter]:
+    return sorted(adapters_of(StreamAdapter), key=lambda a: not descends_from(kind, a.packages))
 
 
 def _all_located(chunks: Sequence[Any]) -> list[Located]:
@@ -114,7 +126,7 @@ def _all_located(chunks: Sequence[Any]) -> list[Located]:
             for piece in chunk.pieces
             if piece.kind != "start"
         ]
-        located.append(chunk.with_pieces(pieces))
+        located.append(chunk if pieces == chunk.pieces else chunk.with_pieces(pieces))
     return located
 
 
@@ -126,7 +138,12 @@ def deltas_of(chunk: Any) -> list[Delta]:
     """The answer's new text in a chunk."""
     located = locate(chunk)
     pieces = (piece for piece in located.pieces if _is_delta(located, piece))
-    return [Delta(piece.channel, located.at(piece), piece.block) for piece in pieces]
+    return [Delta(piece.channel, located.at(piece)) for piece in pieces]
+
+
+def blocks_of(chunk: Located) -> list[Hashable]:
+    """The block of each of its deltas, where the chunk names one."""
+    return [piece.block for piece in chunk.pieces if _is_delta(chunk, piece)]
 
 
 def must_hold(chunk: Any) -> bool:

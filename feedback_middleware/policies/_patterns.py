@@ -1,11 +1,12 @@
 """Rules made of patterns. One definition serves both a whole text and a stream.
 
 For the two to agree, a form's `read` looks no further ahead than its pattern did, and looks
-behind only through `before`.
+behind only through `before`, or at a `Scanned` text's last `REACH` characters and heading.
 """
 
 from __future__ import annotations
 
+import bisect
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,12 +20,28 @@ Places = Callable[[re.Match[str]], Iterator[Span]]
 Shape = tuple[str, Places]
 
 _LOOK_BEHIND = 80
+#: How far back a form may look for the earlier rows of a table or items of a list.
+REACH = 1500
+_HEADING = re.compile(r"^(?![^\n]*[0-9]{3})(?=[^\n]*[A-Za-z])[^\n]{1,1000}\n", re.MULTILINE)
 _PARTIAL_ESCAPE = partial(ESCAPE)
 
 
 def before(text: str, position: int) -> str:
     """What leads up to a place, where a label may say what stands there."""
     return text[max(position - _LOOK_BEHIND, 0) : position]
+
+
+class Scanned(str):
+    """The text of a match, with room for what is worked out once for all its candidates."""
+
+    _headings: list[Span] | None = None
+
+    def heading_before(self, position: int) -> str:
+        """The last whole line that could head a table, as it has words and no long number."""
+        if self._headings is None:
+            self._headings = [match.span() for match in _HEADING.finditer(self)]
+        at = bisect.bisect_right(self._headings, position, key=lambda span: span[1])
+        return self[slice(*self._headings[at - 1])] if at else ""
 
 
 class Form:
@@ -110,7 +127,7 @@ class FormScanner:
 
     def _advance(self, settled: str) -> None:
         views = zip(self._contexts, self._readings(settled), strict=True)
-        self._contexts = [(context + reading.text)[-_LOOK_BEHIND:] for context, reading in views]
+        self._contexts = [_within_reach(context + reading.text) for context, reading in views]
 
     def _readings(self, text: str) -> list[Reading]:
         return both_readings(text, self._rule.letters)
@@ -120,7 +137,7 @@ class _Pass:
     """Each form of a rule, run over one reading. Its results are places in the original."""
 
     def __init__(self, rule: FormRule, context: str, reading: Reading, is_last: bool) -> None:
-        self._text, self._start = context + reading.text, len(context)
+        self._text, self._start = Scanned(context + reading.text), len(context)
         self._reading, self._is_last = reading, is_last
         self.undecided: list[int] = []
         self.candidates: list[Span] = []
@@ -145,6 +162,13 @@ class _Pass:
 
     def _place(self, start: int, end: int) -> Span:
         return self._reading.place(start - self._start, end - self._start)
+
+
+def _within_reach(context: str) -> str:
+    if len(context) < 2 * REACH:
+        return context
+    # The digits keep the rest of a line that is cut from being taken for a heading.
+    return f"{Scanned(context).heading_before(len(context) - REACH)}000{context[-REACH:]}"
 
 
 def _before_open_escape(text: str) -> str:

@@ -2,14 +2,15 @@
 
 Each kind has a pattern for candidates and a function that confirms one, by a checksum or by the
 words before it. Every pattern is anchored or bounded, so no text is read more than a fixed number
-of times. Names of people and places come from a Presidio analyzer, if one is given.
+of times. Phone numbers are in `_phones`, and `_ids` tells when digits are something else. Names of
+people and places come from a Presidio analyzer, if one is given.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import ipaddress
+import itertools
 import re
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,8 +22,16 @@ from feedback_middleware._support.runtime import import_extra
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._allow import Allow, AllowList
 from feedback_middleware.policies._findings import Finding, Span
+from feedback_middleware.policies._ids import (
+    LATER_DATA,
+    is_among_numbers,
+    is_an_id,
+    is_attached,
+    name_before,
+)
 from feedback_middleware.policies._normalise import ACCENTS, LETTERS, UNSPACED, Reading
 from feedback_middleware.policies._patterns import FormRule, Shape, before, labelled
+from feedback_middleware.policies._phones import checked_regions, is_same_number, phone_shape
 from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
 
 _MAILBOX = f"[0-9{LETTERS}{ACCENTS}_.%+'-]"
@@ -30,7 +39,8 @@ _SPACED_DOMAIN = rf"(?:[0-9{LETTERS}{ACCENTS}_-]{{1,63}}\.){{1,8}}[{LETTERS}]{{2
 _UNSPACED_DOMAIN = (
     rf"(?:[0-9A-Za-z{UNSPACED}-]{{1,20}}\.){{1,3}}(?:[a-z]{{2,24}}|[{UNSPACED}]{{2}})"
 )
-_AT_DOMAIN = f"@(?:{_SPACED_DOMAIN}|{_UNSPACED_DOMAIN})"
+# In a link, "@" is written as "%40".
+_AT_DOMAIN = f"(?:@|%40)(?:{_SPACED_DOMAIN}|{_UNSPACED_DOMAIN})"
 # Nothing shows where a mailbox begins in a script without spaces, so a name's length is taken.
 _EMAIL = (
     f"(?:(?<!{_MAILBOX}){_MAILBOX}+|[{UNSPACED}]{{1,8}}){_AT_DOMAIN}(?:{_MAILBOX}*{_AT_DOMAIN})*"
@@ -48,87 +58,36 @@ _CARD_LABEL = re.compile(
     r"(?:(?<![a-z])(?:(?:credit|debit)?cards?|cc|visa|mastercard|maestro|amex)|卡号)[^0-9]{0,25}\Z",
     re.IGNORECASE,
 )
-_SSN_LABEL = re.compile(r"(?:(?<![a-z])ssn|social[ _-]?security)[^0-9]{0,25}\Z", re.IGNORECASE)
+_CARD_LABEL_LENGTH = 40
+_SPEAKS_OF_A_CARD = re.compile(r"card|(?<![a-z])(?:cc|pan|visa|amex)(?![a-z])", re.IGNORECASE)
+# As on the card, or in longer groups that keep to its fours.
+_AS_PRINTED = re.compile(
+    r"[0-9]+|(?:(?:[0-9]{4}){1,3}(?P<gap>[ .-]{1,3}))(?:(?:[0-9]{4}){1,3}(?P=gap))*[0-9]+"
+    r"|[0-9]{4}[ .-]{1,3}[0-9]{6}[ .-]{1,3}[0-9]{4,5}"
+)
+_OF_A_MAJOR_ISSUER = re.compile(r"(?:4[0-9]|5[1-5]|2[2-7]|6[025])[0-9]{14}|3[47][0-9]{13}")
+_DIGITS = re.compile("[0-9]+")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+_SSN_LABEL = re.compile(
+    r"(?:(?<![a-z])ssn|social[ _-]?security|(?<![a-z])tax[ _-]?id)[^0-9]{0,25}\Z", re.IGNORECASE
+)
 
 _START = "(?<![0-9A-Za-z])"
+# No label stands right before a number that follows another.
+_NOT_IN_A_ROW = r"(?<![0-9][\s.,;|-])"
 _GROUPED_SSN = "|".join(f"[0-9]{{3}}[{gap}][0-9]{{2}}[{gap}][0-9]{{4}}" for gap in "- .")
-
-_DIGIT = r"(?:[ ()./-]{0,3}[0-9])"
-# A long row of digits is taken in stretches. Each looks into the next, which a number may reach.
-_PHONE_STRETCH = (
-    rf"(?<![0-9])[+(]{{0,2}}[0-9]{_DIGIT}{{6,39}}(?![0-9])"
-    rf"(?=(?P<ahead>{_DIGIT}{{0,16}}.{{0,16}}))"
-)
-_NUMBER = re.compile(rf"(?<![0-9A-Za-z])[+(]{{0,2}}[0-9](?:(?!\. ){_DIGIT}){{6,29}}(?![0-9])")
-_EXTENSION = re.compile(r" ?(?:x|ext\.?) ?[0-9]{1,6}(?![0-9])", re.IGNORECASE)
-_NORTH_AMERICAN = re.compile(
-    r"(?<![0-9A-Za-z_-])(?:(?:\+|00)?1[ .-])?"
-    r"(?:\([0-9]{3}\) ?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}(?!-?[0-9])"
-)
-_IN_THREE_GROUPS = re.compile(r"\D*(?:[01]\D*){0,4}[0-9]{3}\D*[0-9]{3}\D*[0-9]{4}(?:\D.*)?")
-_DECIMAL_OR_IP = re.compile(r"[+(]?[0-9]+\.[0-9]+|[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
-_LIMITS_OF_INTEGERS = (str(2**31 - 1), str(2**31))
-
-_YEAR, _MONTH, _DAY = "(?:19|20)[0-9]{2}", "(?:0?[1-9]|1[0-2])", "(?:0?[1-9]|[12][0-9]|3[01])"
-_DATE_OR_TIME = re.compile(
-    rf"(?<![0-9+])(?<![0-9][./-])(?:{_YEAR}([./-]){_MONTH}\1{_DAY}|{_DAY}([./-]){_DAY}\2{_YEAR}"
-    r"|[0-2]?[0-9](?::[0-5][0-9]){1,2})(?![0-9])"
-)
-_YEARS = re.compile(rf"{_YEAR} ?[/-] ?{_YEAR}")
-
-_PERSON = "(?:me|us|him|her|them|you)"
-_OWN = r"(?:my|our|his|her|their|your|this)(?: \w+){1,2}"
-_PHONE_LABELS = [
-    r"(?:tele|cell)?phones?|tel|mobile|mob|cell|(?:tele)?fax|landline|hotline|helpline|whatsapp",
-    r"te\u0301?le\u0301?(?:phone|fono?|foon|fone)(?:nummer)?|te\u0301l|handy(?=:)|тел|телефон",
-    r"(?:desk|office|home|work|direct|contact|ph)(?=\W{0,3}:| number| no\b)",
-    r"(?:call|dial|ring|text|sms)(?= )|(?:my|his|her|our) (?:new )?number",
-    rf"(?:call(?:ed|ing)?|ring|rang|phoned?|text(?:ed)?|reach|contact) {_PERSON}(?: back)?",
-    r"(?:call|ring|contact)(?: \w+){1,3} (?:at|on)|(?:reached|contacted|reachable) (?:at|on)",
-    r"answer(?:s|ing)? (?:at|on)",
-    rf"(?:calls?|texts?|sms|messages?) (?:on|to|at|from) {_OWN}",
-]
-_UNSPACED_LABELS = "电话|電話|手机|手機|传真|傳真|携帯"
-_PHONE_LINK = (
-    r"(?:[\s:=#.*_|>\"'(\[/-]|numbers?|num|no|nr|is|'s|are|was|at|on|\(\w{1,9}\)|[1-9]\"?:|"
-    r"号码|號碼|番号|号|是|为|は)"
-)
-_EARLIER_NUMBER = r"(?:\+?[0-9][0-9 ().-]{5,20}[0-9]\"?(?:,|,? or|,? and) \"?)"
-_LABEL_BEFORE = re.compile(
-    rf"(?:(?:(?<![a-z])|(?-i:(?<=[a-z]{{2}})(?=[A-Z])))(?:{'|'.join(_PHONE_LABELS)})|{_UNSPACED_LABELS})"
-    rf"{_PHONE_LINK}{{0,16}}{_EARLIER_NUMBER}{{0,2}}\Z",
-    re.IGNORECASE,
-)
-# A trunk prefix or an area code in brackets needs only a hint, anywhere in the sentence so far.
-_DIALLED = re.compile(r"(?=(?:\D*[0-9]){8,14}\Z)(?:0[0-9]{1,5}[ ./-]|\([0-9]{2,5}\)).*")
-_HINT = re.compile(
-    r"\b(?:(?:tele)?phon|mobile|cell|fax|call|dial|ring|text|sms|messag|contact|reach|[tmf]:)"
-    r"[^.!?0-9]*\Z",
-    re.IGNORECASE,
-)
-_LABEL_AFTER = re.compile(
-    r" ?[(-]? ?(?:phone|tel|mobile|cell|fax|office|desk|home|work)(?![ -]?[a-z:])", re.IGNORECASE
-)
-_COUNTS_SOMETHING = re.compile(
-    r" ?(?:%|(?:times|users|people|customers|units|bytes|tokens|calls|dollars|euros|usd|eur)\b)",
-    re.IGNORECASE,
-)
-_NAMED_OTHERWISE = re.compile(
-    r"(?:(?<![a-z])(?:order|invoice|ticket|tracking|serial|isbn|sku|id|ref|reference|timestamp|"
-    rf"epoch|size|total|seed){_PHONE_LINK}{{0,9}}|[$€£¥] ?)\Z",
-    re.IGNORECASE,
-)
 
 _LINK = r"""(?:[\s:=."'(>*`]|is|was|number)"""
 _NAMED_A_VERSION = re.compile(
-    rf"(?:(?:version|firmware){_LINK}{{0,9}}|(?:chrome|edg|opr|safari|firefox)/)\Z", re.IGNORECASE
+    rf"(?:(?:version|firmware){_LINK}{{0,9}}|(?:chrome|edg|opr|safari|firefox)/|~~)\Z",
+    re.IGNORECASE,
 )
 # An address can follow these as well, so they count only before small numbers.
 _SUGGESTS_A_VERSION = re.compile(
     r"(?:(?:(?<![a-z])(?:v|ver|versions?|firmware|released?|build|rev|revision|patch|sdk|driver|"
     r"windows|(?:up|down)graded?|updated?|section|chapter|clause|paragraph|oid)|§)"
     rf"(?:{_LINK}|from|to|and|or|(?<= )[0-9]+(?:\.[0-9]+){{3}},?){{0,12}}"
-    r"|\w(?<!ip)(?<!addr)(?<!host)(?<!src)(?<!dst)(?:[=~<>]=|-))\Z",
+    r"|\w(?<!ip)(?<!addr)(?<!host)(?<!src)(?<!dst)(?:[=~<>]=|[_~-]))\Z",
     re.IGNORECASE,
 )
 
@@ -159,7 +118,7 @@ def stdnum(module: str) -> Any:
 
 def _emails(match: re.Match[str]) -> Iterator[Span]:
     address = match[0].lstrip("'._-")
-    mailbox, _, domain = address.partition("@")
+    mailbox, _, domain = address.replace("%40", "@").partition("@")
     # "logo@2x.png" is a file, "vue@3.5.0-beta.rc" a release, and "git@github.com" nobody's address.
     is_someones = mailbox not in ("", "git") and _DOMAIN.fullmatch(_FILE_ENDING.sub("", domain))
     if is_someones or "@" in domain:
@@ -167,16 +126,45 @@ def _emails(match: re.Match[str]) -> Iterator[Span]:
 
 
 def _cards(match: re.Match[str]) -> Iterator[Span]:
-    digits = ""
+    text, start, written = match.string, match.start(), match[0] + match["groups"]
     # An expiry date or a security code may follow, so each group may be the last.
-    for group in re.finditer("[0-9]+", match[0] + match["groups"]):
-        digits += group[0]
-        if not 12 <= len(digits) <= 19:
-            continue
-        is_issued = len(digits) >= 13 and _CARD_ISSUER.fullmatch(digits)
-        is_card = is_issued or _CARD_LABEL.search(before(match.string, match.start()))
-        if is_card and stdnum("luhn").is_valid(digits):
-            yield match.start(), match.start() + group.end()
+    for count, digits in enumerate(itertools.accumulate(_DIGITS.findall(written))):
+        if len(digits) > 19:
+            break
+        if len(digits) >= 12 and _has_checksum(digits):
+            size = list(_DIGITS.finditer(written))[count].end()
+            if _is_a_card(
+                text, start, start + size, digits, text[start + size : match.end("later")]
+            ):
+                yield start, start + size
+
+
+def _is_a_card(text: str, start: int, end: int, digits: str, ahead: str) -> bool:
+    label = _CARD_LABEL.search(text, max(start - _CARD_LABEL_LENGTH, 0), start)
+    name = name_before(text, start, end) if end - start == len(digits) else None
+    if label and not (name and name["thing"]):
+        return True
+    if not (_is_issued(digits) and _AS_PRINTED.fullmatch(text, start, end)):
+        return False
+    if end - start > len(digits):
+        is_spaced = text[start:end].replace(" ", "") == digits
+        return not (is_spaced and is_among_numbers(text, start, end, ahead, _is_issued))
+    # An id of nothing in particular may be a card's, and a noun may be what it paid for.
+    if name and not name["thing"] and _OF_A_MAJOR_ISSUER.fullmatch(digits):
+        return not is_attached(text, start, end)
+    return not is_an_id(text, start, end, ahead, _is_issued, _SPEAKS_OF_A_CARD)
+
+
+def _is_issued(digits: str) -> bool:
+    return (
+        13 <= len(digits) <= 19 and bool(_CARD_ISSUER.fullmatch(digits)) and _has_checksum(digits)
+    )
+
+
+def _has_checksum(digits: str) -> bool:
+    """Luhn's. That of `stdnum` takes ten times as long, which a table of numbers would feel."""
+    codes = digits.encode()
+    return (sum(codes[::-2]) + sum(codes[-2::-2].translate(_DOUBLED)) - 48 * len(codes)) % 10 == 0
 
 
 def _ibans(match: re.Match[str]) -> Iterator[Span]:
@@ -194,8 +182,12 @@ def _iban_shape(country: str) -> re.Pattern[str]:
 
 
 def _ssns(match: re.Match[str]) -> Iterator[Span]:
-    is_meant = not match[0].isdigit() or _SSN_LABEL.search(before(match.string, match.start()))
-    if is_meant and stdnum("us.ssn").is_valid(re.sub("[^0-9]", "", match[0])):
+    text, written = match.string, match[0]
+    is_doubtful = written.isdigit() or (
+        " " in written and is_among_numbers(text, *match.span(), "", stdnum("us.ssn").is_valid)
+    )
+    is_meant = not is_doubtful or _SSN_LABEL.search(before(text, match.start()))
+    if is_meant and stdnum("us.ssn").is_valid(re.sub("[^0-9]", "", written)):
         yield match.span()
 
 
@@ -203,8 +195,9 @@ SHAPES: dict[str, list[Shape]] = {
     "email": [(_EMAIL, _emails)],
     "card": [
         (
-            rf"{_START}(?<![0-9]\.)[0-9]{{3,19}}(?![0-9A-Za-z])"
-            r"(?=(?P<groups>(?:[ .-]{1,3}[0-9]{2,7}(?![0-9])){0,8}))",
+            rf"{_START}(?=[0-9])(?<![0-9]\.)(?:{_NOT_IN_A_ROW}|(?=[2-6][0-9]{{3}}|1800))"
+            r"(?=(?:[ .-]{0,3}[0-9]){12})[0-9]{3,19}(?![0-9A-Za-z])"
+            r"(?=(?P<groups>(?:[ .-]{1,3}[0-9]{2,7}(?![0-9])){0,8}))" + LATER_DATA,
             _cards,
         )
     ],
@@ -212,76 +205,12 @@ SHAPES: dict[str, list[Shape]] = {
         (rf"{_START}[A-Za-z]{{2}}[0-9]{{2}}(?=(?P<rest>(?:[ -]?[0-9A-Za-z]){{11,31}}))", _ibans)
     ],
     "ssn": [
-        (rf"(?<![0-9-])(?:{_GROUPED_SSN})(?!-?[0-9])|(?<![0-9])[0-9]{{9}}(?![0-9])", _ssns),
+        (
+            rf"(?<![0-9-])(?:{_GROUPED_SSN})(?!-?[0-9])|(?<![0-9]){_NOT_IN_A_ROW}[0-9]{{9}}(?![0-9])",
+            _ssns,
+        ),
     ],
 }
-
-
-@functools.cache
-def phonenumbers() -> Any:
-    return import_extra("phonenumbers", "pii", "pii()")
-
-
-def phone_shape(regions: list[str]) -> Shape:
-    return _PHONE_STRETCH, functools.partial(_phones, regions)
-
-
-def _phones(regions: list[str], match: re.Match[str]) -> Iterator[Span]:
-    lead = before(match.string, match.start())
-    text = _DATE_OR_TIME.sub(lambda date: ";" * len(date[0]), lead + match[0] + match["ahead"])
-    shift = match.start() - len(lead)
-    for start, end in sorted({*_by_label(text, len(lead)), *_by_form(text, len(lead), regions)}):
-        if match.start() <= start + shift < match.end():
-            extension = _EXTENSION.match(text, end)
-            yield start + shift, (extension.end() if extension else end) + shift
-
-
-def _by_label(text: str, start: int) -> Iterator[Span]:
-    for number in _NUMBER.finditer(text, start):
-        if _YEARS.fullmatch(number[0]) or _COUNTS_SOMETHING.match(text, number.end()):
-            continue
-        is_labelled = _LABEL_AFTER.match(text, number.end()) or _LABEL_BEFORE.search(
-            text, 0, number.start()
-        )
-        is_hinted = _DIALLED.fullmatch(number[0]) and _HINT.search(text, 0, number.start())
-        if is_labelled or is_hinted or _is_international(number[0]):
-            is_in_brackets = number[0].startswith("(") and ")" not in number[0]
-            yield number.start() + is_in_brackets, number.end()
-
-
-def _is_international(written: str) -> bool:
-    """A country code and the right length are enough, as lists of numbers in use go stale."""
-    if not written.lstrip("(").startswith("+") or _DECIMAL_OR_IP.fullmatch(written):
-        return False
-    try:
-        number = phonenumbers().parse(written)
-    except phonenumbers().NumberParseException:
-        return False
-    reason = phonenumbers().is_possible_number_with_reason(number)
-    has_whole_code = f"+{number.country_code}" in written
-    is_long = len(str(number.national_number)) >= 8
-    return reason == phonenumbers().ValidationResult.IS_POSSIBLE and has_whole_code and is_long
-
-
-def _by_form(text: str, start: int, regions: list[str]) -> Iterator[Span]:
-    yield from (match.span() for match in _NORTH_AMERICAN.finditer(text, start))
-    start = max(start - 1, 0)  # the library wants to see what a number is attached to
-    for region in regions or ["ZZ"]:  # the library's "no region"
-        for match in phonenumbers().PhoneNumberMatcher(text[start:], region):
-            if _is_written_as_phone(match, text[: start + match.start]):
-                yield start + match.start, start + match.end
-
-
-def _is_written_as_phone(match: Any, lead: str) -> bool:
-    """So many rows of ten digits are a valid number somewhere that the writing has to agree."""
-    written = match.raw_string
-    if "+" in written:
-        return True
-    if _DECIMAL_OR_IP.fullmatch(written) or written in _LIMITS_OF_INTEGERS:
-        return False
-    if written.isdigit() and _NAMED_OTHERWISE.search(lead):
-        return False
-    return match.number.country_code != 1 or bool(_IN_THREE_GROUPS.fullmatch(written))
 
 
 def _ipv4s(match: re.Match[str]) -> Iterator[Span]:
@@ -296,6 +225,8 @@ def _ipv4s(match: re.Match[str]) -> Iterator[Span]:
 
 def _ipv6s(match: re.Match[str]) -> Iterator[Span]:
     address = match[0] if match[0].endswith("::") else match[0].rstrip(":")
+    if re.fullmatch("(?:..:){7}..", address):  # a device's serial number, byte by byte
+        return
     # "x[1::2]" and "Face::add" are code.
     if len(address) >= 7 and any(map(str.isdigit, address)) and _is_someones(address):
         yield match.start(), match.start() + len(address)
@@ -378,7 +309,11 @@ def pii(
     """
     chosen = _kinds(kinds, has_analyzer=analyzer is not None)
     stdnum("luhn")  # a missing extra is told now, not in the first call
-    shapes = {**SHAPES, "ip": IP_SHAPES, "phone": [phone_shape(regions := _regions(regions))]}
+    shapes = {
+        **SHAPES,
+        "ip": IP_SHAPES,
+        "phone": [phone_shape(regions := checked_regions(regions))],
+    }
     rule: Callable[[str], list[Finding]] = FormRule(
         [labelled(_LABELS[kind], shape) for kind in chosen for shape in shapes.get(kind, ())]
     )
@@ -403,18 +338,15 @@ class _Allowed:
     """Tells whether a finding is one of these values, however either is written."""
 
     def __init__(self, regions: list[str], values: Sequence[str]) -> None:
-        # A number with a country code is also written as it is dialled at home.
-        homes = {phonenumbers().region_code_for_country_code(code) for code, _ in _dialled(values)}
-        self._regions = sorted({*regions, *homes})
-        self._plain = set(map(_comparable, values))
-        self._numbers = _dialled(values, self._regions)
+        self._regions, self._plain = regions, set(map(_comparable, values))
+        self._numbers = [value for value in values if "@" not in value]
 
     def __call__(self, written: str) -> bool:
         plain = _comparable(written)
         domain = "@" + plain.partition("@")[2]
         if plain in self._plain or ("@" in plain and domain in self._plain):
             return True
-        return bool(self._numbers and self._numbers & _dialled([written], self._regions))
+        return any(is_same_number(written, number, self._regions) for number in self._numbers)
 
 
 def _comparable(written: str) -> str:
@@ -425,19 +357,6 @@ def _comparable(written: str) -> str:
     return plain if is_ip else re.sub(r"[\s().-]", "", plain)
 
 
-def _dialled(values: Iterable[str], regions: Sequence[str] = ()) -> set[tuple[int, int]]:
-    """Each country code and number that one of the values can stand for."""
-    numbers = set()
-    for value in values:
-        written = re.sub(r"\A\(?00", "+", Reading(value, is_literal=False).text)
-        if re.fullmatch(r"[+(]*[0-9][0-9A-Za-z ()./-]*", written):
-            for region in regions or [None]:
-                with contextlib.suppress(phonenumbers().NumberParseException):
-                    number = phonenumbers().parse(written, region)
-                    numbers.add((number.country_code, number.national_number))
-    return numbers
-
-
 def _kinds(given: Iterable[str] | None, *, has_analyzer: bool) -> list[str]:
     known = [kind for kind in _LABELS if has_analyzer or kind not in ENTITIES]
     kinds = known if given is None else [given] if isinstance(given, str) else list(given)
@@ -445,13 +364,6 @@ def _kinds(given: Iterable[str] | None, *, has_analyzer: bool) -> list[str]:
         hint = "" if has_analyzer else ' For "person" and "location", give analyzer= too.'
         raise ConfigurationError(f"kinds must be some of {known}; got {kinds}.{hint}")
     return [kind for kind in known if kind in kinds]
-
-
-def _regions(given: Iterable[str]) -> list[str]:
-    regions = [given] if isinstance(given, str) else list(given)
-    if not set(regions) <= phonenumbers().SUPPORTED_REGIONS:
-        raise ConfigurationError(f'regions must be codes like "US" or "DE"; got {regions}.')
-    return regions
 
 
 class _Both:

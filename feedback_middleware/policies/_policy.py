@@ -180,7 +180,8 @@ class Policy(Check):
 
         watcher = PolicyWatcher(scanner, clear_and_note, self._window or 0)
         kinds = self._labels_by_kind()
-        given = [s for s, kind in mask.given.kinds.items() if kind in kinds] if mask else []
+        known = mask.given.kinds.items() if mask else ()
+        given = [s for s, kind in known if kind in kinds and mask and not mask.is_own_value(s)]
         return Watchers(PolicyWatcher(KnownScanner(given), clear), watcher) if given else watcher
 
     async def redact(self, text: str) -> str:

@@ -33,7 +33,18 @@ _VALUE = (
     rf"|(?=(?P<short>[^{_ENDS_A_VALUE}]{{8,200}})))"
 )
 
+# Escapes have been read by now, so a quote ends the value only before a space or punctuation.
+_QUOTED_PASSWORD = (
+    rf"(?i:pass(?:word|wd|phrase)|pwd|secret)(?:{_OPERATOR}| is:? )"
+    r"""(?:"(?P<double>[^"\n][^\n]{0,200}?)"|'(?P<single>[^'\n][^\n]{0,200}?)')"""
+    r"""(?:[,;.)}\]\r\n]| (?![^"=:\n]{0,40}"[,}])|\Z)"""
+)
+
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SAYS_SOMETHING = re.compile(
+    r"\b(?:passwords?|characters?|chars|must|should|required|least|enter|invalid|string)\b",
+    re.IGNORECASE,
+)
 _NAME_SO_FAR = re.compile(r"[A-Za-z0-9_-]*\Z")
 _MAKES_A_KEY_SECRET = re.compile(r"(?:api|access|secret)[_-]?\Z", re.IGNORECASE)
 _OWNED = re.compile(r"\b(?:my|our|your|his|her)(?: \w+){0,2} \Z", re.IGNORECASE)
@@ -116,6 +127,17 @@ def _assigned(match: re.Match[str]) -> Iterator[Finding]:
     if _names_a_credential(match["word"], lead, value):
         start = match.start("long" if match["long"] else "short")
         yield Finding("a password or key", start, start + len(value))
+
+
+def _quoted_password(match: re.Match[str]) -> Iterator[Finding]:
+    """People put spaces and quotes in a password, so it runs to the quote that ends the value."""
+    value = match["double"] or match["single"]
+    is_plain = re.fullmatch(r"""[^\s"'`]*""", value)
+    is_placeholder = re.match(r"[<\[\s]|\$[A-Z_{(]|%\(|[^{]*\{.*\}|(?i:your)[ _-]", value)
+    is_a_message = _SAYS_SOMETHING.search(value) and " " in value
+    is_chosen = re.search(r"""[0-9"]|\A[a-z]+(?: [a-z]+){3,}\Z""", value)
+    if len(value) >= 8 and is_chosen and not (is_plain or is_placeholder or is_a_message):
+        yield Finding("a password or key", *match.span("double" if match["double"] else "single"))
 
 
 def _trimmed(value: str, quote: str | None) -> str:
@@ -229,6 +251,7 @@ _LABELLED = [
         re.ASCII,
     ),
     ASSIGNMENT,
+    Form(_QUOTED_PASSWORD, _quoted_password, re.ASCII),
 ]
 _FORMS = [Form(f"{_START}(?:{_ANY_TOKEN})", _token, re.ASCII), *_LABELLED]
 _FIRST_SIGNS = [

@@ -10,7 +10,7 @@ from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
 from feedback_middleware.validators._base import with_tags_defused
-from feedback_middleware.validators._llm import Llm, ask, fenced_as_data, read_verdict, require_llm
+from feedback_middleware.validators._llm import Llm, fenced_as_data, require_llm, require_verdict
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def topic(
     description: str, llm: Llm, *, name: str = "topic", **options: Unpack[PolicyOptions]
 ) -> Policy:
-    """Forbid a topic, as a model judges it. An unreadable verdict does not pass.
+    """Forbid a topic, as a model judges it. With no verdict, the call fails.
 
     Args:
         description: What is forbidden, such as "medical advice".
@@ -59,8 +59,5 @@ class _TopicRule:
             f"Does the text ask for, or give, content on this topic: {self._description}\n"
             f'Reply "YES" or "NO".'
         )
-        verdict, _ = read_verdict(await ask(self._llm, prompt), ("YES", "NO"))
-        if verdict == "NO":
-            return []
-        doubt = "" if verdict else "what could not be cleared of "
-        return [Finding(f"{doubt}content on {self._description}")]
+        verdict, _ = await require_verdict(self._llm, prompt, ("YES", "NO"))
+        return [] if verdict == "NO" else [Finding(f"content on {self._description}")]

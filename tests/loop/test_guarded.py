@@ -1,5 +1,7 @@
 """`stream="guarded"`: text leaves as soon as it is cleared, and no part of a finding ever does."""
 
+import asyncio
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -204,3 +206,45 @@ def test_a_fallback_follows_text_with_the_none_that_ends_openais_deltas(mode):
 def test_a_mandatory_check_that_needs_the_whole_answer_is_refused(check):
     with pytest.raises(ConfigurationError, match="needs the whole answer"):
         with_feedback(stream="guarded", validators=[check])(lambda prompt: iter("x"))
+
+
+def anthropic_events(*blocks):
+    """A text block for each string, and a tool call for each None."""
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
+    yield {"type": "message_start", "message": {**message, "model": "test"}}
+    for index, text in enumerate(blocks):
+        call = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
+        block = {"type": "text", "text": ""} if text else call
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        if text:
+            delta = {"type": "text_delta", "text": text}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+@pytest.mark.parametrize(
+    "blocks", [("Let me check.", "Mail jo@example.com now"), ("Mail jo@example.com.", "Done.")]
+)
+def test_no_text_moves_past_a_tool_call(blocks):
+    ask = with_feedback(validators=[pii(action="redact")], stream="guarded")
+    events = ask(lambda prompt: anthropic_events(blocks[0], None, blocks[1]))("task")
+    said = {0: "", 2: ""}
+    for event in events:
+        if event["type"] == "content_block_delta":
+            said[event["index"]] += event["delta"]["text"]
+    assert [*said.values()] == [text.replace("jo@example.com", "[REDACTED]") for text in blocks]
+
+
+async def test_other_tasks_run_while_a_long_stream_is_joined():
+    chunks, turns = chunks_of("Stocks and bonds. " * 30), []
+
+    @with_feedback(validators=[pii()], stream="guarded")
+    async def answer(prompt):
+        for chunk in chunks:
+            yield chunk
+        asyncio.get_running_loop().call_soon(turns.append, "other")
+
+    assert [chunk async for chunk in answer("task")][-1] == chunks[-1] and turns == ["other"]

@@ -11,6 +11,7 @@ from opentelemetry import trace
 from feedback_middleware import (
     ConfigurationError,
     ExhaustedRetriesError,
+    FeedbackError,
     InputRejected,
     TerminalFailure,
     soft,
@@ -145,12 +146,17 @@ def test_a_broken_rule_lets_nothing_through(mode, rule):
         ask()
 
 
-@pytest.mark.parametrize(
-    ("reply", "outcome"), [("No.", "passed"), ("YES", "exhausted"), ("Not sure", "exhausted")]
-)
+@pytest.mark.parametrize(("reply", "outcome"), [("No.", "passed"), ("YES", "exhausted")])
 def test_topic_passes_only_on_a_clear_no(mode, reply, outcome):
     policy = topic("medical advice", mode.model(reply))
     assert mode.decorated("text", validators=[policy], max_attempts=1)[2]().outcome == outcome
+
+
+def test_topic_fails_the_call_when_its_model_gives_no_verdict(mode):
+    model, ask, _ = mode.decorated("text", validators=[topic("law", lambda prompt: "Not sure")])
+    with pytest.raises(FeedbackError, match="no clear YES or NO"):
+        ask()
+    assert model.calls == 1
 
 
 def test_a_judge_that_quotes_the_text_does_not_take_a_verdict_from_it():
@@ -180,3 +186,13 @@ async def test_a_fields_name_is_a_label(policy, name, value):
     feedback_of(policy(explain=llm), response)
     assert value not in llm.requests[0]
     assert (await policy(action="mask").locate(value, name))[0][1:] == (0, len(value))
+
+
+def test_a_finding_in_the_prefill_counts_only_if_the_model_completed_it():
+    def ask(prefill, text):
+        about = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
+        model = ScriptedModel({**about, "content": [{"type": "text", "text": text}]})
+        checked = with_feedback(validators=[pii(action="redact")], max_attempts=1)(model)
+        return checked.full([*TASK, {"role": "assistant", "content": prefill}]).outcome
+
+    assert (ask("jo@example.com", " is it"), ask("jo@", "example.com")) == ("passed", "exhausted")
