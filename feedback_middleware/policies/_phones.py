@@ -112,10 +112,12 @@ def phone_shape(regions: list[str]) -> Shape:
 
 def _phones(regions: tuple[str, ...], match: re.Match[str]) -> Iterator[Span]:
     lead, rest = before(match.string, match.start()), match[0] + match["ahead"]
-    is_from_abroad = _FROM_ABROAD.search(match[0]) is not None
-    may_have_label = is_from_abroad or _MAY_BE_A_LABEL.search(f"{lead}{rest}".lower())
+    has_gaps, is_from_abroad = not match[0].isdigit(), _FROM_ABROAD.search(match[0])
+    words = f"{lead}{rest}".lower()
+    has_words = words.islower() or not words.isascii()
+    may_have_label = is_from_abroad or (has_words and _MAY_BE_A_LABEL.search(words))
     may_be_valid = is_from_abroad or _may_hold_a_valid_number(regions, match)
-    if not (may_have_label or may_be_valid or _NORTH_AMERICAN.search(rest)):
+    if not (may_have_label or may_be_valid or (has_gaps and _NORTH_AMERICAN.search(rest))):
         return
     text = _DATE_OR_TIME.sub(lambda date: ";" * len(date[0]), lead + rest)
     shift = match.start() - len(lead)
@@ -149,6 +151,8 @@ def _may_hold_a_valid_number(regions: tuple[str, ...], match: re.Match[str]) -> 
         )
         if is_valid and not _is_something_else(regions, match, *number.span()):
             return True
+        if number.span() == match.span():
+            break
         position = number.start() + 1
     return False
 

@@ -191,7 +191,8 @@ async def test_a_fields_name_is_a_label(policy, name, value):
 def test_a_finding_in_the_prefill_counts_only_if_the_model_completed_it():
     def ask(prefill, text):
         about = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
-        model = ScriptedModel({**about, "content": [{"type": "text", "text": text}]})
+        content = [{"type": "text", "text": text}]
+        model = ScriptedModel({**about, "content": content, "model": "m", "usage": {}})
         checked = with_feedback(validators=[pii(action="redact")], max_attempts=1)(model)
         return checked.full([*TASK, {"role": "assistant", "content": prefill}]).outcome
 
