@@ -153,9 +153,9 @@ class _Parser(Parser):
                 value, problems = self._schema.load(given, source, context)
         if not problems:
             return Reading(value, source, tuple(repairs), None)
-        failure = rejection("The JSON must be corrected in these places:", problems, self.rule)
-        failure.source = source
-        return Reading(None, source, (), failure)
+        faults = rejection("The JSON must be corrected in these places:", problems, self.rule)
+        faults.source = source
+        return Reading(None, source, (), faults)
 
     def _find(
         self, text: str, kind: str | None, may_repair: bool, context: Any
