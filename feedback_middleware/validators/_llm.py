@@ -26,7 +26,14 @@ from feedback_middleware._support.text import FEEDBACK_LIMIT, fenced, shortened
 from feedback_middleware._types.failures import Rejection, mark_as_a_judges
 from feedback_middleware._types.records import AttemptHistory, Call
 from feedback_middleware.adapters import transient
-from feedback_middleware.adapters._api import as_text, identify, meter, server_delay, text_of
+from feedback_middleware.adapters._api import (
+    as_text,
+    encodable,
+    identify,
+    meter,
+    server_delay,
+    text_of,
+)
 from feedback_middleware.exceptions import (
     ConfigurationError,
     FeedbackError,
@@ -262,7 +269,7 @@ class _SecondModel:
             with entered_scope(scope):
                 return await answer
 
-        prompt = await mask_text(prompt)
+        prompt = encodable(await mask_text(prompt))
         with entered_scope(scope):
             answer = self._llm(prompt)
         if inspect.isawaitable(answer):

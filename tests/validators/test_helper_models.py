@@ -143,3 +143,9 @@ def test_a_judge_that_crashes_lets_nothing_through(mode):
 def test_explained_falls_back_to_the_plain_feedback(mode, reply, feedback):
     _, _, full = mode.decorated("bad", "good", validators=[explained(is_good, mode.model(reply))])
     assert full().history[0].failure.feedback == feedback
+
+
+def test_half_an_emoji_reaches_the_judge_as_text_that_can_be_sent():
+    sent = []
+    judge(lambda prompt: sent.append(prompt.encode()) or "PASS", "Polite.")("hi \ud83d")
+    assert "hi \ufffd".encode() in sent[0]
