@@ -5,6 +5,7 @@ import pytest
 from feedback_middleware import Budget, record_usage
 from feedback_middleware.adapters import usage_of
 from tests.adapters import clients, wire
+from tests.adapters.provider import Provider
 from tests.adapters.sources import response_of
 from tests.adapters.wire import Say
 from tests.samples import completion
@@ -111,3 +112,24 @@ def test_groq_has_its_own_prices_for_open_models():
 
 def test_an_unknown_model_has_no_cost():
     assert spent(chat("my-own-model")).cost is None
+
+
+@pytest.mark.parametrize("lifetime", ["ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"])
+def test_anthropics_cache_writes_cost_the_same_through_langchain(lifetime):
+    answer = wire.Anthropic().answer(Say("text"), {"messages": []})
+    written = {"cache_creation_input_tokens": 10_000, "cache_creation": {lifetime: 10_000}}
+    answer |= {"model": "claude-sonnet-4-5", "usage": {"input_tokens": 0, "output_tokens": 0}}
+    answer["usage"] |= written
+    for name in ("anthropic", "langchain_anthropic"):
+        usage = Provider(name).serve((200, answer)).full().usage
+        assert usage.cache_write_tokens == usage.input_tokens == 10_000
+        assert usage.cost == pytest.approx(0.0375 if "5m" in lifetime else 0.06)
+
+
+def test_a_service_tier_costs_the_same_through_langchain():
+    answer = wire.Chat().answer(Say("text"), {}) | {"model": "gpt-5", "service_tier": "flex"}
+    direct, framed = (
+        Provider(name).serve((200, answer)).full().usage
+        for name in ("openai_chat", "langchain_openai")
+    )
+    assert framed == direct and (direct.cache_read_tokens, direct.reasoning_tokens) == (40, 4)

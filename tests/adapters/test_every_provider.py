@@ -21,8 +21,8 @@ EVERY_STRATEGY = pytest.mark.parametrize("strategy", STRATEGIES)
 # Instructor gives a parsed value, in place of endings, calls and chunks.
 PARSED = ("instructor",)
 NO_TOOLS = (*PARSED, "openai_completions")
-# These do not show how a stream ended.
-BLIND = (*PARSED, "langchain", "litellm")
+# These have their own ways with a response that reports a failure.
+WRAPPERS = (*PARSED, "langchain", "litellm")
 
 
 def test_every_adapter_is_under_contract():
@@ -203,7 +203,7 @@ def test_a_cut_off_stream_is_not_complete(provider):
         provider.serve(Say("text", is_cut_off=True)).stream(validators=[complete()], max_attempts=1)
 
 
-@every_provider(but=BLIND)
+@every_provider(but=PARSED)
 def test_a_stream_that_just_stops_is_transient(provider):
     _, result = provider.serve(Say("go", drops=True), Say("good")).stream(retry_on=transient)
     assert text_of(result.output) == "good"
@@ -222,7 +222,9 @@ def test_a_failure_in_mid_stream_is_no_answer(provider):
 
 
 # The others have no way to say so in a response with status 200.
-@every_provider(but=(*BLIND, "anthropic", "bedrock", "gemini-", "ollama", "llama"), sync_only=True)
+@every_provider(
+    but=(*WRAPPERS, "anthropic", "bedrock", "gemini-", "ollama", "llama"), sync_only=True
+)
 def test_a_response_that_reports_a_failure_is_no_answer(provider):
     provider.serve(Say("half", fails=True), Say("half", fails=True), Say("good"))
     with pytest.raises(ResponseFailed):
@@ -232,7 +234,7 @@ def test_a_response_that_reports_a_failure_is_no_answer(provider):
 
 
 # The frameworks raise errors of their own over such a body.
-@every_provider(but=(*BLIND, "llama", "ollama", "mistral"), sync_only=True)
+@every_provider(but=(*WRAPPERS, "llama", "ollama", "mistral"), sync_only=True)
 def test_a_gateways_error_with_status_200_is_no_answer(provider):
     with pytest.raises(ResponseFailed):
         provider.serve((200, {"error": {"code": 502}})).full(validators=[crypto()])

@@ -4,11 +4,14 @@ import json
 
 import pytest
 
-from feedback_middleware import Budget, with_feedback
-from feedback_middleware.adapters import text_of, tool_calls_of
+from feedback_middleware import Budget, RetryableFailure, with_feedback
+from feedback_middleware.adapters import auto, text_of, tool_calls_of
 from feedback_middleware.adapters._streams import assemble
-from feedback_middleware.validators import complete, contains, parse_as, tool_calls
+from feedback_middleware.policies import pii
+from feedback_middleware.testing import ScriptedModel
+from feedback_middleware.validators import complete, contains, matches, parse_as, tool_calls
 from tests.adapters import clients, wire
+from tests.adapters.provider import every_provider, with_provider
 from tests.adapters.wire import Say
 from tests.samples import TASK, completion
 
@@ -76,6 +79,49 @@ def test_a_prefill_is_checked_with_the_answer_and_echoed_once():
         response = with_feedback()(with_feedback()(create))(**arguments)
     assert text_of(response) == response.content[0].text == '"a": 3}'
     assert "prefill" not in response.model_dump_json() and spent.usage.total_tokens == 110
+
+
+def test_a_redacted_retry_has_the_prefill_once_though_its_id_is_the_same():
+    first, second = (
+        wire.Anthropic().answer(Say(text), {"messages": []})
+        for text in ("x", '"a": "jo@shop.com"}')
+    )
+    model = ScriptedModel(first, second)
+    ask = with_feedback(validators=[pii(action="redact"), matches('^{"a"')])(model)
+    assert "jo@" not in text_of(ask([*TASK, {"role": "assistant", "content": "{"}]))
+
+
+def quoting(response):
+    if text_of(response) != "good":
+        raise RetryableFailure(f"Not this: {text_of(response)}")
+
+
+@every_provider(but=("mistral", "instructor"), sync_only=True)  # those raise over it themselves
+def test_half_an_emoji_is_not_sent_back(provider):
+    provider.serve(Say("ça \ud83d"), Say("good"))
+    assert provider.text(provider.full(validators=[quoting]).output) == "good"
+    assert provider.sent().count(json.dumps("ça \ufffd")[1:-1]) == 2
+
+
+@with_provider("anthropic")
+def test_signed_thinking_that_holds_half_an_emoji_is_left_out(provider):
+    first = wire.Anthropic().answer(Say("bad", thinks=True), {"messages": TASK})
+    first["content"][0]["thinking"] = "\ud83d"
+    provider.serve((200, json.dumps(first), {"content-type": "application/json"}), Say("good"))
+    assert provider.full(validators=[quoting]).outcome == "passed"
+    assert "signature" not in provider.sent()
+
+
+@pytest.mark.parametrize("apply_feedback", [auto, lambda feedback, request: feedback])
+def test_half_an_emoji_in_feedback_for_a_function_that_builds_its_own_prompt(apply_feedback):
+    sent = []
+
+    @with_feedback(validators=[quoting], apply_feedback=apply_feedback)
+    def ask(feedback=None):
+        sent.append(feedback)
+        return "good" if feedback else "\ud83d\ude00 \ud83d"
+
+    assert ask() == "good" and sent[1] == "Not this: 😀 \ufffd"
 
 
 def test_a_paused_turn_is_checked_and_returned_whole():

@@ -5,7 +5,7 @@ import json
 import pydantic
 import pytest
 
-from feedback_middleware import Budget, ExhaustedRetriesError, with_feedback
+from feedback_middleware import Budget, ExhaustedRetriesError, record_usage, with_feedback
 from feedback_middleware.adapters import text_of, tool_calls_of
 from feedback_middleware.validators import complete, contains
 from tests.adapters import clients, wire
@@ -81,6 +81,100 @@ def test_the_last_error_is_the_cause_when_attempts_run_out(connect):
     with pytest.raises(ExhaustedRetriesError, match="the answer: Invalid JSON") as caught:
         with_feedback(max_attempts=1)(api.parse)(**arguments, **schema)
     assert isinstance(caught.value.last_failure.__cause__, pydantic.ValidationError)
+
+
+REFUSAL = Say("I cannot help.", refuses=True)
+
+
+@pytest.mark.parametrize(
+    ("connect", "first", "said"),
+    [
+        (chat, REFUSAL, "a refusal"),
+        (responses, REFUSAL, "a refusal"),
+        (anthropic, Say(is_filtered=True), "a refusal"),
+        (chat, Say(), "required format"),
+        (responses, Say(thinks=True, is_cut_off=True), "cut off"),
+        (anthropic, Say(thinks=True, is_cut_off=True), "cut off"),
+    ],
+)
+def test_an_answer_with_nothing_to_parse_is_a_rejection(connect, first, said, mode):
+    server, api, arguments, schema = connect(*[first, Say(GOOD)] * 3, is_async=mode.is_async)
+
+    def inside(**kwargs):
+        return api.parse(**kwargs, **schema)
+
+    for result in (
+        mode.wait(with_feedback()(api.parse).full(**arguments, **schema)),
+        mode.wait(with_feedback()(inside).full(**arguments)),
+        streamed(api, {**arguments, **schema}, mode)[1],
+    ):
+        assert text_of(result.output) == GOOD and result.history[0].verdicts == {"invoke": "retry"}
+    assert said in json.dumps(server.bodies[1])
+
+
+def test_a_refusal_is_seen_through_record_usage():
+    _, api, _, schema = chat(REFUSAL, Say(GOOD))
+
+    @with_feedback()
+    def ask(messages):
+        response = api.parse(model="m", messages=messages, **schema)
+        record_usage(response)
+        return response.choices[0].message.parsed
+
+    assert ask(TASK) == Person(name="Jo", age=3)
+
+
+@EVERY_API
+def test_a_tool_call_needs_no_parsed_value_and_neither_does_create(connect):
+    _, api, arguments, schema = connect(Say(calls=(("look", {}),)), Say())
+    assert tool_calls_of(with_feedback(max_attempts=1)(api.parse)(**arguments, **schema))
+    assert text_of(with_feedback(max_attempts=1)(api.create)(**arguments)) == ""
+
+
+def test_mistrals_helper_with_nothing_to_parse():
+    server = wire.Mistral(Say(thinks=True, is_cut_off=True), Say(GOOD))
+    parse = with_feedback()(clients.mistral_client(server).chat.parse)
+    response = parse(model="m", messages=TASK, response_format=Person)
+    assert response.choices[0].message.parsed.age == 3 and "cut off" in conversation(server)
+
+
+@pytest.mark.parametrize(
+    ("first", "said"), [(Say(BAD), "- age: Input should be"), (Say(is_filtered=True), "filter")]
+)
+def test_geminis_response_schema(first, said):
+    server = wire.Gemini(first, Say(GOOD), Say(GOOD))
+    client = clients.gemini(server, False)
+    config = {"response_mime_type": "application/json", "response_schema": Person}
+    assert with_feedback()(client.method)(**client.arguments, config=config).parsed.age == 3
+    assert said in json.dumps(server.bodies[1])
+    stream = with_feedback(max_attempts=1)(client.stream_method)(**client.arguments, config=config)
+    assert "".join(chunk.text for chunk in stream) == GOOD
+
+
+def calls_person(arguments):
+    return Say(calls=(("Person", json.loads(arguments)),))
+
+
+@pytest.mark.parametrize(
+    ("connect", "first", "said", "include_raw"),
+    [
+        (clients.langchain_openai, REFUSAL, "a refusal", True),
+        (clients.langchain_openai, REFUSAL, "a refusal", False),
+        (clients.langchain_anthropic, Say(is_filtered=True), "a refusal", True),
+        (clients.langchain_anthropic, Say(is_filtered=True), "a refusal", False),
+        (clients.langchain_anthropic, Say("Jo is 3."), "required format", True),
+        (clients.langchain_anthropic, Say("Jo is 3."), "required format", False),
+        (clients.langchain_anthropic, calls_person(BAD), "- age: Input should be", True),
+    ],
+)
+def test_langchains_structured_output(connect, first, said, include_raw):
+    good = Say(GOOD) if connect is clients.langchain_openai else calls_person(GOOD)
+    server = clients.SERVERS[connect](first, good)
+    model = connect(server, False).method.__self__
+    output = with_feedback()(model.with_structured_output(Person, include_raw=include_raw).invoke)(
+        "task"
+    )
+    assert (output["parsed"] if include_raw else output).age == 3 and said in conversation(server)
 
 
 def test_the_applications_own_validation_error_is_no_rejection():

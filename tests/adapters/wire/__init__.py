@@ -7,7 +7,7 @@ errors and odd chunks.
 # ruff: noqa: F401
 from tests.adapters.wire.anthropic import Anthropic
 from tests.adapters.wire.bedrock import Bedrock
-from tests.adapters.wire.chat import Chat, Completions, Instructed
+from tests.adapters.wire.chat import Chat, Completions, Instructed, OpenAI
 from tests.adapters.wire.cohere import Cohere
 from tests.adapters.wire.dialects import VLLM, XAI, Azure, DeepSeek, Groq, Mistral, OpenRouter
 from tests.adapters.wire.gemini import Gemini

@@ -23,11 +23,20 @@ class Anthropic(Server):
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def check(self, body):
-        unanswered = []
+        unanswered, before, is_waiting = [], None, False
         for at, message in enumerate(body["messages"]):
             blocks = message["content"]
             blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
-            require(message["role"] in ("user", "assistant") and blocks, "bad role, or empty")
+            role, kinds = message["role"], [block["type"] for block in blocks]
+            require(role in ("user", "assistant", "system") and blocks, "bad role, or empty")
+            require(role != "system" or before == "user", "a system turn must follow a user's")
+            require(before != "system" or role == "assistant", "only an answer may follow it")
+            require(not is_waiting or {*kinds} == {"tool_result"}, "a program takes only results")
+            before, is_waiting = (
+                role,
+                any(block.get("caller", {}).get("tool_id") for block in blocks),
+            )
+            self.check_fallback(blocks)
             require(blocks[-1]["type"] != "thinking", "turn ends in thinking")
             results = [block.get("tool_use_id") for block in blocks[: len(unanswered)]]
             require(results == unanswered, "results must come first, one a call")
@@ -40,14 +49,32 @@ class Anthropic(Server):
                     require(is_bound, "the prefix of a signed block has changed")
         require(not unanswered, "call without a result")
 
+    def check_fallback(self, blocks):
+        answered = [block.get("tool_use_id") for block in blocks]
+        for at, block in enumerate(blocks):
+            if block["type"] == "fallback":
+                require(block.keys() - {"trigger"} == {"type", "from", "to"}, "bad fallback block")
+                for left in blocks[:at]:
+                    require(left["type"] not in ("thinking", "tool_use"), "it was declined")
+                    is_open = left["type"] == "server_tool_use" and left["id"] not in answered
+                    require(not is_open, "a server's call without a result")
+
     def answer(self, say, body):
         signed = {"thinking": "hmm", "signature": self.signature(body["messages"])}
         content = [{"type": "thinking", **signed}] if say.thinks else []
         content += [{"type": "text", "text": say.text}] if say.text else []
+        caller = {}
+        if say.by_program and say.calls:
+            program = {
+                "id": self.fresh("srvtoolu"),
+                "name": "code_execution",
+                "input": {"code": "1"},
+            }
+            content.append({"type": "server_tool_use", **program})
+            caller = {"caller": {"type": "code_execution_20250825", "tool_id": program["id"]}}
         for i, (name, given) in enumerate(say.calls):
-            content.append(
-                {"type": "tool_use", "id": self.fresh(f"toolu{i}"), "name": name, "input": given}
-            )
+            call = {"id": self.fresh(f"toolu{i}"), "name": name, "input": given}
+            content.append({"type": "tool_use", **call, **caller})
         return {
             "id": self.fresh("msg"),
             "type": "message",
@@ -70,7 +97,7 @@ class Anthropic(Server):
         opening = {**whole, "content": [], "stop_reason": None, "usage": usage}
         sent = [{"type": "message_start", "message": opening}, {"type": "ping"}]
         for index, block in enumerate(whole["content"]):
-            if block["type"] == "tool_use":
+            if "input" in block:
                 start, pieces = {**block, "input": {}}, halves(written(block["input"]))
                 deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
             elif block["type"] == "text":

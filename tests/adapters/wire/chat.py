@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, and the legacy Completions."""
 
+import itertools
 import json
 
 from tests.adapters.wire.server import Server, events, halves, require, written
@@ -54,6 +55,8 @@ class Chat(Server):
 
     def message(self, say):
         message = {"role": "assistant", "content": say.text or None, "refusal": None}
+        if say.refuses:
+            message.update(content=None, refusal=say.text)
         if say.thinks:
             message.update(self.thinking())
         if say.calls:
@@ -87,7 +90,8 @@ class Chat(Server):
 
     def deltas(self, say):
         deltas = [{"role": "assistant", **self.thinking()}] if say.thinks else []
-        deltas += [{"role": "assistant", "content": piece} for piece in halves(say.text)]
+        key = "refusal" if say.refuses else "content"
+        deltas += [{"role": "assistant", key: piece} for piece in halves(say.text)]
         for index, call in enumerate(self.calls(say)):
             first, second = halves(call["function"]["arguments"])
             opening = {**call, "function": {**call["function"], "arguments": first}}
@@ -105,6 +109,16 @@ class Chat(Server):
 
     def stream(self, say, body):
         return self.opening(say) + ("" if say.drops else events(self.closing(say, body)) + DONE)
+
+
+class OpenAI(Chat):
+    """OpenAI's own server, which takes a system turn anywhere but before a call's result."""
+
+    def check(self, body):
+        messages = body["messages"]
+        for message, after in itertools.pairwise(messages):
+            require((message["role"], after["role"]) != ("system", "tool"), "a late result")
+        super().check({"messages": [m for m in messages if m["role"] != "system"]})
 
 
 class Instructed(Chat):
@@ -126,7 +140,8 @@ class Completions(Server):
         return {**envelope, "created": 1, "choices": [choice], **more}
 
     def answer(self, say, body):
-        return self.completion(say.text, ENDINGS[say.ending], usage=USAGE)
+        echo = body["prompt"] if body.get("echo") else ""
+        return self.completion(echo + say.text, ENDINGS[say.ending], usage=USAGE)
 
     def stream(self, say, body):
         opening = events(map(self.completion, halves(say.text)))

@@ -5,10 +5,11 @@ from tests.adapters.wire.server import Server, events, halves, require
 
 class Gemini(Server):
     def check(self, body):
-        unanswered = []
+        unanswered, results = [], []
         for content in body["contents"]:
             parts = content.get("parts")
             require(content["role"] in ("user", "model") and parts, "bad role, or no parts")
+            require(content["role"] == "model" or not any(results), "a user turn after results")
             results = [part.get("functionResponse", {}).get("name") for part in parts]
             require(results == unanswered or not (unanswered or any(results)), "one result a call")
             calls = [part for part in parts if "functionCall" in part]

@@ -48,9 +48,10 @@ class Interactions(Server):
         if not isinstance(steps, list) or all(step.get("type") == "text" for step in steps):
             steps = [{"type": "user_input", "content": [steps]}]
         unanswered = list(self.open_calls.get(body.get("previous_interaction_id"), ()))
-        is_signed = False
+        is_signed, kind = False, None
         for step in steps:
-            kind = step.get("type")
+            before, kind = kind, step.get("type")
+            require((before, kind) != ("function_result", "user_input"), "a turn after results")
             require(kind and kind not in ("text", "image") and "role" not in step, "not a step")
             if kind in ("user_input", "model_output"):
                 require(step.get("content") and '"text": ""' not in json.dumps(step), "no content")

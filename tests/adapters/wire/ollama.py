@@ -36,10 +36,10 @@ class Ollama(Server):
     def stream(self, say, body):
         first, second = halves(say.text)
         opening = {
-            **self.answer(say._replace(text=first), body),
+            **self.answer(Say(first), body),
             "done": False,
             "done_reason": None,
         }
-        rest = [] if say.drops else [self.answer(Say(second, is_cut_off=say.is_cut_off), body)]
+        rest = [] if say.drops else [self.answer(say._replace(text=second), body)]
         rest = [self.error(500, "The runner has stopped.")] if say.fails else rest
         return "".join(json.dumps(chunk) + "\n" for chunk in [opening, *rest])

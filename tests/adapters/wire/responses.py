@@ -1,5 +1,7 @@
 """OpenAI's Responses."""
 
+import itertools
+
 from tests.adapters.wire.server import Server, events, halves, require, written
 
 
@@ -30,16 +32,33 @@ class Responses(Server):
                 require(item["call_id"] in unanswered, "result without a call")
                 unanswered.remove(item["call_id"])
         require(not unanswered, "call without a result")
+        self.check_programs(given)
         self.held += given
+
+    def check_programs(self, given):
+        programs = [item for item in given if item.get("type") == "program"]
+        require(all(item.keys() >= {"id", "fingerprint"} for item in programs), "part of a program")
+        calls = {item["call_id"]: item for item in given if item.get("type") == "function_call"}
+        for item, after in itertools.pairwise([*given, {}]):
+            if caller := calls.get(item.get("call_id"), {}).get("caller"):
+                require(item.get("caller") == caller, "the result does not name its program")
+                require(caller["caller_id"] in [p["call_id"] for p in programs], "no such program")
+                require(after.get("role") != "user", "a program takes only results")
 
     def answer(self, say, body):
         output = []
         if say.text:
             content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            content = [{"type": "refusal", "refusal": say.text}] if say.refuses else content
             message = {"type": "message", "role": "assistant", "phase": "final_answer"}
             output.append({**message, "id": self.fresh("msg"), "content": content})
+        caller = {}
+        if say.by_program and say.calls:
+            ids = {"id": self.fresh("prog"), "call_id": self.fresh("run")}
+            output.append({"type": "program", **ids, "code": "look()", "fingerprint": "c2ln"})
+            caller = {"caller": {"type": "program", "caller_id": ids["call_id"]}}
         for i, (name, arguments) in enumerate(say.calls):
-            ids = {"id": self.fresh(f"fc{i}"), "call_id": self.fresh(f"call{i}")}
+            ids = {"id": self.fresh(f"fc{i}"), "call_id": self.fresh(f"call{i}"), **caller}
             output.append(
                 {**ids, "type": "function_call", "name": name, "arguments": written(arguments)}
             )
@@ -47,7 +66,7 @@ class Responses(Server):
             self.follows.update((item["id"], self.fresh("rs")) for item in output[:1])
             output.insert(0, {"type": "reasoning", "id": self.fresh("rs"), "summary": []})
         self.held += [item["id"] for item in output]
-        self.open_calls = [item["call_id"] for item in output if "call_id" in item]
+        self.open_calls = [item["call_id"] for item in output if "arguments" in item]
         reason = {"cut_off": "max_output_tokens", "filtered": "content_filter"}.get(say.ending)
         return {
             "id": self.fresh("resp"),
@@ -84,7 +103,7 @@ class Responses(Server):
 def item_events(item):
     """An item's text arrives in pieces, and then again in each event that closes something."""
     place = {"item_id": item["id"]}
-    if item["type"] == "message":
+    if item["type"] == "message" and "text" in item["content"][0]:
         [part] = item["content"]
         place["content_index"] = 0
         yield "output_item.added", {"item": {**item, "content": []}}

@@ -1,6 +1,7 @@
 """What all the mock servers share."""
 
 import json
+import re
 from typing import NamedTuple
 
 import httpx
@@ -17,6 +18,8 @@ class Say(NamedTuple):
     drops: bool = False  # the stream just stops
     is_filtered: bool = False
     fails: bool = False  # the server breaks down in mid-answer, after status 200
+    refuses: bool = False  # on OpenAI's servers, the text is then a refusal
+    by_program: bool = False  # code on the server makes the calls, at Anthropic and in Responses
 
     @property
     def ending(self):
@@ -55,9 +58,13 @@ def written(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
+def is_utf8(value):
+    return not re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False))
+
+
 def is_json_object(text):
     try:
-        return isinstance(json.loads(text), dict)
+        return isinstance(json.loads(text), dict) and is_utf8(json.loads(text))
     except ValueError:
         return False
 
@@ -86,6 +93,7 @@ class Server:
         self.bodies.append(body)
         self.headers.append(request.headers)
         try:
+            require(is_utf8(body), "half of a surrogate pair")
             self.check(body)
         except Refused as reason:
             return response(400, json=self.error(400, str(reason)))
@@ -101,7 +109,8 @@ class Server:
         if body.get("stream") or "stream" in request.url.path:
             stream = self.stream(say, body)
             return response(200, content=stream, headers={"content-type": self.stream_type})
-        return response(200, json=self.answer(say, body))
+        answer = json.dumps(self.answer(say, body))
+        return response(200, content=answer, headers={"content-type": "application/json"})
 
     def error(self, status, message):
         return {"error": {"message": message, "type": "error", "code": status}}
