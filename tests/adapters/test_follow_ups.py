@@ -6,6 +6,7 @@ import pytest
 
 from feedback_middleware import Budget, RetryableFailure, with_feedback
 from feedback_middleware.adapters import auto, text_of, tool_calls_of
+from feedback_middleware.adapters._conversation import tool_events_in
 from feedback_middleware.adapters._streams import assemble
 from feedback_middleware.policies import pii
 from feedback_middleware.testing import ScriptedModel
@@ -182,3 +183,17 @@ def test_parallel_calls_with_one_index_are_told_apart_by_id():
 
     joined = assemble(chunks(piece('{"a"', id="x"), piece(": 1}"), piece("{}", id="y")))
     assert [call[1:] for call in tool_calls_of(joined)] == [({"a": 1}, "x"), ({}, "y")]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "is_error"),
+    [
+        ({"type": "exit", "exit_code": 0}, False),
+        ({"type": "exit", "exit_code": 2}, True),
+        ({"type": "timeout"}, True),
+    ],
+)
+def test_a_shells_result_is_read_with_its_outcome(outcome, is_error):
+    run = {"stdout": "a", "stderr": "b", "outcome": outcome}
+    result = {"type": "shell_call_output", "call_id": "1", "output": [run]}
+    assert list(tool_events_in([result])) == [("1", "ab", is_error)]

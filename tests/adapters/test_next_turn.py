@@ -118,6 +118,17 @@ def test_an_echoed_prompt_is_not_the_models_words(provider, is_inside):
 
 
 @COMPLETIONS
+def test_nor_is_our_feedback_where_the_function_returns_only_the_text(provider):
+    create = provider.serve(*map(Say, (" No.", "", " good"))).client.method
+
+    @with_feedback(validators=[GOOD])
+    def ask(prompt):
+        return create(model="m", prompt=prompt, echo=True).choices[0].text
+
+    assert ask("task") == "task good"
+
+
+@COMPLETIONS
 def test_an_echo_does_not_bring_back_a_rejected_answer(provider):
     provider.serve(Say(" jo@example.com"), Say(" done")).arguments["echo"] = True
     assert text_of(provider.full(validators=[pii()]).output) == "task done"
