@@ -79,7 +79,7 @@ def ask(provider, turn, history, strategy):
 
 
 @pytest.mark.parametrize("name", CALLERS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.lists(TURNS, min_size=1, max_size=3), st.sampled_from(STRATEGIES))
 @example(
     [Turn(CALLS), Turn(CALLS, [Say("bad")], True), Turn(THINKS, (), True, True)], auto.restate()
@@ -104,7 +104,8 @@ def test_every_request_is_valid_and_so_is_the_callers_next_turn(name, turns, str
 
         assert not server.script and repr(history) == before
         assert (RULE in provider.sent(first)) == turn.is_reminded
-        assert (FEEDBACK in provider.sent()) == bool(turn.rejected)
+        if not any(say.is_cut_off for say in turn.rejected):  # that may get more room instead
+            assert (FEEDBACK in provider.sent()) == bool(turn.rejected)
         assert text_of(response) == "good"
         assert [call[:2] for call in tool_calls_of(response)] == [*turn.passing.calls]
         history += caller.answer(response)

@@ -70,9 +70,9 @@ def test_a_models_own_validation_is_feedback(connect, is_inside, mode):
 
 @EVERY_API
 def test_a_cut_off_answer_is_called_that(connect):
-    server, api, arguments, schema = connect(Say(BAD[:9], is_cut_off=True), Say(GOOD))
-    assert with_feedback()(api.parse).full(**arguments, **schema).usage.total_tokens == 220
-    assert "cut off" in conversation(server)
+    _, api, arguments, schema = connect(Say(BAD[:9], is_cut_off=True), Say(GOOD))
+    result = with_feedback()(api.parse).full(**arguments, **schema)
+    assert result.usage.total_tokens == 220 and "cut off" in result.history[0].failure.feedback
 
 
 @EVERY_API
@@ -98,7 +98,7 @@ REFUSAL = Say("I cannot help.", refuses=True)
     ],
 )
 def test_an_answer_with_nothing_to_parse_is_a_rejection(connect, first, said, mode):
-    server, api, arguments, schema = connect(*[first, Say(GOOD)] * 3, is_async=mode.is_async)
+    _, api, arguments, schema = connect(*[first, Say(GOOD)] * 3, is_async=mode.is_async)
 
     def inside(**kwargs):
         return api.parse(**kwargs, **schema)
@@ -109,7 +109,7 @@ def test_an_answer_with_nothing_to_parse_is_a_rejection(connect, first, said, mo
         streamed(api, {**arguments, **schema}, mode)[1],
     ):
         assert text_of(result.output) == GOOD and result.history[0].verdicts == {"invoke": "retry"}
-    assert said in json.dumps(server.bodies[1])
+        assert said in result.history[0].failure.feedback
 
 
 def test_a_refusal_is_seen_through_record_usage():
