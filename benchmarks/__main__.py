@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = "overhead importing memory scaling guarded report pending waiting inbox".split()
+ALL = "overhead importing memory scaling guarded report pending waiting inbox search".split()
 
 for name in sys.argv[1:] or ALL:
     print(f"\n## {name}\n", flush=True)

@@ -16,8 +16,11 @@ def hand_written(passes_at: int, tracer_provider: Any, meter_provider: Any) -> J
     duration = meter.create_histogram("feedback.call.duration")
     function = {"feedback.function.name": "ask"}
 
+    workflow = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.agent.name": "ask"}
+
     def span(name: str, attributes: dict[str, Any]) -> Any:
-        attributes = {**attributes, "gen_ai.workflow.name": "ask"}
+        kind = "GUARDRAIL" if name.startswith("validate") else "CHAIN"
+        attributes = {**attributes, "gen_ai.workflow.name": "ask", "openinference.span.kind": kind}
         return tracer.start_as_current_span(name, attributes=attributes)
 
     def first_failure(answer: str) -> tuple[dict[str, str], str] | None:
@@ -43,7 +46,9 @@ def hand_written(passes_at: int, tracer_provider: Any, meter_provider: Any) -> J
     async def ask() -> str:
         messages, started = MESSAGES, time.monotonic()
         retry: dict[str, str] = {}
-        with span("with_feedback ask", attributes={**function, "feedback.max_attempts": 3}) as root:
+        with span(
+            "with_feedback ask", attributes={**function, **workflow, "feedback.max_attempts": 3}
+        ) as root:
             for number in (1, 2, 3):
                 numbered = {"feedback.attempt.number": number}
                 with span(f"attempt {number}", attributes=numbered) as attempt:

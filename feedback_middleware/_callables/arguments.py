@@ -164,6 +164,13 @@ class Invocation:
         """By name, defaults included."""
         return self.binding.parameters.by_name(self.args, self.kwargs)
 
+    def argument(self, name: str) -> Any:
+        """One of the `arguments`, or None."""
+        parameters = self.binding.parameters
+        if (position := parameters.positions.get(name, sys.maxsize)) < len(self.args):
+            return self.args[position]
+        return self.kwargs[name] if name in self.kwargs else parameters.defaults.get(name)
+
     def with_call(self, args: Args, kwargs: Kwargs) -> Invocation:
         return Invocation(self.binding, self.function, args, kwargs, self.receiver)
 

@@ -101,12 +101,11 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
         if response.raw is None:
             meter_unfinished(ledger, run.buffer.chunks_of(run.state.number) or ())
         if not (failed := _failed_by_error(run, step, runner, error)):
-            run.state.receive(Response(None), model_of(response, sent.arguments))
+            run.state.receive(Response(None), model_of(response, sent))
             raise
     ledger.require_measured(run.plan.name, charges)
-    if not (failed or violation) and (
-        unparsed := parse_failure_of(response, sent, ledger.last_counted)
-    ):
+    may_be_parsed = not (failed or violation or isinstance(response.raw, str))
+    if may_be_parsed and (unparsed := parse_failure_of(response, sent, ledger.last_counted)):
         failed = _failed_by_error(run, step, runner, unparsed)
     if mask is not None:
         response, invented = unmask_answer(mask, response)
@@ -115,7 +114,7 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
             failed = [FailedCheck(_PLACEHOLDERS.name, invented)]
     if run.plan.has_private_checks:
         response = await without_private_thinking(run, step, response)
-    run.state.receive(response, model_of(response, sent.arguments))
+    run.state.receive(response, model_of(response, sent))
     return failed if violation is None else [_failed_by_violation(violation, runner)]
 
 
@@ -123,6 +122,8 @@ async def _read_whole(
     run: Run, step: Step, sent: Invocation, answer: Any
 ) -> tuple[Response, Violation | None]:
     """Read a stream to its end, find the answer's adapter, and count its usage."""
+    if isinstance(answer, str) and not run.state.is_revised:
+        return Response(answer), None  # text is whole, and tells nothing of tokens
     identity, violation = answer, None
     if run.plan.stream is not None and not isinstance(answer, str):
         if held := None if is_model(answer) else held_stream(answer):

@@ -124,10 +124,10 @@ def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     if id(value) in enclosing or len(enclosing) > _DEEPEST_COPY:
         return value
     enclosing = (*enclosing, id(value))
+    if type(value) is dict:
+        return {k: v if type(v) is str else copied(v, enclosing) for k, v in value.items()}
     if type(value) in (list, tuple):
         return type(value)([copied(item, enclosing) for item in value])
-    if type(value) is dict:
-        return {key: copied(item, enclosing) for key, item in value.items()}
     if isinstance(value, Request):
         return Request(*copied(value.args, enclosing), **copied(value.kwargs, enclosing))
     if isinstance(value, (list, dict, deque)):

@@ -235,6 +235,8 @@ class Adapter(ABC):
     layout: Layout = COMMON
     #: Whether it stands in front of other providers, and passes their arguments on.
     is_framework = False
+    #: The argument in which a call names its model.
+    model_argument = "model"
 
     @abstractmethod
     def owns(self, response: Any) -> bool:
@@ -295,8 +297,7 @@ class Adapter(ABC):
         return None
 
     def model_in(self, arguments: Mapping[str, Any]) -> str | None:
-        """The model that a call asks for, by which to price a response that names none."""
-        model = arguments.get("model")
+        model = arguments.get(self.model_argument)
         return model if isinstance(model, str) else None
 
     def escape(self, text: str, response: Response, call: Call) -> str:

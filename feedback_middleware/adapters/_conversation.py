@@ -489,7 +489,7 @@ class ChunksForCaller:
 
 
 def _needs_its_thinking(response: Response, given: Invocation) -> bool:
-    return bool(_NEEDS_ITS_THINKING.search(model_of(response, given.arguments) or ""))
+    return bool(_NEEDS_ITS_THINKING.search(model_of(response, given) or ""))
 
 
 def unsigned(value: Any) -> Any:

@@ -27,7 +27,7 @@ from feedback_middleware._support.objects import (
 )
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import Answer, Response, ToolCall, refuse_http_response
-from feedback_middleware.adapters._registry import all_adapters, identify, owner_of
+from feedback_middleware.adapters._registry import all_adapters, identify, model_in, owner_of
 from feedback_middleware.adapters._rewrite import Chunks, decoded, refuse_unusable
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
@@ -105,11 +105,11 @@ def parse_failure_of(
     return next(filter(None, (a.parse_failure(None, sent) for a in all_adapters())), None)
 
 
-def model_of(response: Response, arguments: Mapping[str, Any]) -> str | None:
+def model_of(response: Response, sent: Invocation) -> str | None:
     """The model that the response names, or else the one that the call asked for."""
     if response.adapter and isinstance(name := response.adapter.read(response.raw).model, str):
         return name
-    return next(filter(None, (adapter.model_in(arguments) for adapter in all_adapters())), None)
+    return model_in(sent.argument)
 
 
 def is_response(value: Any) -> bool:

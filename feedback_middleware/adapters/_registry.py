@@ -93,3 +93,16 @@ def _find_owner(value: Any) -> Adapter | None:
 def _likeliest_first(kind: type) -> list[Adapter]:
     """An SDK's object is offered first to the adapters of that SDK."""
     return sorted(all_adapters(), key=lambda adapter: not descends_from(kind, adapter.packages))
+
+
+def model_in(argument: Callable[[str], Any]) -> str | None:
+    """The model that a call asks for. `argument` gives one of its arguments by name."""
+    for name in _model_arguments():
+        if isinstance(model := argument(name), str):
+            return model
+    return None
+
+
+@functools.cache
+def _model_arguments() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(adapter.model_argument for adapter in all_adapters()))

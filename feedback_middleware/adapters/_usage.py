@@ -16,7 +16,7 @@ from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import Adapter, Answer, Bill, Response, StreamAdapter
-from feedback_middleware.adapters._registry import adapters_of, owner_of
+from feedback_middleware.adapters._registry import adapters_of, model_in, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -58,7 +58,7 @@ def meter(
     """
     if (adapter := response.adapter) is not None:
         answer = adapter.read(response.raw)
-        model = None if answer.model or sent is None else adapter.model_in(sent.arguments)
+        model = None if answer.model or sent is None else model_in(sent.argument)
         _charge_once(ledger, adapter, answer, response.raw, identity, model)
         adapter.refuse_unusable(response.raw)
 

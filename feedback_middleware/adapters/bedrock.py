@@ -49,6 +49,7 @@ _EVENTS = names("messageStart contentBlockStart contentBlockDelta contentBlockSt
 
 class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
     packages = ("botocore.client",)
+    model_argument = "modelId"
     layout = COMMON | Layout(
         labels=names("stopReason format latency"),
         ignored=names("ResponseMetadata cachePoint qualifiers s3Location"),
@@ -100,9 +101,6 @@ class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter):
         answer, data = self.read(response), {"model": None, "usage": response.get("usage")}
         tier = {"service_tier": field(response, "serviceTier", "type")}
         return [Bill(answer.model, answer.usage or Usage(), data, "aws", "default", tier, "aws")]
-
-    def model_in(self, arguments: Mapping[str, Any]) -> str | None:
-        return arguments.get("modelId")
 
     def author_of(self, part: Any) -> Author | None:
         return "tool" if field(part, "toolResult", "toolUseId") else None

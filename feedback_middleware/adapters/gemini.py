@@ -28,11 +28,7 @@ from feedback_middleware.adapters._base import (
     stream_ended_early,
 )
 from feedback_middleware.adapters._conversation import ConversationAdapter, Correction
-from feedback_middleware.adapters._errors import (
-    failure_to_parse,
-    nothing_to_parse,
-    seconds,
-)
+from feedback_middleware.adapters._errors import failure_to_parse, nothing_to_parse, seconds
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.exceptions import RetryableFailure
 

@@ -39,11 +39,7 @@ from feedback_middleware.adapters._conversation import (
     Correction,
     is_plain_message,
 )
-from feedback_middleware.adapters._errors import (
-    being_parsed,
-    nothing_to_parse,
-    unparsed_response,
-)
+from feedback_middleware.adapters._errors import being_parsed, nothing_to_parse, unparsed_response
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters.openai_chat import stated_cost
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure

@@ -56,9 +56,7 @@ def test_the_events_of_the_stream_helper():
 
 
 @with_provider("anthropic")
-@pytest.mark.parametrize(
-    "take", [lambda r: r.content, lambda r: r.to_param(), lambda r: (r, 1)], ids=str
-)
+@pytest.mark.parametrize("take", [lambda r: r.content, lambda r: r.to_param(), lambda r: (r, 1)])
 def test_a_part_of_the_response_loses_its_thinking_too(provider, take):
     def is_good(output):
         GOOD(repr(output))
