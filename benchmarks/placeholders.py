@@ -18,6 +18,7 @@ from openai import AsyncOpenAI
 
 from examples.chat_service import chat_app
 
+INSTRUCTIONS = "You are a shop's support assistant. Answer briefly."
 VALUES = {
     "email address": "jo@example.com",
     "phone number": "+44 20 7946 0958",
@@ -54,6 +55,9 @@ async def main(model: str) -> None:
         """The stream as the model sends it, before the placeholders are restored."""
         assert not any(value in json.dumps(request) for value in VALUES.values())
         answers.append(pieces := [])
+        # The shop's own address and its tool would only distract a small model.
+        del request["tools"]
+        request["messages"][0] = {"role": "system", "content": INSTRUCTIONS}
         async with await create(**request, temperature=0) as stream:
             async for chunk in stream:
                 pieces.extend(choice.delta.content or "" for choice in chunk.choices)

@@ -17,12 +17,15 @@ from tests.oversight.samples import until
 from tests.samples import chunks_of
 
 JO = "jo@example.com"
-TURNS = [{"role": "user", "content": f"Send my invoice to {JO}."}]
+TURNS = [{"role": "user", "content": f"Send the invoice for order 6175550142 to {JO}."}]
 PROSE = "Thank you for writing to us about your invoice.\n\n"
 
 
 class Model:
-    """An OpenAI-compatible server. An answer that ends in "..." stalls there for ever."""
+    """An OpenAI-compatible server. An answer that ends in "..." stalls there for ever.
+
+    One that is a JSON object is the arguments of a tool call.
+    """
 
     def __init__(self, *answers):
         self.answers, self.requests, self.closed = list(answers), [], 0
@@ -35,8 +38,14 @@ class Model:
 
     async def stream(self, answer):
         try:
-            for chunk in chunks_of(answer)[: -2 if answer.endswith("...") else None]:
-                yield f"data: {json.dumps(chunk)}\n\n"
+            chunks = chunks_of("", answer) if answer.startswith("{") else chunks_of(answer)
+            for chunk in chunks[: -2 if answer.endswith("...") else None]:
+                for call in (c for d in chunk["choices"] for c in d["delta"].get("tool_calls", ())):
+                    if "name" in call["function"]:
+                        call["type"], call["function"]["name"] = "function", "look_up_order"
+                    else:
+                        del call["id"]
+                yield f"data: {json.dumps({'id': '1', 'created': 1, **chunk})}\n\n"
             if answer.endswith("..."):
                 await asyncio.Event().wait()
         finally:
@@ -89,6 +98,19 @@ async def test_a_violation_closes_the_models_stream_and_the_answer_restarts():
     assert text_in(events[:restart]) == f"{PROSE}Pay in "
     assert text_in(events[restart:]) == f"{PROSE}To {JO}." and events[-1] == ("done", "")
     assert "<EMAIL_1>" in str(model.requests[0]) and JO not in str(model.requests)
+
+
+async def test_an_order_is_looked_up_and_the_shop_gives_its_own_address_and_phone():
+    reply = "Order 6175550142 has shipped, {}. Ask help@shop.example or (415) 555-0100."
+    model = Model('{"order_id": 6175550142}', reply.format("<EMAIL_1>"))
+    async with chatting(model) as response:
+        events = [event async for event in events_in(response)]
+    assert text_in(events) == reply.format(JO) and events[-1] == ("done", "")
+    system, _, call, result = model.requests[1]["messages"]
+    assert "help@shop.example" in system["content"] and len(model.requests) == 2
+    assert json.loads(call["tool_calls"][0]["function"]["arguments"]) == {"order_id": 6175550142}
+    order = {"order_id": 6175550142, "status": "shipped", "email": "<EMAIL_1>"}
+    assert json.loads(result["content"]) == {**order, "phone": "<PHONE_1>"}
 
 
 @pytest.mark.parametrize("answer", [f"{PROSE}Ask al@example.org.", f"{PROSE}To <EMAIL_7>."])
