@@ -38,6 +38,7 @@ _PLAIN = (str, bytes, dict, *COLLECTIONS)
 _ATTRIBUTES = (property, functools.cached_property, types.MemberDescriptorType)
 #: What a connection, a session, a cursor, a chain or a web request has, and data has not.
 _CLIENT_METHODS = ("__enter__", "__aenter__", "execute", "invoke", "receive")
+_CLIENT_FIELDS = {"api_key", "_api_key", "base_url", "_base_url"}
 
 
 def is_client(value: Any) -> bool:
@@ -58,7 +59,7 @@ def is_client(value: Any) -> bool:
     return (
         any(is_from(value, adapter.packages) for adapter in all_adapters())
         or any(hasattr(kind, method) for method in _CLIENT_METHODS)
-        or "api_key" in getattr(value, "__dict__", ())
+        or not _CLIENT_FIELDS.isdisjoint(getattr(value, "__dict__", ()))
     )
 
 
@@ -122,6 +123,8 @@ def _contents_of_object(value: Any, on_input: bool) -> Contents:
     public = {name: part for name, part in own.items() if not name.startswith("_")}
     if on_input:
         public = {name: part for name, part in public.items() if not isinstance(part, Iterator)}
+        if not (fixed or type(value).__repr__ is object.__repr__ or _is_standard(type(value))):
+            fixed.append(repr(value))  # which is how a prompt would show it
         return Contents(public, fixed + _attributes(value, True))
     fixed += _attributes(value, False)
     is_lazy = isinstance(value, Iterable) and not isinstance(value, Collection)

@@ -13,6 +13,7 @@ from __future__ import annotations
 import enum
 import json
 import re
+from collections import UserString
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -189,6 +190,9 @@ def _prompt_arguments(parts: Mapping[Any, Any], is_group: bool = False) -> list[
 
     def is_setting(name: Any, part: Any) -> bool:
         is_label = is_sdk_call and name in layout.labels and layout.is_label(name, part)
+        if name in ("model", "tools"):  # one's own function may mean data by these
+            is_data = is_record(part) and not hasattr(part, "model_name")
+            return not (isinstance(part, str) if name == "tools" else is_data or type(part) is dict)
         return is_label or name in layout.settings or str(name).endswith("_api_key")
 
     return [
@@ -253,6 +257,9 @@ class Walk:
             return self._number(value, name)
         if isinstance(value, (str, bytes, bytearray, memoryview)):
             return self._string(value, name)
+        if isinstance(value, UserString):
+            text = self.text(value.data, name)
+            return value if text is value.data else UserString(text)
         if may_hold_envelopes and (layout := self._layout_of(value)):
             return self.envelope(value, layout, depth)
         if self._whose is not None and is_client(value):
@@ -385,6 +392,12 @@ class Walk:
             self.has_thinking = self.has_thinking or (treatment == "thinking" and bool(part))
             if self._whose is not None and _is_personal_field(key, part, treatment, layout):
                 treatment = "data"
+            if (
+                by in ("person", "tool")
+                and (author or is_tools_own)
+                and _is_words(key, part, layout)
+            ):
+                treatment = "data"
             if treatment == "json":
                 changes[key] = self._in_message(self.json, part, depth + 1)
             elif treatment == "data":
@@ -401,7 +414,7 @@ class Walk:
                     changes[key] = self._string(part, str(key))
                 else:
                     changes[key] = self.envelope(part, layout, depth + 1, by)
-            elif treatment == "envelope" and key == "name" and author == "person":
+            elif treatment == "envelope" and key == "name" and author in ("person", "inside"):
                 self._read(part, depth + 1)  # providers refuse a placeholder there
         if tokens and (self.drops_tokens or any(changes[k] is not parts[k] for k in changes)):
             changes.update((key, [] if isinstance(parts[key], list) else None) for key in tokens)
@@ -445,6 +458,12 @@ def _is_personal_field(key: Any, part: Any, treatment: str, layout: Layout) -> b
     if treatment == "skip" and key not in layout.ignored:
         return isinstance(part, str) and _ONLY_DIGITS.fullmatch(part) is not None
     return treatment == "envelope" and isinstance(key, str) and type(part) is int
+
+
+def _is_words(key: Any, part: Any, layout: Layout) -> bool:
+    """An e-mail has a `signature` too, and no provider's holds a space or an address."""
+    is_passed_over = key in layout.ignored or key == "url"
+    return is_passed_over and isinstance(part, str) and (" " in part or "@" in part)
 
 
 def _is_echoed(key: str, value: Any) -> bool:

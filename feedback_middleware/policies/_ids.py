@@ -5,12 +5,14 @@ checksum. So what stands around them decides, unless a label says what they are:
 
 - They are part of a longer identifier, or a key, a heading or the words before call them an id.
 - Their peers, in the same column, row or list, fail the same test too often for it to mean much.
+- The conversation has called the same digits an id before, which `KnownIds` remembers.
 """
 
 from __future__ import annotations
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -60,9 +62,35 @@ _QUOTED = re.compile(r'"[^"]*"')
 _TWO_WORDS = re.compile("[A-Za-z] [A-Za-z]")
 _NUMBERS = "0123456789 \t.,;|-"
 _WHOLE_NUMBER = re.compile("(?<![0-9.-])[0-9]+(?![0-9.-])")
+_LONG_NUMBER = re.compile("[0-9]{7,}")
 _DIGITS = re.compile("[0-9]+")
 #: So many peers are read, so many of them may not fail, and so many numbers make a table.
 _ROWS, _TOO_MANY, _MANY = 12, 3, 6
+
+
+class Doubtful(str):
+    """The label of a finding that is bare digits, with nothing to speak for it but its form."""
+
+
+class KnownIds:
+    """The long numbers that have been called ids, in the texts that it was given."""
+
+    def __init__(self) -> None:
+        self._unread: list[str] = []
+        self._places: dict[str, list[re.Match[str]]] = defaultdict(list)
+
+    def add(self, text: str) -> None:
+        self._unread.append(text)
+
+    def __contains__(self, digits: str) -> bool:
+        for text in self._unread:
+            for number in _LONG_NUMBER.finditer(text):
+                self._places[number[0]].append(number)
+        self._unread.clear()
+        return any(
+            name_before(number.string, *number.span()) or _is_a_key(number.string, *number.span())
+            for number in self._places[digits][:_ROWS]
+        )
 
 
 def is_an_id(
@@ -76,14 +104,17 @@ def is_an_id(
         return verdict
     if _fail_too_often(_row_around(text, start, ahead), passes):
         return True
-    is_key = text[start - 1 : start] in ("'", '"') and _ENDS_A_KEY.match(text, end)
-    if is_key and not hint.search(text[max(start - 20, 0) : start]):
+    if _is_a_key(text, start, end) and not hint.search(text[max(start - 20, 0) : start]):
         return True
     if name := name_before(text, start, end):
         # "The phone for this order is ..."
         sentence = _SENTENCE_END.split(name.string)[-1]
         return not (name["noun"] and hint.search(sentence.rpartition('",')[2]))
     return _fail_too_often(_written_alike(text, start, end, ahead), passes)
+
+
+def _is_a_key(text: str, start: int, end: int) -> bool:
+    return text[start - 1 : start] in ("'", '"') and _ENDS_A_KEY.match(text, end) is not None
 
 
 def is_attached(text: str, start: int, end: int) -> bool:

@@ -1,7 +1,7 @@
 """Read a text in plain characters, and keep track of places in the original.
 
-Rules then see through Unicode width, invisible characters and JSON escapes. The constants for where
-a word begins and ends go inside their regular expressions.
+Rules then see through Unicode width, invisible characters, and the escapes of JSON and of links.
+The constants for where a word begins and ends go inside their regular expressions.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from feedback_middleware.policies._findings import Span
 Letters = Literal["parted", "caseless", "composed"]
 
 _SURROGATE_PAIR = r"u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
-ESCAPE = re.compile(rf'\\(?:{_SURROGATE_PAIR}|u[0-9a-fA-F]{{4}}|[nrt"/])')
+ESCAPE = re.compile(rf'\\(?:{_SURROGATE_PAIR}|u[0-9a-fA-F]{{4}}|[nrt"/])|%[2-7][0-9a-fA-F]')
 _NOT_PLAIN = re.compile(rf"{ESCAPE.pattern}|[^ -~\t\r\n]")
-_BLOCK = re.compile(rf"(?:[^\\]{{1,32}}|{ESCAPE.pattern}|\\){{1,16}}")
+_BLOCK = re.compile(rf"(?:[^\\%]{{1,32}}|{ESCAPE.pattern}|[\\%]){{1,16}}")
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words, and Korean
 # none before a particle. So any of their letters can be the edge of a word.
@@ -102,6 +102,8 @@ def fold(text: str) -> str:
 
 @functools.lru_cache(maxsize=8192)
 def _plain_piece(piece: str, is_literal: bool, letters: Letters) -> str:
+    if len(piece) > 1 and piece[0] == "%":
+        return piece if is_literal else _plain(chr(int(piece[1:], 16)), letters)
     if len(piece) > 1:
         return piece if is_literal else _plain(json.loads(f'"{piece}"'), letters)
     return _plain(piece, letters) or (" " if is_literal else "")

@@ -14,15 +14,16 @@ from typing import Any
 
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.policies._findings import Span
+from feedback_middleware.policies._findings import Finding, Span
 from feedback_middleware.policies._ids import (
     LATER_DATA,
+    Doubtful,
     is_among_numbers,
     is_an_id,
     is_in_a_column_of_ids,
 )
 from feedback_middleware.policies._normalise import Reading
-from feedback_middleware.policies._patterns import Shape, before
+from feedback_middleware.policies._patterns import Form, before
 
 _DIGIT = r"(?:[ ()./-]{0,3}[0-9])"
 # A long row of digits is taken in stretches. Each looks into the next, which a number may reach.
@@ -106,11 +107,11 @@ def phonenumbers() -> Any:
     return import_extra("phonenumbers", "pii", "pii()")
 
 
-def phone_shape(regions: list[str]) -> Shape:
-    return _PHONE_STRETCH, functools.partial(_phones, tuple(regions))
+def phone_form(label: str, regions: list[str]) -> Form:
+    return Form(_PHONE_STRETCH, functools.partial(_phones, label, tuple(regions)))
 
 
-def _phones(regions: tuple[str, ...], match: re.Match[str]) -> Iterator[Span]:
+def _phones(label: str, regions: tuple[str, ...], match: re.Match[str]) -> Iterator[Finding]:
     lead, rest = before(match.string, match.start()), match[0] + match["ahead"]
     has_gaps, is_from_abroad = not match[0].isdigit(), _FROM_ABROAD.search(match[0])
     words = f"{lead}{rest}".lower()
@@ -130,13 +131,16 @@ def _phones(regions: tuple[str, ...], match: re.Match[str]) -> Iterator[Span]:
                 and is_in_a_column_of_ids(match.string, start + shift)
             ):
                 places.add((start, end))
+    certain = set(places)
     for start, end in _by_form(text, len(lead), regions) if may_be_valid else ():
         if not _is_something_else(regions, match, start + shift, end + shift):
             places.add((start, end))
     for start, end in sorted(places):
         if match.start() <= start + shift < match.end():
             extension = _EXTENSION.match(text, end)
-            yield start + shift, (extension.end() if extension else end) + shift
+            is_bare = (start, end) not in certain and text[start:end].isdigit() and not extension
+            end = extension.end() if extension else end
+            yield Finding(Doubtful(label) if is_bare else label, start + shift, end + shift)
 
 
 def _may_hold_a_valid_number(regions: tuple[str, ...], match: re.Match[str]) -> bool:

@@ -12,7 +12,6 @@ import functools
 import ipaddress
 import itertools
 import re
-import urllib.parse
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ from feedback_middleware.policies._ids import (
 )
 from feedback_middleware.policies._normalise import ACCENTS, LETTERS, UNSPACED, Reading
 from feedback_middleware.policies._patterns import FormRule, Shape, before, labelled
-from feedback_middleware.policies._phones import checked_regions, is_same_number, phone_shape
+from feedback_middleware.policies._phones import checked_regions, is_same_number, phone_form
 from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
 
 _MAILBOX = f"[0-9{LETTERS}{ACCENTS}_.%+'-]"
@@ -39,8 +38,7 @@ _SPACED_DOMAIN = rf"(?:[0-9{LETTERS}{ACCENTS}_-]{{1,63}}\.){{1,8}}[{LETTERS}]{{2
 _UNSPACED_DOMAIN = (
     rf"(?:[0-9A-Za-z{UNSPACED}-]{{1,20}}\.){{1,3}}(?:[a-z]{{2,24}}|[{UNSPACED}]{{2}})"
 )
-# In a link, "@" is written as "%40".
-_AT_DOMAIN = f"(?:@|%40)(?:{_SPACED_DOMAIN}|{_UNSPACED_DOMAIN})"
+_AT_DOMAIN = f"@(?:{_SPACED_DOMAIN}|{_UNSPACED_DOMAIN})"
 # Nothing shows where a mailbox begins in a script without spaces, so a name's length is taken.
 _EMAIL = (
     f"(?:(?<!{_MAILBOX}){_MAILBOX}+|[{UNSPACED}]{{1,8}}){_AT_DOMAIN}(?:{_MAILBOX}*{_AT_DOMAIN})*"
@@ -118,7 +116,7 @@ def stdnum(module: str) -> Any:
 
 def _emails(match: re.Match[str]) -> Iterator[Span]:
     address = match[0].lstrip("'._-")
-    mailbox, _, domain = address.replace("%40", "@").partition("@")
+    mailbox, _, domain = address.partition("@")
     # "logo@2x.png" is a file, "vue@3.5.0-beta.rc" a release, and "git@github.com" nobody's address.
     is_someones = mailbox not in ("", "git") and _DOMAIN.fullmatch(_FILE_ENDING.sub("", domain))
     if is_someones or "@" in domain:
@@ -309,14 +307,10 @@ def pii(
     """
     chosen = _kinds(kinds, has_analyzer=analyzer is not None)
     stdnum("luhn")  # a missing extra is told now, not in the first call
-    shapes = {
-        **SHAPES,
-        "ip": IP_SHAPES,
-        "phone": [phone_shape(regions := checked_regions(regions))],
-    }
-    rule: Callable[[str], list[Finding]] = FormRule(
-        [labelled(_LABELS[kind], shape) for kind in chosen for shape in shapes.get(kind, ())]
-    )
+    shapes, regions = {**SHAPES, "ip": IP_SHAPES}, checked_regions(regions)
+    forms = [labelled(_LABELS[kind], shape) for kind in chosen for shape in shapes.get(kind, ())]
+    forms += [phone_form(_LABELS["phone"], regions)] if "phone" in chosen else []
+    rule: Callable[[str], list[Finding]] = FormRule(forms)
     if analyzer is not None:
         names = Analyzer(analyzer, {kind: _LABELS[kind] for kind in chosen if kind in ENTITIES})
         rule = _Both(rule, names) if names.labels else rule
@@ -351,10 +345,8 @@ class _Allowed:
 
 def _comparable(written: str) -> str:
     plain = Reading(written, is_literal=False).text.casefold()
-    if "@" in plain or "%40" in plain:
-        return urllib.parse.unquote(plain)
-    is_ip = ":" in plain or re.fullmatch(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}", plain)
-    return plain if is_ip else re.sub(r"[\s().-]", "", plain)
+    is_an_address = re.search(r"[@:]|\A[0-9]{1,3}(?:\.[0-9]{1,3}){3}\Z", plain)
+    return plain if is_an_address else re.sub(r"[\s().-]", "", plain)
 
 
 def _kinds(given: Iterable[str] | None, *, has_analyzer: bool) -> list[str]:

@@ -4,8 +4,7 @@ A policy reads every text in a request or an answer, each distinct one once. It 
 blocks or redacts. One that masks only tells the loop's `Mask` where the values are. `BuiltInPolicy`
 adds what the built-in ones know of their own rules.
 
-In the answer of a masked call, a restored value is judged by where it came from: the person's own
-passes, and any other is a finding, whether or not the rule would know it without its label.
+A rule sees one text. `Verdicts` then applies what only the call knows, such as what is allowed.
 """
 
 from __future__ import annotations
@@ -18,13 +17,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
-from feedback_middleware._context.masking import Locator, Mask, Place
+from feedback_middleware._context.masking import Locator, Place
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed
 from feedback_middleware.adapters._api import (
-    AS_KEY,
     answer_of,
     identify,
     is_response,
@@ -38,7 +36,6 @@ from feedback_middleware.policies._allow import AllowList
 from feedback_middleware.policies._findings import (
     Finding,
     as_findings,
-    not_within,
     overlapping_groups,
     redacted,
     span_of,
@@ -51,6 +48,7 @@ from feedback_middleware.policies._streaming import (
     Watchers,
     WindowScanner,
 )
+from feedback_middleware.policies._verdicts import Verdicts, under_name
 from feedback_middleware.validators._llm import Llm, explanation, require_llm
 
 PolicyAction = Literal["retry", "block", "redact", "mask"]
@@ -60,10 +58,6 @@ if TYPE_CHECKING:
 
 #: From a text, and the name that it stands under, to its findings.
 Find = Callable[[str, str], Awaitable[list[Finding]]]
-#: From a text and what a rule found in it, to the findings that count in this call.
-Judge = Callable[[str, list[Finding]], list[Finding]]
-
-_LONGEST_NAME = 60
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -135,10 +129,10 @@ class Policy(Check):
         named = named_texts_in(output, on_input=on_input)
         if self.reads_whole and named:
             named = [("", "\n\n".join(dict.fromkeys(text for _, text in named)))]
-        judge = self._judge(call, None if on_input else current_scope().mask)
+        verdicts = self._verdicts(call, is_of_answer=not on_input)
 
         async def find(text: str, name: str) -> list[Finding]:
-            return judge(text, await self._findings_under(name, text))
+            return await self._findings_under(name, text, verdicts)
 
         scan, repair = TextScan(find, self._reads_names), None
         findings = await scan.findings_in(named)
@@ -163,10 +157,10 @@ class Policy(Check):
         earlier: list[str] = []
         mask = current_scope().mask
         # Decoration asks for a watcher too, and has no call to give to `allow`.
-        judge = functools.cache(lambda: self._judge(call, mask))
+        verdicts = functools.cache(lambda: self._verdicts(call, is_of_answer=True))
 
         async def clear(text: str, found: list[Finding]) -> str:
-            if not (findings := judge()(text, found)):
+            if not (findings := verdicts().standing(text, found)):
                 return text
             if self._can_redact(findings):
                 return redacted(text, findings)
@@ -188,14 +182,14 @@ class Policy(Check):
         return redacted(text, await self._findings(text))
 
     def locator(self, call: Call) -> Locator:
-        return functools.partial(self._locate, self._judge(call, None))
+        return functools.partial(self._locate, self._verdicts(call, is_of_answer=False))
 
     async def locate(self, text: str, name: str = "") -> list[Place]:
         """Outside a call, where a function in `allow=` cannot be asked."""
-        return await self._locate(self._judge(None, None), text, name)
+        return await self._locate(self._verdicts(None, is_of_answer=False), text, name)
 
-    async def _locate(self, judge: Judge, text: str, name: str) -> list[Place]:
-        findings = judge(text, await self._findings_under(name, text))
+    async def _locate(self, verdicts: Verdicts, text: str, name: str) -> list[Place]:
+        findings = await self._findings_under(name, text, verdicts)
         if self.masks and any(finding.start is None for finding in findings):
             raise ConfigurationError(
                 f"The rule of policy {self.name} gave a finding with no place, which cannot be "
@@ -205,39 +199,27 @@ class Policy(Check):
             (self._stem(group, text), *span) for group, span in overlapping_groups(findings, text)
         ]
 
-    def _judge(self, call: Call | None, mask: Mask | None) -> Judge:
+    def _verdicts(self, call: Call | None, *, is_of_answer: bool) -> Verdicts:
         is_allowed = self._allow.for_call(call) if self._allow else None
-        labels = self._labels_by_kind() if mask else {}
-
-        def judge(text: str, findings: list[Finding]) -> list[Finding]:
-            passing, findings = [], list(findings)
-            for kind, start, end in mask.given.places_in(text) if mask else ():
-                if mask and mask.is_own_value(text[start:end]):
-                    passing.append(Finding(kind, start, end))
-                elif kind in labels:
-                    findings.append(Finding(labels[kind], start, end))
-            if is_allowed is not None:
-                passing += [f for f in findings if is_allowed(text[slice(*span_of(f, text))])]
-            return list(not_within(passing, findings)) if passing else findings
-
-        return judge
+        return Verdicts(is_allowed, call if is_of_answer else None, self._labels_by_kind())
 
     def _labels_by_kind(self) -> dict[str, str]:
         """The kinds of masked values that are this policy's to judge."""
         return {self._stem([], ""): self.name}
 
-    async def _findings_under(self, name: str, text: str) -> list[Finding]:
-        """A name can tell what its value is, or is not, so it is written before it, as in JSON."""
+    async def _findings_under(self, name: str, text: str, verdicts: Verdicts) -> list[Finding]:
         if not (name and self._reads_names):
-            return await self._findings(text)
-        label = '{"' if name == AS_KEY else f'"{name[-_LONGEST_NAME:]}": "'
-        written = label + text + ('": ' if name == AS_KEY else '"')
+            verdicts.note(text)
+            return verdicts.standing(text, await self._findings(text))
+        written, start = under_name(name, text)
+        verdicts.note(written)
         places = ((f.label, *span_of(f, written)) for f in await self._findings(written))
-        return [
-            Finding(what, max(start - len(label), 0), min(end - len(label), len(text)))
-            for what, start, end in places
-            if end > len(label) and start < len(label) + len(text)
+        findings = [
+            Finding(label, max(first - start, 0), min(last - start, len(text)))
+            for label, first, last in places
+            if last > start and first < start + len(text)
         ]
+        return verdicts.standing(text, findings)
 
     def _scanner(self) -> Scanner | None:
         if self._window is None:

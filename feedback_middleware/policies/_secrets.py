@@ -36,7 +36,7 @@ _VALUE = (
 # Escapes have been read by now, so a quote ends the value only before a space or punctuation.
 _QUOTED_PASSWORD = (
     rf"(?i:pass(?:word|wd|phrase)|pwd|secret)(?:{_OPERATOR}| is:? )"
-    r"""(?:"(?P<double>[^"\n][^\n]{0,200}?)"|'(?P<single>[^'\n][^\n]{0,200}?)')"""
+    r"""(?:"(?P<double>[^"\n][^\n]{0,200}?)(?<!\\)"|'(?P<single>[^'\n][^\n]{0,200}?)')"""
     r"""(?:[,;.)}\]\r\n]| (?![^"=:\n]{0,40}"[,}])|\Z)"""
 )
 
@@ -135,7 +135,7 @@ def _quoted_password(match: re.Match[str]) -> Iterator[Finding]:
     is_plain = re.fullmatch(r"""[^\s"'`]*""", value)
     is_placeholder = re.match(r"[<\[\s]|\$[A-Z_{(]|%\(|[^{]*\{.*\}|(?i:your)[ _-]", value)
     is_a_message = _SAYS_SOMETHING.search(value) and " " in value
-    is_chosen = re.search(r"""[0-9"]|\A[a-z]+(?: [a-z]+){3,}\Z""", value)
+    is_chosen = re.search(r"""[0-9"']|\A[a-z]+(?: [a-z]+){3,}\Z""", value)
     if len(value) >= 8 and is_chosen and not (is_plain or is_placeholder or is_a_message):
         yield Finding("a password or key", *match.span("double" if match["double"] else "single"))
 

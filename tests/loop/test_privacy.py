@@ -62,6 +62,14 @@ class Plain:
         return f"Plain({self.body!r})"
 
 
+class Private:
+    def __init__(self, body):
+        self._body = body
+
+    def __repr__(self):
+        return f"Private({self._body!r})"
+
+
 CONTAINERS = [
     *(lambda v, kind=kind: kind([v]) for kind in (list, tuple, collections.deque)),
     *(
@@ -195,6 +203,10 @@ def test_a_policy_reads_any_container_and_changes_only_a_copy(wrap):
         {"rows": (row for row in [JO])},
         {"rows": {"a": JO}.values()},
         {"config": {"customer": JO}},
+        {"text": collections.UserString(JO)},
+        {"ticket": Private(JO)},
+        {"tools": f"Mail {JO}"},
+        {"history": [{**user("Hi"), "signature": f"Jo, {JO}"}]},
         {"history": collections.deque([user(JO)])},
         {"history": [{**user("Hi"), "name": JO}]},
         {"history": [{**user("Hi"), "tax_id": "536-90-4399"}]},
@@ -269,6 +281,20 @@ def test_a_number_is_read_with_its_key():
     with_feedback(input_validators=MASKS)(model)([user("Order 6175550142?"), call])
     sent = model.requests[0][1]["tool_calls"][0]["function"]["arguments"]
     assert json.loads(sent) == {"order_id": 6175550142, "phone": "<PHONE_1>"}
+
+
+@pytest.mark.parametrize("stream", ["buffered", "guarded"])
+def test_digits_that_the_conversation_has_called_an_id_stay_one(stream):
+    def ask(*messages):
+        checks = {"input_validators": MASKS, "validators": [pii(action="redact")]}
+        model = with_feedback(**checks, stream=stream)(
+            lambda messages: iter(f"{messages[-1]['content']} Lamp (6175550142), tel 6175550142")
+        )
+        return "".join(model(list(messages)))
+
+    result = {"role": "tool", "tool_call_id": "1", "content": '{"item_id": "6175550142"}'}
+    assert ask(result, user("6175550142?")) == "6175550142? Lamp (6175550142), tel [REDACTED]"
+    assert ask(user("Hi")) == "Hi Lamp ([REDACTED]), tel [REDACTED]"
 
 
 @pytest.mark.parametrize("length", range(2, len(CARD)))

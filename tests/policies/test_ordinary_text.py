@@ -58,6 +58,11 @@ def test_redacted_json_is_still_json(ensure_ascii):
     }
 
 
+def test_a_password_in_data_is_found_whole():
+    for password in ["plum 7 orchards", 'hunter22", x', "it's a plum"]:
+        assert secrets(action="redact")({"password": password}).value == {"password": "[REDACTED]"}
+
+
 def test_a_number_of_another_region_needs_no_label():
     assert_marks(
         pii(regions=["GB", "DE"], action="redact"), "Try «020 7946 0958» or «030 12 34 56»."
