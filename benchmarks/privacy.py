@@ -4,6 +4,7 @@ Every figure is the median of five runs, in CPU time.
 """
 
 import asyncio
+import gc
 import json
 import random
 import time
@@ -62,8 +63,11 @@ def sdk_chunks(text: str) -> list[ChatCompletionChunk]:
     return [chunk({"role": "assistant"}), *pieces, chunk({}, "stop")]
 
 
-async def one_stream(chunks: list[ChatCompletionChunk]) -> tuple[float, float]:
-    """The CPU time, and the longest that another task waited. The model never pauses."""
+async def one_stream(chunks: list[ChatCompletionChunk]) -> tuple[float, float, float]:
+    """The CPU time, and the longest that another task waited, with and without garbage collection.
+
+    The model never pauses.
+    """
 
     @with_feedback(input_validators=MASKS, validators=[pii(), secrets()], stream="guarded")
     async def answer(prompt: str) -> AsyncIterator[Any]:
@@ -74,28 +78,36 @@ async def one_stream(chunks: list[ChatCompletionChunk]) -> tuple[float, float]:
         stream = answer("I am jo@example.com.")
         return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
-    started, reading, longest = time.process_time(), asyncio.create_task(read()), 0.0
+    collecting: list[float] = []
+
+    def note(phase: str, info: Any) -> None:
+        collecting.append(time.process_time() * (-1 if phase == "start" else 1))
+
+    gc.callbacks.append(note)
+    started, reading, pauses = time.process_time(), asyncio.create_task(read()), []
     while not reading.done():
         asleep = time.process_time()
         await asyncio.sleep(0.002)
-        longest = max(longest, time.process_time() - asleep)
+        pauses.append((pause := time.process_time() - asleep, pause - sum(collecting)))
+        collecting.clear()
+    gc.callbacks.remove(note)
     assert "jo@example.com" in reading.result() and "<EMAIL" not in reading.result()
-    return time.process_time() - started, longest
+    return time.process_time() - started, max(p for p, _ in pauses), max(p for _, p in pauses)
 
 
 def stream() -> None:
     reply = f"We will write to <EMAIL_1>. {PROSE['support']}"
     chunks = sdk_chunks(repeated(reply, 4 * CHUNKS - 1).rpartition(" ")[0].ljust(4 * CHUNKS))
     asyncio.run(one_stream(sdk_chunks(reply)))
-    costs, pauses = zip(*(asyncio.run(one_stream(chunks)) for _ in range(RUNS)), strict=True)
-    print(
-        "\n| Guarded and masked | For a chunk | Longest pause of the event loop | Worst of five |"
-    )
-    print(
-        f"|---|---|---|---|\n| {CHUNKS:,} OpenAI chunks | {1e3 * median(costs) / CHUNKS:.2f} ms ",
-        end="",
-    )
-    print(f"| {1e3 * median(pauses):.0f} ms | {1e3 * max(pauses):.0f} ms |", flush=True)
+    runs = [asyncio.run(one_stream(chunks)) for _ in range(RUNS)]
+    costs, pauses, own = zip(*runs, strict=True)
+    print(f"\n| {CHUNKS:,} OpenAI chunks, guarded and masked | Median | Worst |\n|---|---|---|")
+    for name, times in {
+        "Time for a chunk": [cost / CHUNKS for cost in costs],
+        "Longest pause of the event loop": pauses,
+        "The same, less Python's garbage collection": own,
+    }.items():
+        print(f"| {name} | {1e3 * median(times):.2f} ms | {1e3 * max(times):.2f} ms |", flush=True)
 
 
 def tables() -> dict[str, str]:

@@ -99,6 +99,7 @@ _FROM_ABROAD = re.compile(r"\+(?![0-9]+\.[0-9]+(?![0-9.]))|(?<![0-9])011[ .-]?[2
 _TEN_DIGITS = re.compile(
     r"(?<![0-9])(?:1[ (.-]{0,2})?[2-9][0-9]{2}[ )./-]{0,3}[2-9][0-9]{2}[ ./-]{0,3}[0-9]{4}(?![0-9])"
 )
+_STANDS_ALONE = re.compile(r"(?<![A-Za-z%])[0-9]+(?:x[0-9]|(?![0-9A-Za-z%$€£¥]))")
 _KINDS_OF_NUMBER = "fixed_line mobile toll_free premium_rate shared_cost personal_number voip uan"
 
 
@@ -132,9 +133,15 @@ def _phones(label: str, regions: tuple[str, ...], match: re.Match[str]) -> Itera
             ):
                 places.add((start, end))
     certain = set(places)
-    for start, end in _by_form(text, len(lead), regions) if may_be_valid else ():
-        if not _is_something_else(regions, match, start + shift, end + shift):
-            places.add((start, end))
+    if may_be_valid and not has_gaps and not is_from_abroad and _is_north_american(regions):
+        # The quick test has read the whole number, so the library has nothing to add.
+        if _STANDS_ALONE.match(text, len(lead)) and match[0] not in _LIMITS_OF_INTEGERS:
+            places.add((len(lead), match.end() - shift))
+    elif may_be_valid:
+        found = _by_form(text, len(lead), regions)
+        places.update(
+            (a, b) for a, b in found if not _is_something_else(regions, match, a + shift, b + shift)
+        )
     for start, end in sorted(places):
         if match.start() <= start + shift < match.end():
             extension = _EXTENSION.match(text, end)

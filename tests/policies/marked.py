@@ -49,6 +49,7 @@ PERSONAL = [
     "The order numbers are 6175550142, 4155552671 and 2125550123. Mine: «6175550143»",
     "I lost my order. «6175550142» is where to find me",
     "The phone for this order is «6175550142», caller ID «4155552671», wa.me/«12125550123»",
+    "a6175550142 6175550142b, and «6175550142x12» or «16175550142»",
     "Order 12345, «6175550142»",
     "Born 14 3 1990 «6175550142»",
     "issues/7#issuecomment-2025550143, /orders/6175550142, 6175550142_front.jpg",
