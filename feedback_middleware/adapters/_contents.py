@@ -123,7 +123,8 @@ def _contents_of_object(value: Any, on_input: bool) -> Contents:
     public = {name: part for name, part in own.items() if not name.startswith("_")}
     if on_input:
         public = {name: part for name, part in public.items() if not isinstance(part, Iterator)}
-        if not (fixed or type(value).__repr__ is object.__repr__ or _is_standard(type(value))):
+        own_classes = (kind for kind in type(value).__mro__ if not _is_standard(kind))
+        if not fixed and any("__repr__" in vars(kind) for kind in own_classes):
             fixed.append(repr(value))  # which is how a prompt would show it
         return Contents(public, fixed + _attributes(value, True))
     fixed += _attributes(value, False)
