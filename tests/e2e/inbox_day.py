@@ -5,6 +5,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+from feedback_middleware import with_feedback
 from feedback_middleware.oversight import (
     ApprovalPending,
     Decision,
@@ -38,6 +39,27 @@ def served(url):
 
 class Killed(BaseException):
     """Ends an action as a power cut would, with nothing recorded."""
+
+
+def _revised(store):
+    """The id of a request that follows a rejected one in the same call."""
+    amounts, reason = iter(["48.00", "8.00"]), "The parcel arrived. Refund only the postage."
+
+    @with_oversight(approver=QueueApprover(store, wait=False), about={"customer": "Eva Lind"})
+    def refund(item, amount):
+        pass
+
+    @with_feedback()
+    def agent(prompt):
+        try:
+            refund("tray", amount := Decimal(next(amounts)))
+        except ApprovalPending as pending:
+            if amount == 8:
+                return pending.id
+            store.decide(pending.id, Decision.reject(reason, by="Ben Adler"))
+            refund.resume(pending.id)
+
+    return agent("My tray came late.")
 
 
 def fill(store):
@@ -79,7 +101,10 @@ def fill(store):
     refund("Ines Costa", "tray", "45.00", 60, Decision.approve(by=ben), lambda: 1 / 0)
     order = {"lines": [{"item": "Sencha", "count": 2}, {"item": "Cup", "count": 1}], "gift": True}
     medium = (Risk.MEDIUM, "It is a message to a customer.")
+    shorter = Decision.edit({"text": LETTER.replace("Thursday", "Friday").replace(" clearly", "")})
     return {
+        "reviewed": ask("human_review", "Jonas Weber", medium, 35, shorter, text=LETTER),
+        "revised": _revised(store),
         "unknown": refund("Ada Novak", "cups", "58.00", 60, Decision.approve(by=ben), die),
         "edited": refund("Omar Haddad", "strainer", "24.00", 60, edit, lambda: "Receipt 7731"),
         "refund": refund("Maya Okafor", "teapot", "84.00", 8),

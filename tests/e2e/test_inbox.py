@@ -4,15 +4,19 @@ To keep the screenshots, name a folder in $INBOX_SCREENSHOTS.
 """
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from feedback_middleware.oversight import Decision
+from feedback_middleware.oversight import Decision, QueueApprover, with_oversight
 from tests.e2e import servers
 from tests.e2e.inbox_day import fill, served
 from tests.inbox.browser import ask
+from tests.oversight.samples import opened
 
 BROWSER = Path(os.environ.get("INBOX_BROWSER", servers.ROOT / ".tools/browser"))
 OFFLINE = [
@@ -76,7 +80,9 @@ def test_every_page_fits_its_screen_and_passes_axe(page, size, store, url):
     ids = fill(store)
     inspect("list", "/")
     inspect("history", "/history")
-    for name in ("refund", "letter", "odd", "unknown", "edited"):
+    inspect("search", "/history?q=tray&by=Ben+Adler&since=2020-01-01")
+    inspect("confirmation", f"/approvals/{ids['tea']}?decided={ids['edited']}")
+    for name in ("refund", "letter", "odd", "unknown", "edited", "revised", "reviewed"):
         inspect(name, f"/approvals/{ids[name]}")
     page.goto(f"/approvals/{ids['refund']}/edit")
     page.get_by_label("Amount").fill("eight")
@@ -101,7 +107,7 @@ def test_a_reviewer_works_through_the_list_by_keyboard(page, store):
     def tab_to(role, name):
         target = page.get_by_role(role, name=name, exact=role == "button")
         expect(target).to_be_visible()
-        for _ in range(20):
+        for _ in range(40):
             page.keyboard.press("Tab")
             if target.evaluate("(element) => element === document.activeElement"):
                 expect(target).to_have_css("outline-style", "solid")
@@ -193,3 +199,115 @@ def test_times_are_the_readers_own(page, store):
     page.goto(f"/approvals/{id}")
     opened = store.get(id).opened_at
     expect(page.locator("time").first).to_contain_text(f"{(opened.hour + 9) % 24}:{opened:%M}")
+
+
+@pytest.mark.parametrize("has_script", [True, False])
+def test_the_back_button_keeps_a_search_and_survives_a_typo(chromium, inbox, store, has_script):
+    ids = [ask(store, order=f"A-{n}", amount=80) for n in range(3)]
+    options = {"java_script_enabled": has_script, "viewport": SIZES["phone"]}
+    with chromium.new_context(**options) as context:
+        page = context.new_page()
+        page.goto(f"{inbox[0]}/approvals/{ids[0]}")
+        page.goto(inbox[1])
+        expect(page).to_have_url(re.compile(ids[0]))
+        page.get_by_role("link", name="Back to the list").click()
+        for words in ("A-1", "nowhere"):
+            page.get_by_label("Search").fill(words)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+        page.go_back()
+        expect(page.get_by_label("Search")).to_have_value("A-1")
+        page.locator(".rows a").click()
+        page.get_by_role("link", name="Edit first").click()
+        for amount in ("eight", "8"):
+            page.get_by_label("Amount").fill(amount)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+        expect(page.get_by_role("status")).to_contain_text("Amount from 80 to 8")
+        page.go_back()
+        expect(page.get_by_role("heading", name="Refund")).to_be_visible()
+
+
+@pytest.mark.parametrize("size", ["phone"])
+def test_a_reason_outlasts_a_look_at_the_edit_form(page, store):
+    page.goto(f"/approvals/{ask(store, amount=80)}")
+    page.get_by_label("Reason for rejecting").fill("Only the postage.")
+    page.get_by_role("link", name="Edit first").click()
+    page.get_by_role("link", name="Cancel").click()
+    expect(page.get_by_label("Reason for rejecting")).to_have_value("Only the postage.")
+
+
+@pytest.mark.parametrize("size", ["phone"])
+def test_a_failure_shows_on_the_next_request_without_a_reload(page, store):
+    refund = with_oversight(approver=QueueApprover(store, wait=False))(lambda amount: 1 / amount)
+    first, _ = opened(refund, 0), opened(refund, 5)
+    page.goto(f"/approvals/{first}")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("You approved")
+    with pytest.raises(ZeroDivisionError):
+        refund.resume(first)
+    expect(page.get_by_text("1 approved action failed")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("size", ["desktop"])
+def test_each_paragraph_has_its_own_direction_and_a_day_is_the_readers_own(page, store):
+    id = ask(store, text="Hello.\nمرحبا.")
+    page.goto(f"/approvals/{id}")
+    lefts = page.get_by_text("Hello.").evaluate("""(text) => [0, 7].map((at) => {
+        const range = new Range();
+        range.setStart(text.firstChild, at);
+        range.setEnd(text.firstChild, at + 1);
+        return range.getBoundingClientRect().left;
+    })""")
+    assert lefts[1] > lefts[0] + 300
+    page.goto("/")
+    page.get_by_label("Opened from").fill("2020-01-01")
+    page.get_by_role("button", name="Filter").click()
+    expect(page).to_have_url(re.compile(r"/\?since=2020-01-01&zone=Asia%2FTokyo$"))
+
+
+def test_the_shop_follows_a_reason_hands_over_and_says_when_it_is_offline(chromium):
+    command = [sys.executable, "-m", "examples.inbox.shop"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=servers.ROOT) as process,
+        chromium.new_context() as context,
+    ):
+        try:
+            shop, inbox = context.new_page(), context.new_page()
+            shop.goto(next(line.strip() for line in process.stdout if "http://" in line))
+
+            def request_of(customer):
+                def is_listed():
+                    inbox.goto(f"{shop.url}inbox/?q={customer}")
+                    return inbox.locator(".rows a").count()
+
+                servers.eventually(is_listed, 30)
+                inbox.locator(".rows a").click()
+
+            def reject(customer, reason):
+                request_of(customer)
+                inbox.get_by_label("Reason for rejecting").fill(reason)
+                inbox.get_by_role("button", name="Reject").click()
+                expect(inbox.get_by_role("status")).to_contain_text("You rejected")
+
+            reject("Priya", "Refund only 12.50")
+            request_of("Priya")
+            inbox.get_by_role("link", name="Edit first").click()
+            for amount, words in (
+                ("1250", "at most 129.00"),
+                ("0", "more than 0"),
+                ("12,50", "Use a point"),
+            ):
+                inbox.get_by_label("Amount").fill(amount)
+                inbox.get_by_role("button", name="Approve with changes").click()
+                expect(inbox.locator(".mistake")).to_contain_text(words)
+            inbox.get_by_role("link", name="Cancel").click()
+            inbox.get_by_role("button", name="Approve").click()
+            expect(shop.get_by_text("refunded $12.50")).to_be_visible()
+            for _ in range(5):
+                reject("Maya", "Too much.")
+            expect(shop.get_by_role("heading", name="Maya")).to_contain_text("Handed over")
+        finally:
+            process.terminate()
+        expect(shop.get_by_role("alert")).to_contain_text("offline")
+        expect(shop.get_by_text("Waiting", exact=True)).to_be_hidden()

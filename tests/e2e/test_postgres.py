@@ -8,10 +8,14 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
+import httpx
 import psycopg
 import pytest
 
@@ -25,7 +29,10 @@ from feedback_middleware.oversight import (
 )
 from tests.cli.test_approvals import *  # noqa: F403
 from tests.e2e import servers
+from tests.e2e.test_inbox import SIZES, chromium, expect  # noqa: F401
+from tests.inbox.browser import Browser, ask
 from tests.inbox.conftest import browser, days_pass  # noqa: F401
+from tests.inbox.test_finding import *  # noqa: F403
 from tests.inbox.test_lists import *  # noqa: F403
 from tests.oversight.samples import opened, queued, until
 from tests.oversight.test_cancellation import *  # noqa: F403
@@ -192,3 +199,60 @@ def test_the_trail_cannot_be_rewritten_in_postgresqls_own_ways(store, change):
         store._database.transaction() as connection,
     ):
         connection.exec_driver_sql(change)
+
+
+def test_nothing_is_prepared_that_a_transaction_pooler_would_lose(store):
+    for _ in range(10):
+        store.pending()
+    with store._database.transaction(writes=False) as connection:
+        assert (
+            connection.exec_driver_sql("SELECT count(*) FROM pg_prepared_statements").scalar() == 0
+        )
+
+
+def test_two_workers_serve_one_inbox(store, url, chromium):  # noqa: F811
+    port = servers.free_port()
+    address = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "uvicorn", "tests.e2e.inbox_workers:app", "--factory"]
+    command += ["--workers", 2, "--port", port]
+    workers = set()
+
+    def both_answer():
+        with ThreadPoolExecutor(4) as pool:
+            workers.update(pool.map(lambda _: httpx.get(f"{address}/worker").text, range(8)))
+        return len(workers) > 1
+
+    environment = {**os.environ, "FEEDBACK_MIDDLEWARE_STORE": url}
+    with servers.running(command, both_answer, env=environment, cwd=servers.ROOT):
+        ask(store, order="B-2", amount=Decimal(500))
+        small = ask(store, order="A-1", amount=Decimal("84.00"), tags={"a", "b", "c", "d"})
+        with chromium.new_context(viewport=SIZES["phone"], java_script_enabled=False) as context:
+            context.add_cookies([{"name": "name", "value": "Ben", "url": address}])
+            page = context.new_page()
+            page.goto(f"{address}/inbox/")
+            page.get_by_role("link", name="For someone else").click()
+            expect(page.get_by_text("Your limit is $100.")).to_be_visible()
+            page.get_by_role("link", name="See what you may decide").click()
+            page.locator(".rows a").click()
+            page.get_by_role("link", name="Edit first").click()
+            page.get_by_label("Amount").fill("12.50")
+            page.get_by_role("button", name="Approve with changes").click()
+            expect(page.get_by_role("status")).to_contain_text("Amount from 84.00 to 12.50")
+            page.goto(f"{address}/inbox/history?q=a-1&by=Ben")
+            expect(page.locator(".rows a")).to_contain_text("12.50")
+        assert store.get(small).decision.arguments == {"amount": Decimal("12.50")}
+
+        # Each request is on a new connection, so either worker may get a form that the other made.
+        id, barrier = ask(store, amount=5), threading.Barrier(8)
+
+        def approve(name):
+            options = {"cookies": {"name": name}, "headers": {"Connection": "close"}}
+            with httpx.Client(base_url=address, timeout=60, **options) as client:
+                reviewer = Browser(client)
+                form = reviewer.open(f"/inbox/approvals/{id}")
+                barrier.wait(60)
+                return reviewer.press(form, "Approve").status
+
+        with ThreadPoolExecutor(8) as pool:
+            assert sorted(pool.map(approve, "abcdefgh")) == [303] + [409] * 7
+        assert len(store.events(action_id=id, kind="approved")) == 1
