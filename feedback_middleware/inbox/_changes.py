@@ -21,7 +21,7 @@ MOST_LEVELS = 3
 _WORD = re.compile(r"⟦U\+\w{4,6}⟧|\s+|[\u3000-\u9fff]|[^\s⟦\u3000-\u9fff]+|⟦")
 _ENUM = re.compile(r"<\w+\.\w+: (.*)>")
 # difflib can take quadratic time or worse, so a longer stretch is compared by lines, or as a whole.
-_MOST_PIECES = 400
+_MOST_PIECES = 2000
 
 
 class Change(NamedTuple):
@@ -96,8 +96,12 @@ def word_runs(before: str, after: str) -> Iterator[tuple[str, str]]:
             yield was, now
             continue
         old_lines, new_lines = was.splitlines(keepends=True), now.splitlines(keepends=True)
-        for lines in _runs(old_lines, new_lines, old_lines, new_lines):
-            yield "".join(lines[0]), "".join(lines[1])
+        for gone, come in _runs(old_lines, new_lines, old_lines, new_lines):
+            if len(gone) == len(come) and len(old_lines) > 1:
+                for line, other in zip(gone, come, strict=True):
+                    yield from word_runs(line, other)
+            else:
+                yield "".join(gone), "".join(come)
 
 
 def _runs(

@@ -2,7 +2,7 @@
 
 Every route passes `_security` first, and its view then gets a `Visit`: one request by someone who
 is signed in. Pages only read. `decide` is the only view that writes, and it asks `may_decide` both
-before and after an edit. Every failure becomes a page.
+before and after an edit. Every failure becomes a page, which gives back what was typed.
 """
 
 from __future__ import annotations

@@ -153,6 +153,13 @@ def _described_by_name(values: dict[str, Any], levels: int) -> dict[str, Any]:
 
 
 def _described(value: Any, levels: int) -> Any:
+    try:
+        return _what_names(value, levels)
+    except Exception:  # such as a framework's proxy, outside a request
+        return None
+
+
+def _what_names(value: Any, levels: int) -> Any:
     """What is the same in every process. Lists and counters are state, and are left out."""
     if isinstance(value, int):
         return hex(value)  # Python refuses to print one of thousands of decimal digits

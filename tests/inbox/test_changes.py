@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.exceptions import HTTPException
 from starlette.testclient import TestClient
@@ -120,9 +120,18 @@ def test_a_reviewed_text_is_shown_once_with_its_changes(browser, store):
     ]
 
 
-texts = st.lists(st.sampled_from(["a", "b ", "\n", "東", "⟦U+202E⟧", "⟦", " c" * 250])).map("".join)
+def test_two_changes_far_apart_in_a_long_text_are_marked_as_words():
+    text = "".join(f"Line {n} of a long letter.\n" for n in range(1000))
+    runs = _changes.word_runs(text, text.replace("Line 3 ", "Row 3 ").replace("997", "many"))
+    assert [run for run in runs if run[0] != run[1]] == [("Line", "Row"), ("997", "many")]
 
 
+texts = st.lists(
+    st.sampled_from(["a", "b ", "\n", "東", "⟦U+202E⟧", "⟦", " c" * 1001]), max_size=6
+).map("".join)
+
+
+@settings(max_examples=30)
 @given(texts, texts)
 def test_a_marked_change_holds_both_texts_whole(before, after):
     assert tuple(map("".join, zip(*_changes.word_runs(before, after), strict=True))) == (

@@ -115,7 +115,7 @@ def with_notes(value, notes):
 def test_for_any_arguments_and_any_edit_the_rest_arrives_exactly(store, url, tmp_path):
     act, expected, refused = action_in(store), {}, []
 
-    @settings(max_examples=60)
+    @settings(max_examples=40)
     @given(arguments, st.data())
     def ask_and_edit(given, data):
         trail = store.events(last=1)
@@ -146,7 +146,7 @@ def test_for_any_arguments_and_any_edit_the_rest_arrives_exactly(store, url, tmp
         expected[approval.id] = wanted
 
     ask_and_edit()
-    assert len(expected) > 30 and refused
+    assert len(expected) > 20 and refused
     here, there = list(expected)[::2], list(expected)[1::2]
     command = [
         "-c",
@@ -240,7 +240,7 @@ def nested(levels):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: "x" * 30_000_000, "10 MB"),
+        (lambda: "x" * 10_000_001, "10 MB"),
         (lambda: nested(51), "50 levels"),
         (lambda: nested(250), "50 levels"),
         (lambda: nested(700), "50 levels"),

@@ -242,3 +242,13 @@ def test_a_rejection_holds_only_for_what_the_reviewer_saw():
         return [refund("A1"), billing("A1")]
 
     assert agent("Go") == ["refunded", "billing"] and reviewer.calls == 3
+
+
+def test_a_function_may_be_bound_to_a_proxy_that_cannot_be_read_yet(once):
+    class Proxy:
+        def __getattribute__(self, name):
+            raise RuntimeError("Working outside of a request.")
+
+    proxy = Proxy()
+    pay = once()(lambda to: type(proxy).__name__)
+    assert [pay("jo"), pay("jo")] == ["Proxy"] * 2

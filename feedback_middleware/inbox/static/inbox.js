@@ -48,6 +48,9 @@ function update(fresh) {
       part.append(...[...next.options].filter((option) => !known.includes(option.value)));
     } else if (part.innerHTML !== next.innerHTML) {
       part.replaceChildren(...next.childNodes);
+      // A new notice moves the buttons, so a click that is on its way must not land.
+      const still = { pointerEvents: ["none", "none"] };
+      document.querySelector(".decision")?.animate(still, 700);
     }
   }
 }

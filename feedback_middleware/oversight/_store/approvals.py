@@ -89,7 +89,7 @@ class Approvals:
 
     def join(self, key: Key, other_owner: Callable[[str | None], str | None]) -> Taken | None:
         """The key's request. It gains a caller if its function and arguments are the same."""
-        has_key = _column.key_digest.in_(key.digests) | (
+        has_key = _column.key_digest.in_(sorted(key.digests)) | (
             _column.value_digest.in_([key.digest, key.value_digest])
         )
         # An older store may have a request for each spelling of a number.

@@ -202,7 +202,9 @@ def _from_2_to_3(connection: sa.Connection) -> None:
         values: dict[str, list[Any]] = {
             row.id: [row.id, row.action, restored(row.about)] for row in rows
         }
-        for event in connection.execute(events.select().where(events.c.action_id.in_(values))):
+        for event in connection.execute(
+            events.select().where(events.c.action_id.in_(list(values)))
+        ):
             if event.kind in ("requested", "approved", "edited", "rejected", "abstained"):
                 person = None if event.kind == "requested" else event.actor
                 values[event.action_id] += [person, search.of_event(json.loads(event.details))]
