@@ -17,7 +17,6 @@ import inspect
 import json
 import os
 import re
-import sys
 import uuid
 import weakref
 from collections.abc import Callable, Mapping
@@ -122,10 +121,11 @@ def _digest(described: Any) -> str:
 
 
 def _place_of(function: Any) -> str:
-    layers = (layer for layer in layers_of(function) if inspect.isroutine(layer))
-    module = getattr(next(layers, function), "__module__", None)
-    if module in ("__main__", "__mp_main__"):
-        module = Path(getattr(sys.modules.get(module), "__file__", None) or "__main__").stem
+    routines = [layer for layer in layers_of(function) if inspect.isroutine(layer)] or [function]
+    module = getattr(routines[0], "__module__", None)
+    if module in ("__main__", "__mp_main__"):  # its own script, which a worker's is not
+        script = getattr(routines[-1], "__globals__", {}).get("__file__")
+        module = Path(script or "__main__").stem
     return f"{module}.{name_of(function, '__qualname__')}"
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import os
 import subprocess
 import sys
 import types
@@ -136,13 +137,32 @@ def test_another_process_sees_the_same_function_and_the_same_sets(url, tmp_path)
     (tmp_path / "tools.py").write_text(SCRIPT)
 
     def run(seed, *command):
-        environment = {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parents[2])}
+        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+        environment["PYTHONHASHSEED"] = seed
         command = [sys.executable, *command, url, "billing", "shipping"]
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
     first = run("1", "tools.py")
     assert first == "billing in __main__\nother_function\n"
     assert run("2", "-c", "import tools; tools.main()") == first
+
+
+def test_a_scripts_function_is_itself_in_the_worker_that_it_is_sent_to(url, tmp_path):
+    pytest.importorskip("cloudpickle")
+    (tmp_path / "script.py").write_text("""
+import subprocess, sys, cloudpickle
+from feedback_middleware.oversight import *
+
+@with_oversight(risk=Risk.LOW, audit=Store(sys.argv[1]), key=lambda call: 1)
+def pay(): return sys.argv[0]
+
+pay()
+worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer)())"
+subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(pay), check=True)
+""")
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [sys.executable, "script.py", url]
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"script.py\n"
 
 
 NOON = datetime.datetime.fromisoformat("2026-03-14T12:00+00:00")
