@@ -1,10 +1,12 @@
 """Guarded streams and masking, with each real SDK on a mock transport."""
 
+import re
+
 from feedback_middleware import Restart
 from feedback_middleware.adapters import text_of
 from feedback_middleware.adapters._streams import assemble, deltas_of
-from feedback_middleware.policies import pii
-from tests.adapters.provider import calls_in, every_provider
+from feedback_middleware.policies import Policy, pii
+from tests.adapters.provider import calls_in, every_provider, with_provider
 from tests.adapters.test_every_provider import NO_TOOLS, PARSED
 from tests.adapters.wire import Say
 
@@ -56,3 +58,13 @@ def test_an_invented_placeholder_is_retried(provider):
     provider.serve(Say("<EMAIL_1>, <EMAIL_2>", thinks=True), Say("<EMAIL_1>"))
     assert provider.text(asked_about_jo(provider).full(**MASKED).output) == JO
     assert "stand for nothing" in provider.sent() and JO not in str(provider.server.bodies)
+
+
+@with_provider("openai_chat", "gemini", "mistral", "cohere", "anthropic", "bedrock")
+def test_thinking_is_redacted_unless_it_is_signed(provider):
+    policy = Policy("doubts", re.compile("hmm").finditer, private=True, window=3)
+    provider.serve(*[Say(PROSE, thinks=True)] * 2)
+    chunks, _ = provider.stream(validators=[policy], stream="guarded")
+    is_signed = provider.name in ("anthropic", "bedrock")
+    for shown in map(repr, [chunks, provider.full(validators=[policy]).output]):
+        assert ("hmm" in shown, "REDACTED" in shown) == (is_signed, not is_signed)
