@@ -62,6 +62,25 @@ def test_a_rare_rejection_is_no_reason_for_a_rule():
     assert figures_of(*[called("ok")] * 99, called(LONG, "ok")).for_the_prompt == []
 
 
+def test_the_shape_is_advised_only_where_the_shape_was_wrong():
+    pydantic = pytest.importorskip("pydantic")
+
+    class Invoice(pydantic.BaseModel):
+        total: int
+
+        @pydantic.model_validator(mode="after")
+        def adds_up(self):
+            assert self.total == 3, "the lines add up to 3"
+            return self
+
+    def advice(first):
+        result = called(first, '{"total": 3}', extract=parse_as(Invoice), validators=[])
+        return figures_of(result).for_the_prompt
+
+    assert advice('{"total": 4}') == []
+    assert advice('{"sum": 3}') == advice("It is three.") == ["extract"]
+
+
 def test_an_unknown_cost_is_not_counted_as_free():
     unpriced = called(LONG, "ok", usage=Usage(80, 20))
     assert "$" not in str(summarise([unpriced]))
