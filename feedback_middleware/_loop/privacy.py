@@ -44,6 +44,7 @@ from feedback_middleware.adapters._api import (
     as_text,
     is_server_held,
     outgoing_in,
+    restored,
     rewritten,
     texts_in,
     unsigned_thinking,
@@ -218,22 +219,22 @@ def unmask_answer(mask: Mask, response: Response) -> tuple[Response, Rejection |
     """The answer with its values back, and a failure if a placeholder stands for none."""
     if not mask.placeholders:
         return response, None
-    raw, last_part = (rewritten(part, mask.restore) for part in (response.raw, response.last_part))
-    restored = response._replace(raw=raw, last_part=last_part)
-    unknown = _unknown_placeholders_in(restored, mask)
+    raw, last_part = (restored(part, mask.restore) for part in (response.raw, response.last_part))
+    whole = response._replace(raw=raw, last_part=last_part)
+    unknown = _unknown_placeholders_in(whole, mask)
     if not unknown:
-        return restored, None
+        return whole, None
     # The placeholders of the request are no values, so they reach the model as they are.
     known = shortened(", ".join(mask.placeholders), _LIST_LIMIT)
     wanted = f"Copy placeholders exactly as the request has them, and invent none: {known}."
     message = f"These placeholders stand for nothing: {shortened(', '.join(unknown), _LIST_LIMIT)}."
-    return restored, Rejection(message, feedback=f"{message} {wanted}", wanted=wanted)
+    return whole, Rejection(message, feedback=f"{message} {wanted}", wanted=wanted)
 
 
-def _unknown_placeholders_in(restored: Response, mask: Mask) -> list[str]:
+def _unknown_placeholders_in(response: Response, mask: Mask) -> list[str]:
     """Those that the model invented or mangled. What the request itself had is none of them."""
     pattern = _placeholder_pattern(mask.kinds) if mask.kinds else PLACEHOLDER
-    texts = [*texts_in(restored.raw), as_text(restored)]
+    texts = [*texts_in(response.raw), as_text(response)]
     found = dict.fromkeys(like for text in texts for like in pattern.findall(text))
     if not found:
         return []

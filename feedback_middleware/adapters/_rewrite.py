@@ -112,6 +112,13 @@ def rewritten(
     return _walked(value, Walk(change, len, reach), reach)
 
 
+def restored(answer: Any, restore: Change) -> Any:
+    """As `rewritten`, but for a tool's name and the like, which go back unmasked."""
+    walk = Walk(restore, len, None)
+    walk.keeps_references = True
+    return walk.data(answer)
+
+
 def texts_across(value: Any) -> list[str]:
     """For `Chunks`, each field's text run together, as a word may be split between two."""
     columns: dict[tuple[type, int, int], list[str]] = {}
@@ -226,6 +233,7 @@ class Walk:
         self._objects: dict[tuple[int, bool], tuple[Any, Any]] = {}
         #: Whether to drop tokens even from parts whose text stays as it is.
         self.drops_tokens = False
+        self.keeps_references = whose is not None
         #: Each text, after the name of the key or field of someone's data that it stands under.
         self.named: list[tuple[str, str]] = []
         self.thinking: set[str] = set()
@@ -380,7 +388,7 @@ class Walk:
             return self.data(value, depth)
         changes, tokens = {}, []
         is_tools_own = by == "tool" and type(value) is dict and not value.keys() & {"type", "role"}
-        keeps_references = self._whose is not None and not is_tools_own
+        keeps_references = self.keeps_references and not is_tools_own
         for key, part in parts.items():
             if part is None or (key in layout.echoed and _is_echoed(key, value)):
                 continue

@@ -327,6 +327,12 @@ def test_a_restored_value_is_judged_by_where_it_came_from(stream):
     assert "hun" not in "".join(shown)
 
 
+def test_a_placeholder_for_a_tools_name_does_not_take_its_value_back_to_the_model():
+    model = ScriptedModel(completion(None, calls=[("<EMAIL_1>", "{}")]), completion("Hi"))
+    with_feedback(input_validators=MASKS)(model)([user(JO)])
+    assert model.calls == 2 and not parts_in(repr(model.requests), JO)
+
+
 def test_history_keeps_its_numbers_beside_the_new_turn():
     summarise, seen = summariser(input_validators=MASKS)
     summarise([], JO, customer=CARD)
