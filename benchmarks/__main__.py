@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-ALL = "overhead importing memory scaling guarded report pending waiting inbox search".split()
+ALL = "overhead importing memory scaling guarded privacy report pending".split()
+ALL += "waiting inbox search".split()
 
 for name in sys.argv[1:] or ALL:
     print(f"\n## {name}\n", flush=True)

@@ -376,7 +376,8 @@ class CheckRunner:
     def _note(self, name: str, verdict: str, error: BaseException | None) -> None:
         self.verdicts[name] = verdict
         if isinstance(error, RetryableFailure) and (fields := bad_fields_of(error)):
-            self.bad_fields[name] = fields
+            mask = self._executor.mask  # a path may hold a key, and paths are stored
+            self.bad_fields[name] = fields if mask is None else tuple(map(mask.hide, fields))
         if logger.isEnabledFor(logging.INFO):
             subject = _SUBJECTS.get(self._phase) or f"attempt {len(self.history) + 1}"
             log = Log(self._subject.plan.telemetry, self._parent, self._executor.mask)

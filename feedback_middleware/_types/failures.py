@@ -75,11 +75,10 @@ def failures_in(failure: BaseException) -> list[BaseException]:
 
 def bad_fields_of(failure: BaseException) -> tuple[str, ...]:
     """The paths with `*` for each position, so that they can be counted."""
-    paths = (
-        part.fields if isinstance(part, Rejection) else map(_starred, places_of(part))
-        for part in failures_in(failure)
-    )
-    return tuple(dict.fromkeys(path for of_part in paths for path in of_part))
+    paths: list[str] = []
+    for part in failures_in(failure):
+        paths += part.fields if isinstance(part, Rejection) else map(_starred, places_of(part))
+    return tuple(dict.fromkeys(paths))
 
 
 def places_of(failure: BaseException) -> tuple[str, ...]:

@@ -296,10 +296,6 @@ class Adapter(ABC):
         """Who wrote this message or block, if only this provider's format can tell."""
         return None
 
-    def model_in(self, arguments: Mapping[str, Any]) -> str | None:
-        model = arguments.get(self.model_argument)
-        return model if isinstance(model, str) else None
-
     def escape(self, text: str, response: Response, call: Call) -> str:
         """Keep text from being run as a template on its way to the model."""
         return text

@@ -467,7 +467,7 @@ def for_caller(output: Any, response: Response, given: Invocation, *, is_revised
     """
     if response.is_echoed and response.adapter and identify(output).adapter is response.adapter:
         return response.adapter.with_echo(output, given.request)
-    if not is_revised or (fitting := unsigned(output)) is output:
+    if not is_revised or isinstance(output, str) or (fitting := unsigned(output)) is output:
         return output
     return output if _needs_its_thinking(response, given) else fitting
 

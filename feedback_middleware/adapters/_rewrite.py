@@ -31,7 +31,7 @@ from feedback_middleware.adapters._contents import (
     rebuilt,
 )
 from feedback_middleware.adapters._layout import COMMON, Layout, is_data_url
-from feedback_middleware.adapters._registry import all_adapters, any_layout, owner_of
+from feedback_middleware.adapters._registry import all_adapters, any_layout, model_in, owner_of
 from feedback_middleware.exceptions import ConfigurationError, InputRejected
 
 Change = Callable[[str], str]
@@ -192,7 +192,7 @@ def _prompt_arguments(parts: Mapping[Any, Any], is_group: bool = False) -> list[
     """The names of all but the clients and the settings."""
     has_conversation = any(name in parts for name in CONVERSATION_NAMES)
     # In a function of one's own, `thread` or `options` may be what the prompt is made from.
-    is_sdk_call = is_group or (has_conversation and any(a.model_in(parts) for a in all_adapters()))
+    is_sdk_call = is_group or (has_conversation and bool(model_in(parts.get)))
     layout = any_layout() if is_sdk_call else COMMON
 
     def is_setting(name: Any, part: Any) -> bool:

@@ -391,3 +391,12 @@ def test_ollamas_tokens_go_with_the_text_that_they_spell(said):
     answer = {"model": "m", "created_at": "2026T", "done": True, "context": [1, 2], **said}
     redacted = with_feedback(validators=[pii(action="redact")])(ScriptedModel(answer))("Hi")
     assert redacted["context"] == [] and JO not in str(redacted)
+
+
+def test_a_faulty_fields_path_is_not_recorded_with_a_value(store):
+    def rejects(answer):
+        raise RetryableFailure("Wrong.", fields=[f"totals.{answer}"])
+
+    options = {"validators": [rejects], "max_attempts": 1, "on_finish": store.record}
+    with_feedback(input_validators=MASKS, **options)(lambda prompt: prompt).full(JO)
+    assert "totals.<EMAIL_1>" in repr(store.events()) and not parts_in(repr(store.events()), JO)
