@@ -210,8 +210,9 @@ def _follow_strategy(run: Run, strategy: Strategy, failure: RetryableFailure) ->
     if state.patch is None and _give_more_room(run, failure):
         state.send_next(state.request, "more_room")
     elif state.source is not None and (patch := _patch_after(run, strategy, failure)):
-        # The shape of the whole answer is not what the reply should have.
-        faults = feedback_of(failure).replace(run.plan.rules.get("extract", ""), "").strip()
+        faults = feedback_of(failure)
+        if state.rejected_by == "extract":  # its heading and its shape are of the whole answer
+            faults = faults.removesuffix(run.plan.rules["extract"]).partition("\n")[2].strip()
         request = patch_request(patch.question(faults), state.history(), state.call())
         state.send_next(request, "patch", patch)
     else:

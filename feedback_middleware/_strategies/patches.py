@@ -40,6 +40,13 @@ class Entry(NamedTuple):
         """The fields by which the entry is known."""
         return {name: value for name, value in self.fields.items() if name not in self.faulty}
 
+    @property
+    def shape(self) -> str:
+        """With a blank for each wrong value, which a model would tend to copy."""
+        values = {name: dumps(value) for name, value in self.fields.items()}
+        values |= dict.fromkeys(self.faulty, "<value>")
+        return "{" + ", ".join(f"{dumps(name)}: {value}" for name, value in values.items()) + "}"
+
     def likeness(self, other: Any) -> int:
         """How many of the sound fields the other object has too."""
         if not isinstance(other, dict):
@@ -53,21 +60,15 @@ class Patch(NamedTuple):
     entries: list[Entry]
 
     def question(self, faults: str) -> str:
-        """A model that is shown the wrong value tends to copy it, so entries go without theirs."""
-        shown = "\n".join(dumps(entry.sound) for entry in self.entries)
-        names = dict.fromkeys(dumps(name) for entry in self.entries for name in entry.faulty)
-        if len(self.entries) == 1:
-            too = f", with its {' and '.join(names)} too" if names else ", corrected"
-            return (
-                f"An earlier answer was right but for one entry. {faults}\n\n"
-                f"This is the entry in doubt: {shown}\n"
-                f"Answer with only this one entry{too}, as a JSON object."
-            )
-        count, too = len(self.entries), f" and with {' and '.join(names)} too" if names else ""
+        """It follows the task. Unless told that the task is done, a small model does it again."""
+        count, shapes = len(self.entries), ", ".join(entry.shape for entry in self.entries)
+        wrong = "one entry was" if count == 1 else f"{count} entries were"
+        wanted = "this one entry" if count == 1 else f"these {count} entries"
+        corrected = "" if all(entry.faulty for entry in self.entries) else ", corrected,"
         return (
-            f"An earlier answer was right but for {count} entries. {faults}\n\n"
-            f"These are the entries in doubt:\n{shown}\n"
-            f"Answer with only these {count} entries, corrected{too}, as a JSON array of objects."
+            f"That is done, but {wrong} wrong:\n{faults}\n\n"
+            f"Now answer with only {wanted}{corrected} and nothing else, shaped like this: "
+            + (shapes if count == 1 else f"[{shapes}]")
         )
 
     def merged(self, reply: str) -> str:

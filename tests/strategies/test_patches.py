@@ -63,8 +63,9 @@ def test_one_bad_field_costs_one_entry(mode, telemetry):
     model, ask, _ = mode.decorated(BAD, ENTRY, extract=READ)
     assert ask(TASK) == RIGHT
     [turn] = model.requests[1]
-    assert '{"name": "part 7", "price": 7.5}' in turn["content"] and "integer" in turn["content"]
-    assert "part 8" not in turn["content"] and "shaped like" not in turn["content"]
+    assert '{"name": "part 7", "count": <value>, "price": 7.5}' in turn["content"]
+    assert "wrong:\n- items.7.count: Input should be a valid integer" in turn["content"]
+    assert "part 8" not in turn["content"] and '"items"' not in turn["content"]
     assert telemetry.span("apply_feedback extract").attributes["feedback.strategy"] == "patch"
 
 
@@ -184,7 +185,7 @@ def test_the_whole_is_asked_for_where_a_patch_is_unsafe_or_saves_little(first, o
 def test_a_stream_is_not_patched_as_the_caller_gets_its_chunks():
     model = ScriptedModel(streamed(BAD[:9], BAD[9:]), streamed(WHOLE[:9], WHOLE[9:]))
     assert "".join(with_feedback(extract=READ)(model)(TASK)) == WHOLE
-    assert "in doubt" not in str(model.requests[1])
+    assert "one entry" not in str(model.requests[1])
 
 
 @pytest.mark.parametrize(
@@ -201,7 +202,7 @@ def test_a_function_with_a_feedback_parameter_is_patched_and_then_asked_for_the_
     model = ScriptedModel(BAD, "No.", WHOLE)
     read = with_feedback(extract=READ)(lambda text, feedback=None: model(feedback))
     assert read("letter") == RIGHT
-    assert "in doubt" in model.requests[1] and "in doubt" not in model.requests[2]
+    assert "one entry" in model.requests[1] and "one entry" not in model.requests[2]
 
 
 def test_a_patch_survives_an_outage():
@@ -214,7 +215,7 @@ def test_a_masked_value_stays_masked_in_the_question_and_comes_back_in_the_value
     model = ScriptedModel(changed(7, name="<EMAIL_1>", count="x"), json.dumps(entry))
     read = with_feedback(extract=READ, input_validators=[pii(action="mask")])(model)
     assert read("Bill zoë@example.com.").items[7] == Item(**entry | {"name": "zoë@example.com"})
-    assert "in doubt" in model.requests[1] and "example.com" not in model.requests[1]
+    assert "one entry" in model.requests[1] and "example.com" not in model.requests[1]
 
 
 def test_patch_can_be_pinned_for_a_short_answer_but_needs_parse_as():
@@ -226,7 +227,9 @@ def test_patch_can_be_pinned_for_a_short_answer_but_needs_parse_as():
 
 def test_auto_drops_patches_where_they_do_not_work_and_tries_again_later():
     def model(messages):
-        return WHOLE if len(messages) > 1 else "No." if "doubt" in messages[0]["content"] else BAD
+        return (
+            WHOLE if len(messages) > 1 else "No." if "one entry" in messages[0]["content"] else BAD
+        )
 
     read = with_feedback(extract=READ)(model)
     firsts = [strategies_of(read.full(TASK))[0] for _ in range(50)]
