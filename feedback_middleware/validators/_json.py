@@ -44,6 +44,11 @@ _FENCE = re.compile(r"(?:`{3,9}|~{3,9})(?:[\w-]{0,20}[ \t]*\r?\n)?(.*)", re.DOTA
 _OPENER = re.compile(r"[{\[]")
 # A string (its closing quote may be missing), a bracket, or a character that JSON never has.
 _JSON_TOKEN = re.compile(rf"{STRING}?|[{{}}\[\]]|true|false|null|[^\s\d,:.eE+-]", re.DOTALL)
+# In place of a key or a value, a string in single quotes hides its brackets too.
+_LOOSE_TOKEN = re.compile(
+    rf"(?<=[\[{{,:])\s{{0,99}}'[^'\\\n]*(?:\\.[^'\\\n]*)*(?:'|\\?\Z)|{_JSON_TOKEN.pattern}",
+    re.DOTALL,
+)
 _ENDS_IN_PART_OF_A_WORD = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul)\Z")
 # A stray "{" in prose costs one more pass over the text.
 _STRAY_BRACE = re.compile(r"\{(?!\s{0,99}(?:[\"'{/]|\w{1,99}\s{0,9}:|\Z))")
@@ -353,8 +358,8 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
 def _scan(text: str, start: int) -> tuple[int, int | None]:
     """Where the stretch stops, and how many brackets are open there. None if it never does."""
     depth, is_structured = 0, False
-    for token in _JSON_TOKEN.finditer(text, start):
-        first = token[0][0]
+    for token in _LOOSE_TOKEN.finditer(text, start):
+        first = token[0].lstrip()[0]
         if first in "{[":
             depth += 1
             if depth > MAX_DEPTH:
@@ -368,7 +373,7 @@ def _scan(text: str, start: int) -> tuple[int, int | None]:
                 raise cut_off()
             else:  # prose, such as "[see below]" or "[0, 1)"
                 return token.start(), depth
-        is_structured = is_structured or first in '{"'
+        is_structured = is_structured or first in "{\"'"
         if depth == 0:
             return token.end(), 0
     return len(text), None

@@ -65,6 +65,8 @@ def test_repairs_can_be_turned_off_and_conforms_to_makes_none(answer, kinds):
         '{"name": "Ada",',
         "{'name': 'Ada', 'age': 3",
         "{'name': 'Ada'}\n{'name': 'Bo",
+        """{'note': 'a}', 'of': {"name": "Ada"}""",
+        """{'note': 'a} {"name": "Ada"}""",
         "{'name': 'Ada'} or {'name': 'Bo'}",
         '{"name": "Ada",}\nCorrection: she is called Bo.',
         '{"name": "Ada",,}',
@@ -195,6 +197,7 @@ def with_commas(value):
 @settings(max_examples=80)
 @given(st.dictionaries(texts, values, min_size=1, max_size=3), st.sampled_from([repr, with_commas]))
 def test_a_repair_changes_no_string_or_number_and_closes_nothing(value, write):
+    value = {"in": value}  # so that Python writes at least one string in single quotes
     text = write(value)
     assert json.dumps(as_any(text)) == json.dumps(value)
     for end in range(1, len(text), 5):
