@@ -9,6 +9,7 @@ Right means that the whole document equals the truth. Totals are printed after e
 import argparse
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any
 
@@ -47,21 +48,23 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=10, help="the items of each invoice")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["patch", "append"])
+    parser.add_argument("--concurrency", type=int, default=4)
     parser.add_argument("--show", action="store_true", help="print each reply")
     given = parser.parse_args()
     key = os.environ.get("OPENAI_API_KEY", "none")
     client = openai.OpenAI(base_url=given.base_url, api_key=key, timeout=1800)
     done: dict[str, list[tuple[bool, bool, int, int]]] = {way: [] for way in given.ways}
-    for seed in range(given.first_seed, given.first_seed + given.invoices):
-        invoice = case(seed, given.length)
-        settings = {
-            "model": given.model,
-            "temperature": 0.7,
-            "seed": seed,
-            "max_tokens": 80 * given.length,
-        }
-        for way, rows in done.items():
-            result = rescue(invoice, way, client, **settings)
+    seeds = range(given.first_seed, given.first_seed + given.invoices)
+    jobs = [(seed, way) for seed in seeds for way in done]
+
+    def run(job: tuple[int, str]) -> RunResult[Invoice]:
+        seed, way = job
+        settings = {"temperature": 0.7, "seed": seed, "max_tokens": 80 * given.length}
+        return rescue(case(seed, given.length), way, client, model=given.model, **settings)
+
+    with ThreadPoolExecutor(given.concurrency) as pool:
+        for (seed, way), result in zip(jobs, pool.map(run, jobs), strict=True):
+            invoice, rows = case(seed, given.length), done[way]
             has_passed, usage = result.outcome == "passed", result.history[1].usage
             is_right = has_passed and result.output.model_dump() == invoice.truth
             rows.append((has_passed, is_right, usage.input_tokens, usage.output_tokens))

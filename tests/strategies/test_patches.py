@@ -243,7 +243,8 @@ replies = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=4),
     max_leaves=8,
 )
-PARTS = st.lists(st.dictionaries(names, scalars, max_size=2), max_size=2)
+# With no price, a part is never the twin of an item, which would rule out a patch.
+PARTS = st.lists(st.dictionaries(st.sampled_from(["name", "count"]), scalars), max_size=2)
 
 
 @settings(max_examples=80)
