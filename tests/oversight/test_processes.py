@@ -28,18 +28,18 @@ def log(tmp_path):
 
 
 def test_sixteen_processes_race_for_one_approval(store, url, log):
-    store.decide(id := opened(queued(store, print), "jo"), Decision.approve())
+    store.decide(id := opened(queued(store, print, timeout=3600), "jo"), Decision.approve())
 
     def resume(barrier, _):
         pay = queued(patient(url), lambda _: log.add("ran"))
         barrier.wait(60)
         try:
             pay.resume(id)
-        except ActionBlocked:
-            log.add("blocked")
+        except ActionBlocked as blocked:
+            log.add("late" if blocked.outcome in ("outcome unknown", "succeeded") else blocked)
 
     at_once(resume, range(16))
-    assert sorted(log.read()) == ["blocked"] * 15 + ["ran"]
+    assert sorted(log.read()) == ["late"] * 15 + ["ran"]
     assert kinds(store) == ["requested", "approved", "started", "succeeded"]
 
 
