@@ -103,7 +103,8 @@ async def _ask_model(run: Run, step: Step, runner: CheckRunner) -> list[FailedCh
         if not (failed := _failed_by_error(run, step, runner, error)):
             run.state.receive(Response(None), model_of(response, sent))
             raise
-    ledger.require_measured(run.plan.name, charges)
+    if ledger.is_capped:
+        ledger.require_measured(run.plan.name, charges)
     may_be_parsed = not (failed or violation or isinstance(response.raw, str))
     if may_be_parsed and (unparsed := parse_failure_of(response, sent, ledger.last_counted)):
         failed = _failed_by_error(run, step, runner, unparsed)

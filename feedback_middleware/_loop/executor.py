@@ -155,8 +155,10 @@ class Executor:
         answer = _call_in(scope, step, sent.function, sent.args, sent.kwargs)
         if not is_awaitable(answer):
             return answer
-        await self._require_event_loop(sent.function, answer, may_decide=True)
-        answer = await _await_in(self._scope_of_model(), step, self.in_time(answer))
+        if not scope.is_async:
+            await self._require_event_loop(sent.function, answer, may_decide=True)
+            scope = self._scope_of_model()
+        answer = await _await_in(scope, step, self.in_time(answer))
         if isinstance(answer, types.CoroutineType):
             discard(answer)
             raise ConfigurationError(

@@ -192,6 +192,8 @@ async def _deliver(run: Run, ending: Ending) -> Any:
                 value = await _value_or_chunks(run, ending.attempt, ending.attempt.output, False)
             except Exception as undeliverable:  # known before `on_finish` is told the outcome
                 ending = Ending("error", ending.attempt, undeliverable)
+        if run.returns == "output" and ending.outcome == "passed" and not run.plan.on_finish:
+            return value  # nobody will read a result
         run.executor.finish_attempts()
         if ending.failure is not None and outcome != "cancelled":
             earlier = (attempt.failure for attempt in run.state.history())

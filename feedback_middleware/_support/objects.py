@@ -21,6 +21,7 @@ from feedback_middleware._types.records import Request
 COLLECTIONS = (list, tuple, set, frozenset)
 # No message is this deep, and Python's stack is not much deeper.
 _DEEPEST_COPY = 100
+_ONLY_TEXT = frozenset([str])
 
 
 def field(value: Any, *path: str | int) -> Any:
@@ -119,15 +120,17 @@ def has_own_text(value: Any) -> bool:
 
 def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """Fresh lists, dicts and messages, all the way down. Texts and other objects are shared."""
+    if (kind := type(value)) is dict and _ONLY_TEXT.issuperset(map(type, value.values())):
+        return value.copy()  # as most messages are
     if value is None or isinstance(value, (str, int, float)):
         return value
-    if id(value) in enclosing or len(enclosing) > _DEEPEST_COPY:
+    if (identity := id(value)) in enclosing or len(enclosing) > _DEEPEST_COPY:
         return value
-    enclosing = (*enclosing, id(value))
-    if type(value) is dict:
+    enclosing += (identity,)
+    if kind is dict:
         return {k: v if type(v) is str else copied(v, enclosing) for k, v in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)([copied(item, enclosing) for item in value])
+    if kind is list or kind is tuple:
+        return kind([copied(item, enclosing) for item in value])
     if isinstance(value, Request):
         return Request(*copied(value.args, enclosing), **copied(value.kwargs, enclosing))
     if isinstance(value, (list, dict, deque)):
