@@ -89,7 +89,7 @@ def names():
             else:
                 yield name + (signature_of(value) if callable(value) else "")
     auto = feedback_middleware.adapters.auto
-    for way in ("append", "keep_last", "restate"):
+    for way in ("append", "keep_last", "patch", "restate"):
         yield f"adapters.auto.{way}{signature_of(getattr(auto, way))}"
     ask = with_feedback()(ScriptedModel())
     act = with_oversight(approver=print)(lambda: None)
