@@ -28,7 +28,7 @@ _CALLEE_SIZE = 2 if sys.version_info >= (3, 11) else 1
 
 
 def returns_a_verdict(function: Any) -> bool:
-    """Whether it returns a boolean, a tuple, its own argument, or a regular expression's search."""
+    """Whether it returns a boolean, a tuple, a pattern's search, or only its argument."""
     if _is_of_re(function):
         return True
     if not _is_plain(function):
@@ -36,16 +36,21 @@ def returns_a_verdict(function: Any) -> bool:
     uses_re = any(value is re or _is_of_re(value) for value in _named_by(function))
     stored = {step.argval for step in dis.get_instructions(function) if "STORE" in step.opname}
     argument = next((name for name in function.__code__.co_varnames if name != "self"), None)
-    for last, step, callee in _steps_of(function):
-        last = step if step.opname == "RETURN_CONST" else last
-        if step.opname.startswith("RETURN_") and (
-            last.opname in _TESTS
-            or (last.opname.endswith("_CONST") and isinstance(last.argval, (bool, tuple)))
-            or (last.opname.startswith("LOAD_FAST") and last.argval == argument not in stored)
-            or (last.opname.startswith("CALL") and uses_re and callee in _SEARCHES)
-        ):
-            return True
-    return False
+    returned = [
+        (step if step.opname == "RETURN_CONST" else last, callee)
+        for last, step, callee in _steps_of(function)
+        if step.opname.startswith("RETURN_")
+    ]
+    # One function may serve as an extractor too, and return its argument only there.
+    if any(last.opname.endswith("_CONST") and last.argval is None for last, _ in returned):
+        argument = None
+    return any(
+        last.opname in _TESTS
+        or (last.opname.endswith("_CONST") and isinstance(last.argval, (bool, tuple)))
+        or (last.opname.startswith("LOAD_FAST") and last.argval == argument not in stored)
+        or (last.opname.startswith("CALL") and uses_re and callee in _SEARCHES)
+        for last, callee in returned
+    )
 
 
 def discarded_calls(function: Any) -> list[Any]:

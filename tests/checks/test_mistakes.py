@@ -167,6 +167,15 @@ def test_a_lambda_that_only_uses_a_test_is_accepted(validator):
     assert with_feedback(validators=[validator])(ScriptedModel("good"))(TASK) == "good"
 
 
+def test_a_function_that_returns_its_argument_only_in_another_role_is_accepted():
+    def make(is_extractor):
+        return lambda answer: answer if is_extractor else None
+
+    assert with_feedback(validators=[make(False)])(ScriptedModel("fine"))(TASK) == "fine"
+    with pytest.raises(ConfigurationError, match="must return None"):
+        with_feedback(validators=[make(True)])(ScriptedModel("fine"))(TASK)
+
+
 def test_a_type_among_the_validators_is_sent_to_parse_as():
     @dataclass
     class Invoice:
