@@ -54,7 +54,7 @@ def test_the_decorators_signature_shows_every_option_with_its_type_and_default()
     shown = inspect.signature(with_feedback).parameters
     assert shown.keys() == {"function", "extract", "request_arg", *Options.__annotations__}
     assert all(p.empty not in (p.annotation, p.default) for p in shown.values())
-    assert "max_attempts: 'int' = 3" in pydoc.render_doc(with_feedback)
+    assert "max_attempts: int = 3" in pydoc.render_doc(with_feedback).replace("'", "")
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")

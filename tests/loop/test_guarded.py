@@ -1,6 +1,7 @@
 """`stream="guarded"`: text leaves as soon as it is cleared, and no part of a finding ever does."""
 
 import asyncio
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +18,7 @@ from feedback_middleware import (
     soft,
     with_feedback,
 )
+from feedback_middleware.adapters._api import assemble
 from feedback_middleware.oversight import Decision, human_review
 from feedback_middleware.policies import Policy, crypto, pii, secrets, topic
 from feedback_middleware.validators import contains, excludes, length, parse_as
@@ -238,13 +240,19 @@ def test_no_text_moves_past_a_tool_call(blocks):
     assert [*said.values()] == [text.replace("jo@example.com", "[REDACTED]") for text in blocks]
 
 
-async def test_other_tasks_run_while_a_long_stream_is_joined():
-    chunks, turns = chunks_of("Stocks and bonds. " * 30), []
+async def test_other_tasks_run_while_a_long_stream_is_joined(monkeypatch):
+    chunks, other_has_run = chunks_of("Stocks and bonds. " * 30), threading.Event()
+
+    def slow_assemble(*args):
+        assert other_has_run.wait(30)
+        return assemble(*args)
+
+    monkeypatch.setattr("feedback_middleware._loop.stream_in.assemble", slow_assemble)
 
     @with_feedback(validators=[pii()], stream="guarded")
     async def answer(prompt):
         for chunk in chunks:
             yield chunk
-        asyncio.get_running_loop().call_soon(turns.append, "other")
+        asyncio.get_running_loop().call_soon(other_has_run.set)
 
-    assert [chunk async for chunk in answer("task")][-1] == chunks[-1] and turns == ["other"]
+    assert [chunk async for chunk in answer("task")][-1] == chunks[-1]
