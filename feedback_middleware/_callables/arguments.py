@@ -12,8 +12,9 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from feedback_middleware._types.records import Call, Phase, Request
 from feedback_middleware.exceptions import ConfigurationError
@@ -26,6 +27,7 @@ CONVERSATION_NAMES = ("messages", "input", "contents", "prompt")
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 _P = inspect.Parameter
+_ANYTHING = inspect.Signature([_P("args", _P.VAR_POSITIONAL), _P("kwargs", _P.VAR_KEYWORD)])
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -42,9 +44,11 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any], skip_first: bool = False) -> None:
         try:
-            declared = list(signature_of(function).parameters.values())
-        except (TypeError, ValueError):
-            declared = [_P("args", _P.VAR_POSITIONAL), _P("kwargs", _P.VAR_KEYWORD)]
+            signature = signature_of(function)
+        except (TypeError, ValueError):  # builtins such as `int` have none
+            signature = _ANYTHING
+        declared = list(signature.parameters.values())
+        self.returns = signature.return_annotation
         if skip_first and declared and declared[0].kind is not _P.VAR_POSITIONAL:
             del declared[0]
         self.signature = inspect.Signature(declared)
@@ -81,6 +85,16 @@ class Parameters:
         return tuple(positional), kwargs
 
 
+# `run` and `arun` meet the same functions on every call.
+_known: WeakKeyDictionary[Any, Parameters] = WeakKeyDictionary()
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    if type(function) is not FunctionType:
+        return Parameters(function)
+    return _known.get(function) or _known.setdefault(function, Parameters(function))
+
+
 def takes_receiver(function: Callable[..., Any]) -> bool:
     return next(iter(Parameters(function).positions), None) in ("self", "cls")
 
@@ -104,7 +118,8 @@ class Binding:
     def parameters(self) -> Parameters:
         # Not a cached_property, whose lock a forked child could inherit held.
         if self._parameters is None:
-            self._parameters = Parameters(self.function, self._skip_first)
+            function, skips = self.function, self._skip_first
+            self._parameters = Parameters(function, True) if skips else parameters_of(function)
         return self._parameters
 
     def request_of(self, args: Args, kwargs: Kwargs) -> Any:

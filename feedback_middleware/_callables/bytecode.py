@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import inspect
 import re
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from feedback_middleware._callables.arguments import Parameters
+from feedback_middleware._callables.arguments import parameters_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.objects import field
 
@@ -25,6 +26,8 @@ _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _SEARCHES = ("search", "match", "fullmatch")
 # From Python 3.11, every function that is about to be called takes two places on the stack.
 _CALLEE_SIZE = 2 if sys.version_info >= (3, 11) else 1
+# `run` and `arun` meet the same code on every call, often in a new closure.
+_cached_by_code = functools.lru_cache(maxsize=1024)
 
 
 def returns_a_verdict(function: Any) -> bool:
@@ -33,43 +36,55 @@ def returns_a_verdict(function: Any) -> bool:
         return True
     if not _is_plain(function):
         return False
-    uses_re = any(value is re or _is_of_re(value) for value in _named_by(function))
-    stored = {step.argval for step in dis.get_instructions(function) if "STORE" in step.opname}
-    argument = next((name for name in function.__code__.co_varnames if name != "self"), None)
+    is_certain, returns_a_search = _verdicts_of(function.__code__)
+    return is_certain or (
+        returns_a_search and any(value is re or _is_of_re(value) for value in _named_by(function))
+    )
+
+
+@_cached_by_code
+def _verdicts_of(code: types.CodeType) -> tuple[bool, bool]:
+    """Whether it plainly returns a verdict, and whether it returns a call named like a search."""
+    stored = {step.argval for step in dis.get_instructions(code) if "STORE" in step.opname}
+    argument = next((name for name in code.co_varnames if name != "self"), None)
     returned = [
         (step if step.opname == "RETURN_CONST" else last, callee)
-        for last, step, callee in _steps_of(function)
+        for last, step, callee in _steps_of(code)
         if step.opname.startswith("RETURN_")
     ]
     # One function may serve as an extractor too, and return its argument only there.
     if any(last.opname.endswith("_CONST") and last.argval is None for last, _ in returned):
         argument = None
-    return any(
+    is_certain = any(
         last.opname in _TESTS
         or (last.opname.endswith("_CONST") and isinstance(last.argval, (bool, tuple)))
         or (last.opname.startswith("LOAD_FAST") and last.argval == argument not in stored)
-        or (last.opname.startswith("CALL") and uses_re and callee in _SEARCHES)
-        for last, callee in returned
+        for last, _ in returned
     )
+    calls = (callee for last, callee in returned if last.opname.startswith("CALL"))
+    return is_certain, any(callee in _SEARCHES for callee in calls)
 
 
 def discarded_calls(function: Any) -> list[Any]:
     """The classes and functions that it calls by a global name, only to drop what they give."""
-    steps = _steps_of(function) if _is_plain(function) else ()
-    names = (n for last, step, n in steps if step.opname == "POP_TOP" and "CALL" in last.opname)
+    names = _discarded_names(function.__code__) if _is_plain(function) else ()
     return [function.__globals__[name] for name in names if name in function.__globals__]
+
+
+@_cached_by_code
+def _discarded_names(code: types.CodeType) -> tuple[Any, ...]:
+    steps = _steps_of(code)
+    return tuple(n for last, step, n in steps if step.opname == "POP_TOP" and "CALL" in last.opname)
 
 
 def _is_plain(function: Any) -> bool:
     return type(function) is types.FunctionType and not hasattr(function, "__wrapped__")
 
 
-def _steps_of(
-    function: types.FunctionType,
-) -> Iterator[tuple[dis.Instruction, dis.Instruction, Any]]:
+def _steps_of(code: types.CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction, Any]]:
     """Each step with the one before it, and the name of the statement's outermost function."""
     depth, callee = 0, None
-    for last, step in pairwise(dis.get_instructions(function)):
+    for last, step in pairwise(dis.get_instructions(code)):
         depth = max(depth + dis.stack_effect(last.opcode, last.arg, jump=False), 0)
         # That function lies at the bottom of the stack. One whose result is called has no name.
         if last.opname in _NAME_LOADS and depth <= (2 if "METHOD" in last.opname else _CALLEE_SIZE):
@@ -86,13 +101,14 @@ def may_test_membership(function: Any) -> bool:
             owner, layer = getattr(layer, "__self__", found), getattr(layer, "__func__", layer)
             if type(layer) is types.FunctionType and layer not in seen and _is_users(layer):
                 seen.add(layer)
-                if _has_membership_test(layer.__code__, set(Parameters(layer).named)):
+                if _has_membership_test(layer.__code__, frozenset(parameters_of(layer).named)):
                     return True
                 waiting += filter(inspect.isroutine, _named_by(layer, type(owner)))
     return False
 
 
-def _has_membership_test(code: types.CodeType, parameters: Collection[str]) -> bool:
+@_cached_by_code
+def _has_membership_test(code: types.CodeType, parameters: frozenset[str]) -> bool:
     for inner in _with_nested(code):
         for load, step in pairwise(dis.get_instructions(inner)):
             # Python 3.13 loads two variables in one step.

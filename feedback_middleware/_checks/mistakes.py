@@ -15,7 +15,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from feedback_middleware._callables.arguments import signature_of
+from feedback_middleware._callables.arguments import parameters_of
 from feedback_middleware._callables.bytecode import discarded_calls, returns_a_verdict
 from feedback_middleware._callables.callbacks import is_factory, name_of
 from feedback_middleware._support.objects import is_record
@@ -70,10 +70,7 @@ def refuse_mistaken(validator: Any) -> None:
 
 
 def _is_annotated_bool(validator: Any) -> bool:
-    try:
-        return signature_of(validator).return_annotation in (bool, "bool")
-    except (TypeError, ValueError):  # it is no function, or a builtin
-        return False
+    return callable(validator) and parameters_of(validator).returns in (bool, "bool")
 
 
 def with_membership_refused(value: Any) -> Any:
