@@ -78,18 +78,23 @@ async def one_stream(chunks: list[ChatCompletionChunk]) -> tuple[float, float, f
         stream = answer("I am jo@example.com.")
         return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
-    collecting: list[float] = []
+    marks: list[float] = []
 
     def note(phase: str, info: Any) -> None:
-        collecting.append(time.process_time() * (-1 if phase == "start" else 1))
+        marks.append(time.process_time() * (-1 if phase == "start" else 1))
+
+    def collecting() -> float:
+        """The time so far. A collection in another thread may not have reported its end yet."""
+        noted = list(marks)
+        return sum(noted) + (time.process_time() if len(noted) % 2 else 0)
 
     gc.callbacks.append(note)
     started, reading, pauses = time.process_time(), asyncio.create_task(read()), []
     while not reading.done():
-        asleep = time.process_time()
+        collected, asleep = collecting(), time.process_time()
         await asyncio.sleep(0.002)
-        pauses.append((pause := time.process_time() - asleep, pause - sum(collecting)))
-        collecting.clear()
+        pause = time.process_time() - asleep
+        pauses.append((pause, pause - (collecting() - collected)))
     gc.callbacks.remove(note)
     assert "jo@example.com" in reading.result() and "<EMAIL" not in reading.result()
     return time.process_time() - started, max(p for p, _ in pauses), max(p for _, p in pauses)
