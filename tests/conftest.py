@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from feedback_middleware import with_feedback
 from feedback_middleware.oversight import Store
@@ -24,6 +25,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws constants from whichever of our modules are loaded, so a test's examples
+# would depend on the tests that its worker ran before. It has no setting for that.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture

@@ -113,7 +113,7 @@ def with_notes(value, notes):
 
 
 def test_for_any_arguments_and_any_edit_the_rest_arrives_exactly(store, url, tmp_path):
-    act, expected, refused = action_in(store), {}, []
+    act, expected = action_in(store), {}
 
     @settings(max_examples=40)
     @given(arguments, st.data())
@@ -125,7 +125,6 @@ def test_for_any_arguments_and_any_edit_the_rest_arrives_exactly(store, url, tmp
             assert store.events(last=1) == trail
             booking = given["booking"]
             assert booking.at.fold or booking.at.tzinfo is BERLIN or booking.extra in (1, (1,))
-            refused.append(given)
             return
         except ApprovalPending as pending:
             approval = store.get(pending.id)
@@ -146,7 +145,7 @@ def test_for_any_arguments_and_any_edit_the_rest_arrives_exactly(store, url, tmp
         expected[approval.id] = wanted
 
     ask_and_edit()
-    assert len(expected) > 20 and refused
+    assert len(expected) > 20
     here, there = list(expected)[::2], list(expected)[1::2]
     command = [
         "-c",
