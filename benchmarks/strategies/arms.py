@@ -1,9 +1,10 @@
 """The ways to retry that are compared, and the tasks as cases for `replay`, which runs them."""
 
 import sys
+from collections import Counter
 from typing import Any
 
-from benchmarks.strategies.answers import Answers
+from benchmarks.strategies.answers import THREE_ATTEMPTS, Answers
 from benchmarks.strategies.tasks import Task
 from feedback_middleware import with_feedback
 from feedback_middleware.adapters import text_of
@@ -33,16 +34,17 @@ def run_arms(
     arms: list[str], tasks: list[Task], answers: Answers, rounds: int, concurrency: int
 ) -> dict[str, list[tuple[Trial, ...]]]:
     """By arm, each task's calls."""
-    complete = answers.caller()
+    samples: Counter[int | str] = Counter()
 
-    @with_feedback(max_attempts=3)
-    async def ask(messages: list[Any], bare_error: Any) -> Any:
-        return await complete(messages)
+    @with_feedback(**THREE_ATTEMPTS)
+    async def ask(messages: list[Any], bare_error: Any, task: int | str, attempt: int = 1) -> Any:
+        samples[task] += attempt == 1  # a replay asks once in each round, for all the arms
+        return await answers.complete(messages, attempt, samples[task])
 
     cases: list[Any] = [
         Case(
             str(task.key),
-            {"messages": task.messages, "bare_error": task.bare_error},
+            {"messages": task.messages, "bare_error": task.bare_error, "task": task.key},
             task.is_right,
             options={"validators": task.validators},
         )

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.strategies import report
-from benchmarks.strategies.answers import Answers
+from benchmarks.strategies.answers import THREE_ATTEMPTS, Answers
 from feedback_middleware import RunResult, all_of, named, with_feedback
 from feedback_middleware.validators import complete, contains, excludes, length
 
@@ -40,11 +40,9 @@ _COMPLAINTS = [
 
 
 async def run_all(answers: Answers, *, remind: bool) -> list[RunResult[Any]]:
-    complete = answers.caller()
-
-    @with_feedback(validators=[_RULES], max_attempts=3, remind=remind)
-    async def reply(messages: list[Any]) -> Any:
-        return await complete(messages)
+    @with_feedback(validators=[_RULES], remind=remind, **THREE_ATTEMPTS)
+    async def reply(messages: list[Any], attempt: int = 1) -> Any:
+        return await answers.complete(messages, attempt)
 
     texts = [text.format(good) for text in _COMPLAINTS for good in _GOODS.split(", ")]
     random.Random(0).shuffle(texts)

@@ -21,7 +21,7 @@ from examples.local_model.to_gguf import gguf_file
 #: Its source package holds a copy of llama.cpp.
 _SOURCE = "llama-cpp-python==0.3.38"
 _OFF = ("BUILD_SHARED_LIBS", "LLAMA_BUILD_TESTS", "LLAMA_USE_PREBUILT_UI", "LLAMA_OPENSSL")
-_SLOTS = 4
+_SLOTS = 8
 
 
 def server_program() -> Path:

@@ -27,12 +27,12 @@ def test_the_benchmark_of_strategies_tells_valid_from_right():
     from benchmarks.strategies.arms import run_arms
     from benchmarks.strategies.tasks import Task
 
-    class HeedsFeedback:
-        def caller(self):
-            async def complete(messages):
-                return completion("good" if len(messages) > 1 else "bad")
+    asked = set()
 
-            return complete
+    class HeedsFeedback:
+        async def complete(self, messages, attempt, sample):
+            asked.add((len(messages), attempt, sample))
+            return completion("good" if len(messages) > 1 else "bad")
 
     messages = [{"role": "user", "content": "task"}]
     tasks = [Task(n, messages, [GOOD], is_right=lambda answer, n=n: n == 0) for n in range(2)]
@@ -40,3 +40,5 @@ def test_the_benchmark_of_strategies_tells_valid_from_right():
     assert report.pass_rates(results["blind"]) == [0, 0]
     assert report.pass_rates(results["bare"]) == [100, 100]
     assert report.right_rates(results["bare"], tasks) == [100, 0]
+    sent = [(1, 1), (1, 2), (1, 3), (3, 2)]
+    assert asked == {(*request, sample) for request in sent for sample in (1, 2)}
