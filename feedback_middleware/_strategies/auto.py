@@ -6,13 +6,14 @@ format.
 - "append" adds the rejected answer and the feedback to the last request.
 - "keep_last" adds them to the first request, so that requests stop growing.
 - "restate" adds what is wanted to the first request, and shows no rejected answer.
+- "resend" sends the first request again, unchanged.
 
 Where `Strategy.would_patch`, `patch_request` asks for a part of the answer in place of these.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -28,15 +29,18 @@ from feedback_middleware._strategies.rejections import (
     has_repeats,
     must_append,
     rejected_among,
+    states_what_is_wanted,
     wanted_after,
     with_entries,
 )
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
-from feedback_middleware.adapters._api import Conversation, Response
+from feedback_middleware.adapters._api import Conversation, Response, is_deterministic
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 #: In characters. A shorter answer costs little more to write again than one entry does.
 _LONG_ANSWER = 600
+_ALL: tuple[BuiltInStrategy, ...] = ("append", "restate", "resend")
+_WITHOUT_THE_ANSWER = _ALL[1:]
 
 
 class Revision(NamedTuple):
@@ -48,6 +52,8 @@ class Revision(NamedTuple):
 
 class Strategy(BuiltInCallback):
     """An `apply_feedback` that picks the provider by the request's and the response's shape."""
+
+    _learns = False
 
     def __init__(self, strategy: BuiltInStrategy) -> None:
         self._strategy = strategy
@@ -83,11 +89,16 @@ class Strategy(BuiltInCallback):
 
         `entries` are the faulty items of the answer's lists, by path, for the feedback to quote.
         """
-        rejected = rejected_among(history)
+        rejected, rules = rejected_among(history), rules or {}
+        stats = stats if self._learns else None
         latest = Conversation(previous_request, call or Call({}))
-        task = Conversation(history[0].request, latest.call) if history else latest
+        first = history[0].request if history else previous_request
+        task = Conversation(first, latest.call)
         call = latest.call
         if latest.is_feedback_parameter:
+            choice = _pick(_WITHOUT_THE_ANSWER, rejected, call, stats, rules)
+            if choice == "resend" and not must_append(error, previous_request, history, call):
+                return Revision(first, "resend")
             given = task.value if history else call.arguments.get(FEEDBACK)
             earlier = (feedback_of(attempt.failure) for attempt in rejected[:-1])
             text = each_once([given, *earlier, with_entries(as_words(feedback), entries)])
@@ -100,15 +111,18 @@ class Strategy(BuiltInCallback):
 
         strategy = self._strategy
         if strategy == "append":
-            strategy = "restate" if has_repeats(rejected) else self._pick(rejected, stats)
+            allowed = _WITHOUT_THE_ANSWER if has_repeats(rejected) else _ALL
+            strategy = _pick(allowed, rejected, call, stats, rules)
             if strategy != "append" and must_append(error, previous_request, history, call):
                 strategy = "append"
+        if strategy == "resend":
+            return Revision(first, strategy)
         if strategy == "restate":
-            wanted = [wanted_after(attempt, rules or {}) for attempt in rejected]
+            wanted = [wanted_after(attempt, rules) for attempt in rejected]
             if not rejected or feedback is not getattr(rejected[-1].failure, "feedback", None):
                 wanted[-1:] = [[as_words(feedback)]]  # a function around this one has reworded it
             text = each_once(chain(*wanted))
-            is_only_the_shape = text == (rules or {}).get("extract")  # it speaks of no entry
+            is_only_the_shape = text == rules.get("extract")  # it speaks of no entry
             request = task.restated(
                 response, with_entries(text, {} if is_only_the_shape else entries)
             )
@@ -125,9 +139,6 @@ class Strategy(BuiltInCallback):
     def __repr__(self) -> str:
         return f"adapters.auto.{self._strategy}()"
 
-    def _pick(self, rejected: list[Attempt], stats: StrategyStats | None) -> BuiltInStrategy:
-        return self._strategy
-
 
 class Patching(Strategy):
     def would_patch(self, source: str, rejected: Attempt, stats: StrategyStats | None) -> bool:
@@ -138,7 +149,9 @@ class Patching(Strategy):
 
 
 class Auto(Strategy):
-    """Patch a long answer. Else append it and the feedback, or restate where that fixes more."""
+    """Patch a long answer. Else append, restate or resend, whichever fixes most per token."""
+
+    _learns = True
 
     def patch(self) -> Strategy:
         """Only the faulty entries of what `parse_as` read. Where that fails, it appends."""
@@ -159,9 +172,6 @@ class Auto(Strategy):
     def would_patch(self, source: str, rejected: Attempt, stats: StrategyStats | None) -> bool:
         return len(source) >= _LONG_ANSWER and (not stats or stats.is_patch_worthwhile(rejected))
 
-    def _pick(self, rejected: list[Attempt], stats: StrategyStats | None) -> BuiltInStrategy:
-        return stats.strategy_after(rejected[-1]) if stats and rejected else "append"
-
     def __repr__(self) -> str:
         return "adapters.auto"
 
@@ -170,6 +180,24 @@ class Auto(Strategy):
 
 
 auto = Auto("append")
+
+
+def _pick(
+    allowed: Sequence[BuiltInStrategy],
+    rejected: list[Attempt],
+    call: Call,
+    stats: StrategyStats | None,
+    rules: Mapping[str, str],
+) -> BuiltInStrategy:
+    """The best of these by the counts, or with no counts the first."""
+    if not (stats and rejected):
+        return allowed[0]
+    last, is_stated = rejected[-1], states_what_is_wanted(rejected[-1], rules)
+    strategy = stats.strategy_after(last, allowed, is_stated=is_stated)
+    if strategy == "resend" and is_deterministic(call, last.raw_output):
+        others = [other for other in allowed if other != "resend"]
+        return stats.strategy_after(last, others, is_stated=is_stated)
+    return strategy
 
 
 def patch_request(question: str, history: AttemptHistory, call: Call) -> Any:

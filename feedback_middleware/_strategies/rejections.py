@@ -91,6 +91,13 @@ def feedback_of(failure: BaseException | None) -> str:
     return as_words(getattr(failure, "feedback", ""))
 
 
+def states_what_is_wanted(rejected: Attempt, rules: Mapping[str, str]) -> bool:
+    """Whether its checks can say what they want in words that stand without the answer."""
+    parts = failures_in(rejected.failure) if rejected.failure else []
+    has_words = all(isinstance(part, Rejection) and part.wanted for part in parts)
+    return has_words or all(check in rules for check in rejecting_checks(rejected))
+
+
 def wanted_after(rejected: Attempt, rules: Mapping[str, str]) -> list[str]:
     """The feedback for a model that is not shown the rejected answer.
 

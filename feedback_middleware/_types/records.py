@@ -24,7 +24,9 @@ Outcome = Literal[
     "error",
 ]
 Phase = Literal["input", "output", "verify"]
-StrategyName = Literal["append", "keep_last", "restate", "patch", "more_room", "blind", "custom"]
+StrategyName = Literal[
+    "append", "keep_last", "restate", "resend", "patch", "more_room", "blind", "custom"
+]
 Labels = Mapping[str, str | int | float | bool]
 
 

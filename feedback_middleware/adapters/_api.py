@@ -26,12 +26,6 @@ from feedback_middleware.adapters._conversation import (
     without_echo,
 )
 from feedback_middleware.adapters._errors import answer_in, parse_failure_in, server_delay
-from feedback_middleware.adapters._limits import (
-    TokenLimit,
-    needs_more_room,
-    refuses_the_limit,
-    token_limit_in,
-)
 from feedback_middleware.adapters._read import (
     alternatives_of,
     answer_of,
@@ -55,6 +49,13 @@ from feedback_middleware.adapters._rewrite import (
     texts_across,
     texts_in,
     without_settings,
+)
+from feedback_middleware.adapters._settings import (
+    TokenLimit,
+    is_deterministic,
+    needs_more_room,
+    refuses_the_limit,
+    token_limit_in,
 )
 from feedback_middleware.adapters._streams import (
     Filtered,
@@ -110,6 +111,7 @@ __all__ = [  # noqa: RUF022
     # The next request
     "Conversation",
     "Correction",
+    "is_deterministic",
     "is_plain_message",
     "is_server_held",
     "retry_arguments",

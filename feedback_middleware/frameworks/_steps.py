@@ -25,6 +25,7 @@ def _step(
     model: Any,
     tools: list[Any],
     output_tools: list[str],
+    temperature: float | None,
     previous_response_id: str | None = None,
 ) -> Any:
     """The signature of every step, and so what `call.arguments` holds."""

@@ -108,6 +108,7 @@ class _Step:
         model = request.model
         self.model_class = type(model).__name__
         self._model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
+        temperature = getattr(model, "temperature", None)
         outputs = (
             {"name": name, "parameters": spec.json_schema}
             for name, spec in self._output_tools.items()
@@ -118,6 +119,7 @@ class _Step:
             "model": self._model_name,
             "tools": [*request.tools, *outputs],
             "output_tools": list(self._output_tools),
+            "temperature": request.model_settings.get("temperature", temperature),
         }
         self.answers: list[AIMessage] = []
         self._results: list[ModelResponse | StructuredOutputValidationError] = []

@@ -190,6 +190,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
             model=name,
             tools=[definition for tool in tools for definition in _definitions_of(tool)],
             output_tools=[],
+            temperature=settings.temperature,
             previous_response_id=keywords.get("previous_response_id"),
         )
         if isinstance(passed, str):

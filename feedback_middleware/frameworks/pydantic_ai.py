@@ -143,6 +143,7 @@ class FeedbackModel(WrapperModel):  # type: ignore[misc]
             model=name,
             tools=[*parameters.function_tools, *parameters.output_tools],
             output_tools=[tool.name for tool in parameters.output_tools],
+            temperature=settings.get("temperature"),
             previous_response_id=None if previous == "auto" else previous,
         )
         if isinstance(passed, str):

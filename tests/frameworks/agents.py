@@ -84,6 +84,9 @@ class LangChain(Agent):
             http_async_client=server.client(True),
         )
 
+    def set_temperature(self, temperature):
+        self.model.temperature = temperature
+
     def build(self, options, before=(), after=(), tools=()):
         agents = pytest.importorskip("langchain.agents")
         from langgraph.checkpoint.memory import InMemorySaver
@@ -155,6 +158,9 @@ class PydanticAI(Agent):
         profile = {"openai_supports_encrypted_reasoning_content": True}
         return OpenAIResponsesModel("m", provider=provider, profile=profile)
 
+    def set_temperature(self, temperature):
+        self.agent.model_settings = {"temperature": temperature}
+
     def build(self, options, tools=(), **settings):
         import pydantic_ai
 
@@ -225,6 +231,9 @@ class OpenAIAgents(Agent):
         is_chat = self.api == "chat"
         kind = agents.OpenAIChatCompletionsModel if is_chat else agents.OpenAIResponsesModel
         return kind("m", openai_client(server, True))
+
+    def set_temperature(self, temperature):
+        self.settings.temperature = temperature
 
     def build(self, options, tools=(), **settings):
         import agents

@@ -76,6 +76,17 @@ def test_each_strategy_makes_valid_requests_after_thinking(kind, api, strategy):
     assert agent.run("And now?").output == "A refund."
 
 
+@pytest.mark.parametrize("temperature", [0, 0.7])
+@every_framework
+def test_a_step_is_sent_again_unchanged_only_if_the_model_samples(kind, temperature):
+    agent = kind("chat", *[Say("No.")] * 9, GOOD, validators=CHECKS, max_attempts=10)
+    agent.set_temperature(temperature)
+    assert agent.run().output == "A refund."
+    first, *retries = agent.server.bodies
+    assert first["temperature"] == temperature
+    assert (first in retries) == (temperature > 0)
+
+
 @every_framework
 def test_a_reminder_after_a_tools_result_makes_a_valid_request(kind):
     agent = kind("chat", *[Say("No."), GOOD] * 9, validators=CHECKS, remind=True)

@@ -1,6 +1,5 @@
 import os
 import pickle
-import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
@@ -16,48 +15,83 @@ from feedback_middleware import (
 from feedback_middleware._strategies import learning
 from feedback_middleware.adapters import auto, text_of
 from feedback_middleware.exceptions import ActionRejected, ActionRolledBack
-from tests.samples import TASK, completion, is_good, rejects
+from feedback_middleware.validators import contains
+from tests.samples import TASK, is_good, rejects
+from tests.strategies.simulated import Simulated, rescue_rate, ways
 
 
-class Simulated:
-    """Its first answer is bad. Each way of putting feedback mends it at a rate of its own."""
-
-    def __init__(self, append, restate, seed=0):
-        self.rates = {"append": append, "restate": restate}
-        self.random = random.Random(seed)
-        self.name = "test"
-
-    def answer(self, messages):
-        way = "append" if len(messages) > 1 else "restate"
-        is_fixed = messages != TASK and self.random.random() < self.rates[way]
-        return completion("good" if is_fixed else "bad", model=self.name)
-
-    def decorated(self, **options):
-        options = {"validators": [is_good], "max_attempts": 2, "extract": text_of, **options}
-        return with_feedback(**options)(self.answer)
-
-
-def retries(ask, calls):
-    return [ask.full(TASK).history[1] for _ in range(calls)]
-
-
-def ways(ask, calls):
-    return [retry.strategy for retry in retries(ask, calls)]
-
-
-def rescue_rate(ask, calls):
-    return fmean(retry.failure is None for retry in retries(ask, calls))
-
-
-@pytest.mark.parametrize("rates", [(0, 0.8), (0.8, 0), (0.3, 0.6), (0.6, 0.3), (0.5, 0.9)])
-def test_it_nears_the_better_way_within_300_retries(rates):
+@pytest.mark.parametrize(
+    "rates", [(0, 0.8), (0.8, 0), (0.3, 0.6), (0.6, 0.3), (0.5, 0.9), (0.1, 0.2, 0.6)]
+)
+def test_it_nears_the_best_way_within_300_retries(rates):
     model = Simulated(*rates)
     assert fmean(model.rates[way] for way in ways(model.decorated(), 300)) >= 0.9 * max(rates)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nothing_else_is_tried_while_appending_mostly_works(seed):
-    assert set(ways(Simulated(0.9, 1, seed).decorated(), 300)) == {"append"}
+    assert set(ways(Simulated(0.9, 1, seed=seed).decorated(), 300)) == {"append"}
+
+
+@pytest.mark.parametrize(("appending_costs", "usual"), [(100, "append"), (400, "restate")])
+def test_a_way_that_fixes_a_little_more_is_not_worth_many_more_tokens(appending_costs, usual):
+    model = Simulated(0.6, 0.4)
+    model.tokens["append"] = appending_costs
+    assert ways(model.decorated(), 400)[100:].count(usual) > 240
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "llama3.2:3b",
+        "qwen2.5-coder:1.5b",
+        "granite-3.3-2b-instruct",
+        "gemma-3n-E4B-it",
+        "us.meta.llama3-2-1b-instruct-v1:0",
+        "/models/stablelm-2-1_6b.Q4_0.gguf",
+    ],
+)
+def test_a_small_model_is_not_shown_its_rejected_answer_at_first(name):
+    assert ways(Simulated(1, 1, name=name).decorated(), 3) == ["restate"] * 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpt-4o-mini-2024-07-18",
+        "claude-sonnet-4-5[1m]",
+        "mistral-7b-instruct",
+        "Meta-Llama-3.1-405B",
+        "llama_3_8b",
+        "Qwen3-30B-A3B",
+        "Qwen2.5-14B-Instruct-1M",
+        "mixtral-8x7b",
+        "ft:gpt-4o:shop::9a3b",
+        None,
+    ],
+)
+def test_any_other_model_starts_with_appending(name):
+    assert ways(Simulated(1, 1, name=name).decorated(), 3) == ["append"] * 3
+
+
+def test_a_small_model_that_gains_from_appending_gets_it():
+    assert set(ways(Simulated(1, 0, name="m-2B").decorated(), 20)[10:]) == {"append"}
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "first", "misses", "second"),
+    [
+        ("m", contains("good"), "append", 2, "restate"),
+        ("m", named(is_good, "good", rule="Be good."), "append", 2, "restate"),
+        ("m", is_good, "append", 5, "restate"),
+        ("m-2B", contains("good"), "restate", 5, "append"),
+        ("m-2B", is_good, "restate", 2, "resend"),
+    ],
+)
+def test_the_first_calls_go_by_the_model_and_the_kind_of_check(name, check, first, misses, second):
+    ask = Simulated(0, 0, name=name).decorated(validators=[check])
+    assert ways(ask, misses + 1) == [first] * misses + [second]
 
 
 def test_one_repeat_that_restating_mended_does_not_end_appending():
@@ -83,7 +117,7 @@ def test_it_follows_a_model_that_changes_behind_its_name():
     ask = model.decorated()
     ways(ask, 150)
     for rates in ({"append": 0.1, "restate": 0.9}, {"append": 0.9, "restate": 0.1}):
-        model.rates = rates
+        model.rates |= rates
         ways(ask, 80)
         assert rescue_rate(ask, 70) > 0.75
 
@@ -144,7 +178,7 @@ def test_an_answer_that_the_function_now_accepts_counts_as_a_mend():
 
 def test_the_same_history_gives_the_same_choices():
     first, second = (ways(Simulated(0.3, 0.4).decorated(), 100) for _ in range(2))
-    assert first == second and set(first) == {"append", "restate"}
+    assert first == second and len(set(first)) > 1
 
 
 def test_copies_share_the_counts_and_other_functions_do_not():

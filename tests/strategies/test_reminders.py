@@ -113,7 +113,9 @@ def test_a_retry_keeps_the_reminder_in_a_feedback_parameter():
     def ask(topic, feedback=None):
         return topic
 
-    last = [ask.full("cats") for _ in range(6)][-1].history[-1]
+    for _ in range(5):
+        ask.with_options(max_attempts=1).full("cats")
+    last = ask.full("cats").history[-1]
     assert last.request == "Say please.\nprivate feedback on please" and last.strategy == "restate"
 
 

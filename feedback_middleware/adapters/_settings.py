@@ -1,23 +1,24 @@
-"""The limit on an answer's length: where a call gives it, and when a higher one is the only fix.
+"""The settings of a call that decide what a retry can gain: its token limit and its sampling.
 
-Providers name the limit differently, and some keep it inside a dict or an object of settings. Only
-a limit that is among the function's arguments can be raised.
+Providers name them differently, and some keep them inside a dict or an object of settings. Only
+those among the function's arguments can be seen, and only such a limit can be raised.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import field, updated_at
+from feedback_middleware._types.records import Call
 from feedback_middleware.adapters._base import Response
 from feedback_middleware.adapters._errors import status_of
 from feedback_middleware.adapters._read import answer_of
 
-_NAMES = (
+_LIMITS = (
     "max_tokens",
     "max_completion_tokens",
     "max_output_tokens",
@@ -25,7 +26,8 @@ _NAMES = (
     "maxTokens",
     "num_predict",
 )
-#: The arguments that may hold it, for Gemini, Bedrock and Ollama.
+_SEEDS = ("seed", "random_seed")
+#: The arguments that may hold settings, for Gemini, Bedrock and Ollama.
 _SETTINGS = ("config", "generation_config", "inferenceConfig", "options")
 
 _STARTS_JSON = re.compile(r'\{\s*"|\[\s*["{\[]|^\s*\[\s*-?\d', re.MULTILINE)
@@ -47,14 +49,30 @@ class TokenLimit(NamedTuple):
 
 
 def token_limit_in(arguments: Mapping[str, Any], request_arg: str | None) -> TokenLimit | None:
-    """The request may be a dict of all the SDK's arguments."""
+    for path, tokens in _settings_in(arguments, request_arg, _LIMITS):
+        if type(tokens) is int and tokens > 0:
+            return TokenLimit(path, tokens)
+    return None
+
+
+def is_deterministic(call: Call, response: Any) -> bool:
+    """Whether the same request would bring the same answer. Some responses echo the temperature."""
+    temperatures = _settings_in(call.arguments, call.request_arg, ["temperature"])
+    given = [field(response, "temperature"), *(value for _, value in temperatures)]
+    seeds = _settings_in(call.arguments, call.request_arg, _SEEDS)
+    is_seeded = any(type(seed) is int and seed >= 0 for _, seed in seeds)  # -1 asks for a new one
+    return is_seeded or any(isinstance(value, (int, float)) and value == 0 for value in given)
+
+
+def _settings_in(
+    arguments: Mapping[str, Any], request_arg: str | None, names: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each place for one of these names, and what is there. The request may be a dict of them."""
     is_body = isinstance(arguments.get(request_arg or ""), Mapping)
     for root in [(), (request_arg or "",)] if is_body else [()]:
         for holder in (root, *((*root, name) for name in _SETTINGS)):
-            for path in ((*holder, name) for name in _NAMES):
-                if type(tokens := field(arguments, *path)) is int and tokens > 0:
-                    return TokenLimit(path, tokens)
-    return None
+            for path in ((*holder, name) for name in names):
+                yield path, field(arguments, *path)
 
 
 def needs_more_room(response: Response) -> bool:
