@@ -50,7 +50,7 @@ def third_time(answer, history):
 
 
 @pytest.mark.parametrize("api", CALLS)
-@pytest.mark.parametrize("strategy", [auto, auto.keep_last(), auto.restate()])
+@pytest.mark.parametrize("strategy", [auto.append(), auto.keep_last(), auto.restate()])
 def test_the_server_accepts_each_follow_up(address, mode, api, strategy):
     ask, arguments = checked(address, api, mode.is_async, apply_feedback=strategy)
     result = mode.wait(ask.full(**arguments))
