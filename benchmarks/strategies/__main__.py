@@ -8,13 +8,13 @@ from pathlib import Path
 
 from benchmarks.strategies import bfcl, ifeval, report
 from benchmarks.strategies.answers import Answers
-from benchmarks.strategies.arms import ARMS, BARE, BLIND, DEFAULT, run_arms
+from benchmarks.strategies.arms import ARMS, BLIND, DEFAULT, run_arms
 from benchmarks.strategies.tasks import REPORTED, Task, part_of
 
 
 def measure(options: argparse.Namespace, tasks: list[Task]) -> report.Results:
     max_tokens = options.max_tokens or (bfcl if options.answers else ifeval).MAX_TOKENS
-    answers = Answers(options.model, max_tokens, options.cache)
+    answers = Answers(options.model, max_tokens, options.cache, options.hide_name)
     arms = list(dict.fromkeys([BLIND, *options.arms]))
     return run_arms(arms, tasks, answers, options.rounds, options.concurrency)
 
@@ -32,7 +32,9 @@ def parse_options() -> argparse.Namespace:
     add("--answers", type=Path, help="BFCL's file of acceptable answers")
     add("--model", required=True)
     arms = [arm for arm in ARMS if arm != BLIND]
-    add("--arms", nargs="+", choices=arms, default=[BARE, DEFAULT], help="beside blind retry")
+    usual = ["append", "restate", DEFAULT]
+    add("--arms", nargs="+", choices=arms, default=usual, help="beside blind retry")
+    add("--hide-name", action="store_true", help="keep the model's name, and size, from auto")
     add("--split", choices=["report", "tune"], default="report")
     add("--items", type=positive, default=REPORTED, help="use only the first so many")
     add("--rounds", type=positive, default=1, help="samples of each item")
@@ -52,6 +54,7 @@ def main(options: argparse.Namespace) -> None:
     results = measure(options, tasks)
     print(report.table(results, tasks))
     title = f"{job}, {options.model}" + (" (tuning)" if options.split == "tune" else "")
+    title += " (name hidden)" if options.hide_name else ""
     panels = report.remembered(options.cache.with_name("rates.json"), title, results)
     if options.chart:
         report.chart(panels, options.chart)

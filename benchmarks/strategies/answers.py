@@ -21,7 +21,8 @@ class Answers:
     So two ways differ only where they ask differently, and less of their difference is chance.
     """
 
-    def __init__(self, model: str, max_tokens: int, cache: Path) -> None:
+    def __init__(self, model: str, max_tokens: int, cache: Path, hides_name: bool = False) -> None:
+        self._shown = {"model": "model"} if hides_name else {}
         self._model, self._max_tokens, self._cache = model, max_tokens, cache
         self._client = AsyncOpenAI(timeout=7200)
         cache.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +36,7 @@ class Answers:
         key = f"{hashlib.sha256(json.dumps(request).encode()).hexdigest()}-{sample}-{attempt}"
         if key not in self._saved and key not in self._asked:
             self._asked[key] = asyncio.create_task(self._ask(key, request))
-        return self._saved.get(key) or await self._asked[key]
+        return (self._saved.get(key) or await self._asked[key]) | self._shown
 
     async def _ask(self, key: str, request: dict[str, Any]) -> Any:
         answer = self._saved[key] = (

@@ -14,6 +14,7 @@ from feedback_middleware.replay._results import Trial
 from feedback_middleware.replay._running import STRATEGIES
 
 BLIND, BARE, DEFAULT = "blind", "bare", "auto"
+PINNED = ("append", "keep_last", "restate")
 
 
 def _append_bare_error(

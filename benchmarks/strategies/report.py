@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.strategies.arms import BARE, BLIND, DEFAULT
+from benchmarks.strategies.arms import BARE, BLIND, DEFAULT, PINNED
 from benchmarks.strategies.tasks import Task
 from feedback_middleware.replay._results import Trial
 
@@ -85,6 +85,11 @@ def table(results: Results, tasks: list[Task]) -> str:
         f"{len(tasks)} items. {first_try:.1f}% pass at the first attempt.",
         markdown([row(arm) for arm in results]),
     ]
+    pinned = {arm: pass_rates(results[arm]) for arm in PINNED if arm in results}
+    if pinned and DEFAULT in results:
+        best = max(pinned, key=lambda arm: fmean(pinned[arm]))
+        points = lead(pass_rates(results[DEFAULT]), pinned[best])
+        parts.append(f"Points of `auto` over the best pinned way, {label(best)}: {points}")
     return "\n\n".join(parts)
 
 
