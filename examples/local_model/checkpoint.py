@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 #: By the model's size.
 DOWNLOAD_SIZES = {"360M": "730 MB", "1.7B": "3.4 GB"}
-_FILES = ["*.json", "*.safetensors", "merges.txt"]
 #: Converted copies go here; the download itself is in the Hugging Face cache.
 CONVERTED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "feedback-middleware"
 
@@ -24,19 +23,25 @@ def model_name(size: str) -> str:
 
 class Checkpoint:
     def __init__(self, size: str = "360M") -> None:
-        self.folder = Path(snapshot_download(model_name(size), allow_patterns=_FILES))
+        self._model = model_name(size)
         self.config = self.read_json("config")
         #: By name: the tensor's entry in the header of its file, and that file's data.
         self._tensors: dict[str, tuple[Any, np.ndarray]] = {}
-        for path in sorted(self.folder.glob("model*.safetensors")):
-            file = np.memmap(path, np.uint8, "r")
+        shards = {"model.safetensors"}
+        if size == "granite":
+            shards = set(self.read_json("model.safetensors.index")["weight_map"].values())
+        for shard in sorted(shards):
+            file = np.memmap(self.download(shard), np.uint8, "r")
             header_end = 8 + int.from_bytes(file[:8].tobytes(), "little")
             header = json.loads(file[8:header_end].tobytes())
             header.pop("__metadata__", None)
             self._tensors |= {name: (entry, file[header_end:]) for name, entry in header.items()}
 
+    def download(self, name: str) -> Path:
+        return Path(hf_hub_download(self._model, name))
+
     def read_json(self, name: str) -> Any:
-        return json.loads((self.folder / f"{name}.json").read_text("utf-8"))
+        return json.loads(self.download(f"{name}.json").read_text("utf-8"))
 
     @property
     def names(self) -> list[str]:

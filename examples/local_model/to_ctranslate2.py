@@ -28,7 +28,7 @@ def converted_folder(size: str) -> Path:
     print(f"Downloading {model_name(size)} ({DOWNLOAD_SIZES[size]}), once.", file=sys.stderr)
     checkpoint = Checkpoint(size)
     print(f"Converting it to 8 bits in {folder}, at half that size.", file=sys.stderr)
-    tokenizer_file = checkpoint.folder / "tokenizer.json"
+    tokenizer_file = checkpoint.download("tokenizer.json")
     weights = _weights(checkpoint)
     if size == "1.7B":
         sample = Tokenizer.from_file(str(tokenizer_file)).encode(_SAMPLE_CHAT).ids

@@ -59,7 +59,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     writer.add_tokenizer_pre("refact" if _is_granite(checkpoint) else "smollm")
     writer.add_token_list(vocabulary)
     writer.add_token_types(types)
-    writer.add_token_merges((checkpoint.folder / "merges.txt").read_text("utf-8").splitlines()[1:])
+    writer.add_token_merges(checkpoint.download("merges.txt").read_text("utf-8").splitlines()[1:])
     writer.add_add_bos_token(False)
     writer.add_chat_template(checkpoint.read_json("tokenizer_config")["chat_template"])
 
