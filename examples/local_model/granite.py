@@ -41,8 +41,9 @@ def _build(folder: Path) -> Path:
     [archive] = folder.glob("*.tar.gz")
     shutil.unpack_archive(archive, folder)
     [source] = folder.glob("*/vendor/llama.cpp")
-    # Only the arithmetic, in ggml, is worth the time that optimising takes.
-    (folder / "fast.cmake").write_text("add_compile_options(-O3)\n")
+    # Only the arithmetic, in ggml, is worth the time that optimising takes. Its code for Intel's
+    # AMX crashes while it loads this model.
+    (folder / "fast.cmake").write_text("add_compile_options(-O3 -U__AMX_INT8__)\n")
     options = ["-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG", *(f"-D{name}=OFF" for name in _OFF)]
     run("cmake", source, "-B", "out", f"-DCMAKE_PROJECT_ggml_INCLUDE={folder}/fast.cmake", *options)
     run("cmake", "--build", "out", "--target", "llama-server", "--parallel", os.cpu_count() or 1)
