@@ -27,6 +27,7 @@ from feedback_middleware.validators import contains, excludes
 LISTS = Path(__file__).with_name("surface")
 MODULES = ["", *"adapters exceptions inbox oversight policies replay report telemetry".split()]
 MODULES += ["testing", "validators"]
+FRAMEWORKS = {"langchain": "langchain", "openai_agents": "agents", "pydantic_ai": "pydantic_ai"}
 COMMANDS = ["", "approvals", "audit", "inbox", "replay", "report"]
 COMMANDS += [f"approvals {name}" for name in ("list", "show", "approve", "reject", "review")]
 # A policy's other attributes are how the loop runs it.
@@ -97,6 +98,15 @@ def names():
         yield f"(decorated).{method.__name__}{signature_of(method)}"
 
 
+def frameworks():
+    """Only how a wrapper is made, as its methods are those of its framework."""
+    for suffix, package in FRAMEWORKS.items():
+        pytest.importorskip(package)
+        module = importlib.import_module(f"feedback_middleware.frameworks.{suffix}")
+        for name in module.__all__:
+            yield f"frameworks.{suffix}.{name}{signature_of(getattr(module, name).__init__)}"
+
+
 def flags():
     for command in COMMANDS:
         with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
@@ -145,12 +155,12 @@ def telemetry():
         yield from (f"    {key}" for key in sorted(keys))
 
 
-@pytest.mark.parametrize("listing", [names, flags, telemetry])
+@pytest.mark.parametrize("listing", [names, frameworks, flags, telemetry])
 def test_the_surface_is_as_listed(listing):
     listed = (LISTS / f"{listing.__name__}.txt").read_text("utf-8")
     assert list(listing()) == listed.splitlines()
 
 
 if __name__ == "__main__":
-    for listing in (names, flags, telemetry):
+    for listing in (names, frameworks, flags, telemetry):
         (LISTS / f"{listing.__name__}.txt").write_text("\n".join([*listing(), ""]), "utf-8")
