@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from feedback_middleware.inbox._changes import ABSENT, changes_in, compared
 from feedback_middleware.oversight._records import (
+    OMITTED,
     OUTCOME_UNKNOWN,
     Approval,
     Event,
@@ -18,7 +19,7 @@ from feedback_middleware.oversight._records import (
     is_too_deep,
 )
 from feedback_middleware.oversight._store.pages import WENT_WRONG, Arguments, went_wrong
-from feedback_middleware.oversight._store.search import OMITTED, words_in
+from feedback_middleware.oversight._store.search import words_in
 
 _SUMMARY_VALUES, _SUMMARY_LENGTH = 4, 90
 _SOON_SECONDS = 600

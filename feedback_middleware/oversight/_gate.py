@@ -62,6 +62,7 @@ from feedback_middleware.oversight._records import (
     Approval,
     Decision,
     Risk,
+    for_a_model,
     raise_if_too_deep,
     raise_if_too_large,
     shown,
@@ -529,5 +530,6 @@ def _blocked_error(approval: Approval) -> ActionBlocked:
 
 def _call_in_words(run: ActionRun, arguments: Mapping[str, Any]) -> str:
     """For feedback: the model does not see what its last answer was turned into."""
-    pairs = (f"{k}={shown(v)}" for k, v in arguments.items() if k not in run.rules.omitted)
+    told = for_a_model({k: v for k, v in arguments.items() if k not in run.rules.omitted})
+    pairs = (f"{name}={shown(value)}" for name, value in told.items())
     return f"{run.plan.name}({shortened(', '.join(pairs), 1000)})" if arguments else run.plan.name

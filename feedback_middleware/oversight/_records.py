@@ -21,6 +21,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
+from feedback_middleware._support.clients import is_credential
 from feedback_middleware._support.objects import (
     COLLECTIONS,
     fields_of,
@@ -32,6 +33,7 @@ from feedback_middleware._support.text import MAX_BYTES, printable
 from feedback_middleware.exceptions import ConfigurationError
 
 OUTCOME_UNKNOWN = "outcome unknown"
+OMITTED = "[omitted]"
 #: The events that close a "started" one.
 ENDS = ("succeeded", "failed", "rolled_back", "verification_failed")
 #: How deeply a request's arguments may be nested. Showing them must fit on Python's stack.
@@ -362,6 +364,24 @@ def _shown_fields(value: Any, whole: bool) -> dict[str, Any]:
         extras = (value.model_extra if is_model(value) else None) or {}
         return {k: v for k, v in fields_of(value).items() if k[0] != "_" or k in extras}
     return dict(value.__repr_args__()) if hasattr(value, "__repr_args__") else {}
+
+
+def for_a_model(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON data, less what is named like a credential, which is the application's own."""
+
+    def cleared(name: str, part: Any) -> Any:
+        # A bare `key` mostly says what is acted on, and an object stands under its class's name.
+        is_object = name[:1].isupper() and isinstance(part, dict)
+        if is_credential(name) and name != "key" and not is_object:
+            return OMITTED
+        if isinstance(part, dict):
+            return {key: cleared(key, item) for key, item in part.items()}
+        return [cleared("", item) for item in part] if isinstance(part, list) else part
+
+    return {
+        name: cleared(name, value if isinstance(value, Decimal) else as_json_data(value))
+        for name, value in arguments.items()
+    }
 
 
 def shown(value: object, *, whole: bool = False) -> str:

@@ -20,7 +20,7 @@ from feedback_middleware._support.documents import walk
 from feedback_middleware._support.text import shortened
 from feedback_middleware._support.words import UNSPACED
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.oversight._records import Action, Risk, as_json_data
+from feedback_middleware.oversight._records import Action, Risk, as_json_data, for_a_model
 from feedback_middleware.policies._normalise import readings
 from feedback_middleware.validators._base import with_tags_defused
 from feedback_middleware.validators._llm import Llm, ask_verdict, fenced_as_data, require_llm
@@ -142,7 +142,7 @@ class _ModelRisk:
         return drive_in_place(self._assess(action))
 
     async def _assess(self, action: Action) -> tuple[Risk, str]:
-        data = {"action": action.name, "arguments": as_json_data(action.arguments)}
+        data = {"action": action.name, "arguments": as_json_data(for_a_model(action.arguments))}
         # A mask would not know its value again behind escapes.
         call = json.dumps(data, ensure_ascii=current_scope().mask is None)
         shown = fenced_as_data("An action that a program is about to take", with_tags_defused(call))

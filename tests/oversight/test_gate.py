@@ -1,6 +1,8 @@
 import asyncio
+import dataclasses
 import pickle
 import threading
+from decimal import Decimal
 
 import httpx
 import pydantic
@@ -323,3 +325,28 @@ def generator(body):
 def test_what_cannot_work_is_refused(decorate):
     with pytest.raises(ConfigurationError):
         decorate()
+
+
+def test_no_model_is_told_a_credential_among_the_arguments(mode):
+    @dataclasses.dataclass
+    class ResetPassword:
+        user: str
+        password: str
+
+    rater, model = ScriptedModel("HIGH: it resets.", "LOW: it does not."), ScriptedModel("a", "b")
+    reviewer = ScriptedModel(Decision.reject("Not that one."))
+
+    def reset(key, fee, order, requests, api_key="hunter2-default"):
+        return key
+
+    reset = with_oversight(risk=llm_risk(rater), approver=reviewer)(mode.function(reset))
+    order, requests = ResetPassword("jo", "hunter2"), [{"Authorization": "Bearer hunter2"}]
+
+    def step(prompt):
+        return mode.wait(reset(model(prompt), Decimal("8.50"), order, requests))
+
+    assert with_feedback()(step)("Go") == "b"
+    assert 'reset(key="a", fee=8.50, order={"ResetPassword": {"user": "jo"' in model.requests[1]
+    assert '"fee": "8.50"' in rater.requests[0] and '"user": "jo"' in rater.requests[0]
+    assert "hunter2" not in repr(model.requests + rater.requests)
+    assert reviewer.requests[0].arguments["api_key"] == "hunter2-default"

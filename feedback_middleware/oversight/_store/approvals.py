@@ -24,6 +24,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from feedback_middleware._support.text import printable
 from feedback_middleware.exceptions import AlreadyDecided, UnknownApproval
 from feedback_middleware.oversight._records import (
+    OMITTED,
     OUTCOME_UNKNOWN,
     Action,
     Approval,
@@ -141,7 +142,7 @@ class Approvals:
         changes |= {"status": "approved"} if is_approval else {"status": decision.kind, **ERASED}
 
         private = [name for name in edits if action._forms.get(name, {}).get("is_private")]
-        recorded = edits | dict.fromkeys(private, search.OMITTED)
+        recorded = edits | dict.fromkeys(private, OMITTED)
         details = {"reason": decision.reason, "arguments": recorded or None}
         entry = entry_of(row, decision.kind, details, decision.by or local_user())
         said = search.searchable(entry.actor, search.of_event(trail.recorded_details(entry)))

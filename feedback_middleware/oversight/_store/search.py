@@ -17,9 +17,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedback_middleware._support.documents import walk
-from feedback_middleware.oversight._records import as_json_data
+from feedback_middleware.oversight._records import OMITTED, as_json_data
 
-OMITTED = "[omitted]"
 HAS_NAMES = "\n"
 #: What is left of a dotted capital I in lower case.
 DOT_ABOVE = "\u0307"

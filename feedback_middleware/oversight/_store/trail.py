@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from feedback_middleware._support.text import printable
 from feedback_middleware.oversight._records import (
     ENDS,
+    OMITTED,
     OUTCOME_UNKNOWN,
     Entry,
     Event,
@@ -23,7 +24,6 @@ from feedback_middleware.oversight._records import (
 )
 from feedback_middleware.oversight._store.database import Database
 from feedback_middleware.oversight._store.schema import events
-from feedback_middleware.oversight._store.search import OMITTED
 
 _PAGE = 1000
 _COULD_QUOTE_ARGUMENTS = ("result", "note", "about", "message")
