@@ -223,3 +223,53 @@ def test_an_old_key_that_two_functions_could_own_is_refused_until_one_claims_it(
             action("A1")
     assert with_oversight(**options, unreviewed="job", name="cancel")(cancel)("A1") == "done 1"
     assert ran == []
+
+
+def test_an_old_approval_that_two_functions_could_own_is_refused_until_one_claims_it(
+    url, before_the_requests_expire
+):
+    load(url, "store_v1")
+    store, ran = Store(url), []
+    [approved] = store.decided()
+
+    def pay(to, amount):
+        ran.append("the other")
+
+    pay.__qualname__, pay.__module__ = "pay", "payroll"
+    rival = with_oversight(approver=QueueApprover(store, wait=False))(pay)
+    owner = queued(store, ran.append, name="pay")
+    with pytest.raises(ConfigurationError, match="its own name="):
+        rival.resume(approved.id)
+    assert owner.resume(approved.id) == "paid" and ran == [("cy", Decimal("2.50"))]
+
+
+@pytest.mark.parametrize("is_by_key", [False, True])
+def test_an_old_approval_runs_on_an_object_only_if_the_program_vouches_for_it(
+    url, is_by_key, before_the_requests_expire
+):
+    load(url, "store_v2")
+    store, ran = Store(url), []
+    id = store.decided()[1].id
+
+    def go_on(owner, *unreviewed):
+        class Account:
+            def __init__(self):
+                self.owner = owner
+
+            @with_oversight(
+                approver=QueueApprover(store, wait=False),
+                key=lambda call: ("thread", call.arguments["job"]),
+                unreviewed=["job", *unreviewed],
+                name="refund",
+            )
+            def refund(self, job, order: Order, tags=frozenset("ab"), reason: Reason = Reason.LATE):
+                ran.append(owner)
+
+        refund = Account().refund
+        return refund("edited", ORDER) if is_by_key else refund.resume(id, job="edited")
+
+    with pytest.raises(ActionBlocked if is_by_key else ConfigurationError, match="which object"):
+        go_on("bob")
+    assert store.get(id).status == "approved"
+    go_on("alice", "self")
+    assert ran == ["alice"]
