@@ -28,7 +28,8 @@ def create_app(
         store: The store that `QueueApprover` opens its requests in.
         reviewer: A function, sync or async, from Starlette's `Request` to the name of the person
             who is signed in, or None. Decisions are recorded under that name. It may raise an
-            `HTTPException`, such as a redirect to your sign-in page.
+            `HTTPException`, such as a redirect to your sign-in page. Pass that page
+            `request.url`, so that it can send people back.
         may_decide: A function, sync or async, of that name and an `Approval`, which says whether
             this person may decide it. Only True allows. A text refuses, and is shown as the reason.
             An edit must be allowed both before and after the change. By default every reviewer

@@ -6,7 +6,7 @@
 - No page can be framed, or can load or run anything but our own files.
 
 `TokenGate` is the sign-in of `feedback-middleware inbox`: a token in a link, exchanged for a
-cookie.
+cookie. It answers only to the host names `127.0.0.1` and `localhost`.
 """
 
 from __future__ import annotations

@@ -86,7 +86,8 @@ def with_oversight(
         audit: A `Store` for the trail. If the intent cannot be recorded, the action does not run.
         omit_from_audit: Names of arguments that the reviewer sees but the trail does not keep.
         idempotent: Whether an enclosing `with_feedback` may retry after the action has run.
-        verify: Validators of the result.
+        verify: Validators of the result. One that crashes causes the rollback too, and then its
+            own error comes out.
         rollback: Gets the result, and undoes the action, when verification fails.
         name: The action's name in the store and in telemetry. Functions that are given the same
             name are one action, and share its keys and approvals.
