@@ -56,12 +56,14 @@ from feedback_middleware.oversight._keys import (
     replay,
 )
 from feedback_middleware.oversight._masked import masked_error, masked_result
+from feedback_middleware.oversight._origin import NAMES_NO_OBJECT
 from feedback_middleware.oversight._records import (
     OUTCOME_UNKNOWN,
     Action,
     Approval,
     Decision,
     Risk,
+    for_a_model,
     raise_if_too_deep,
     raise_if_too_large,
     shown,
@@ -123,6 +125,8 @@ async def _resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
                 f"name=. If this is the same action, say so with name={name!r}."
             )
         if run.is_of_another_object(stamp):
+            if stamp is None:
+                raise ConfigurationError(f"{name} did not run: approval {id} {NAMES_NO_OBJECT}")
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for another {type(run.receiver).__name__}, "
                 f"or its fields have changed. Resume it on the object that asked. If any may run "
@@ -529,5 +533,6 @@ def _blocked_error(approval: Approval) -> ActionBlocked:
 
 def _call_in_words(run: ActionRun, arguments: Mapping[str, Any]) -> str:
     """For feedback: the model does not see what its last answer was turned into."""
-    pairs = (f"{k}={shown(v)}" for k, v in arguments.items() if k not in run.rules.omitted)
+    told = for_a_model({k: v for k, v in arguments.items() if k not in run.rules.omitted})
+    pairs = (f"{name}={shown(value)}" for name, value in told.items())
     return f"{run.plan.name}({shortened(', '.join(pairs), 1000)})" if arguments else run.plan.name
