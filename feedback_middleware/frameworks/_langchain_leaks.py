@@ -1,23 +1,18 @@
 """Refuse a LangChain agent in which private values would leave by another way than its model.
 
 An input policy guards the requests that pass through `FeedbackMiddleware`. Several of LangChain's
-own middlewares ask a model beside those, and LangSmith records the whole state.
+own middlewares ask a model beside those.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-import langsmith
-from langchain_core.tracers import LangChainTracer
-from langsmith import run_trees, utils
-
 from feedback_middleware._checks.check import members_of
 from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod
 from feedback_middleware.frameworks._steps import CheckedSteps
 
 _GUARDED = 'with_feedback(input_validators=[pii(action="mask")])'
-_HIDE = "Set LANGSMITH_HIDE_INPUTS=true and LANGSMITH_HIDE_OUTPUTS=true."
 #: These ask a model that no policy can be put in front of.
 _UNGUARDABLE = {
     "LLMToolEmulator",
@@ -32,24 +27,6 @@ def refuse_leaks(steps: CheckedSteps, ours: object, listed: list[Any]) -> None:
     for position, other in enumerate(listed):
         if remedy := _remedy_for(other, is_before_ours=position < listed.index(ours)):
             raise steps.leak(f"the model of {type(other).__name__}", remedy)
-    if steps.hides_values and utils.tracing_is_enabled() is True:
-        client = langsmith.get_tracing_context()["client"] or run_trees._CLIENT
-        is_hidden = all(
-            utils.get_env_var(f"HIDE_{side}") == "true" for side in ("INPUTS", "OUTPUTS")
-        )
-        if not (is_hidden if client is None else _hides(client)):
-            raise steps.leak("LangSmith", _HIDE)
-
-
-def refuse_tracers(steps: CheckedSteps, callbacks: object) -> None:
-    """For each step, since tracing can also be turned on for one run."""
-    for handler in getattr(callbacks, "handlers", ()):
-        if isinstance(handler, LangChainTracer) and not _hides(handler.client):
-            raise steps.leak("LangSmith", _HIDE)
-
-
-def _hides(client: Any) -> bool:
-    return bool(client._anonymizer or (client._hide_inputs and client._hide_outputs))
 
 
 def _remedy_for(other: Any, *, is_before_ours: bool) -> str | None:

@@ -43,7 +43,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
-from feedback_middleware.frameworks._langchain_leaks import refuse_leaks, refuse_tracers
+from feedback_middleware.frameworks._langchain_leaks import refuse_leaks
+from feedback_middleware.frameworks._langsmith import guard_runs, refuse_tracers, refuse_tracing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,11 +77,21 @@ class FeedbackMiddleware(AgentMiddleware):  # type: ignore[misc]
         if self in listed:
             if self._steps.keeps_values:
                 refuse_leaks(self._steps, self, listed)
+            if self._steps.hides_values:
+                refuse_tracing(self._steps)
             resumes = any(map(_is_for_pauses, listed[: listed.index(self)]))
             # If several agents share this middleware, all of them must.
             self._resumes_pauses = resumes and (self._resumes_pauses or not self._has_seen_agent)
             self._has_seen_agent = True
         return self._steps.name
+
+    @property
+    def transformers(self) -> tuple[()]:
+        """It has none. This is all that `create_agent` asks for while it holds the graph."""
+        builder = callers_variable("langchain.agents.factory", "graph")
+        if builder is not None and self._steps.hides_values:
+            guard_runs(self._steps, builder)
+        return ()
 
     def _finals(self, answer: object) -> list[Any]:
         """The agent also ends if it could read none of the calls, or at a pause that it leaves."""
@@ -146,7 +157,7 @@ class _Step:
         self._named = {name: _on_own_provider(name, model, steps) for name in names}
         for asked in (model, *steps.stronger_models):
             _refuse_server_state(asked, request.model_settings, steps)
-        if steps.hides_values:
+        if steps.hides_values:  # in case the graph has no guard, or a tracer was added in mid-run
             refuse_tracers(steps, (var_child_runnable_config.get() or {}).get("callbacks"))
         self.model_class = type(model).__name__
         self._model_name = getattr(model, "model_name", None) or getattr(model, "model", None)

@@ -193,6 +193,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
         setup = current_setup() if self._needs_setup else None
         if self._steps.keeps_values:
             self._refuse_leaks(tracing, setup)
+            self._refuse_bare_targets(handoffs, setup)
         model = self.wrapped
         if isinstance(self._given, str) and setup and setup.agent._uses_implicit_model_settings():
             has_tools = bool(tools or handoffs)
@@ -237,11 +238,26 @@ class FeedbackModel(Model):  # type: ignore[misc]
             if isinstance(session, OpenAIResponsesCompactionSession):
                 break
             session = session.underlying_session  # an encrypted one is compacted in plain text
+        remedy = "Keep the history on your side, as with session=SQLiteSession(...)."
+        if isinstance(session, OpenAIConversationsSession):
+            # The runner saves the input before it reads anything from a model.
+            remedy += " The SDK has already stored this run's input in that conversation."
         if isinstance(session, (OpenAIConversationsSession, OpenAIResponsesCompactionSession)):
-            raise self._steps.leak(
-                f"OpenAI, through {type(session).__name__},",
-                "Keep the history on your side, as with session=SQLiteSession(...).",
-            )
+            raise self._steps.leak(f"OpenAI, through {type(session).__name__},", remedy)
+
+    def _refuse_bare_targets(self, handoffs: list[Any], setup: Setup | None) -> None:
+        """The target of a handoff is given the conversation, which has the real values."""
+        if setup is None or setup.config.model is not None:
+            return  # a model that is given for the run serves every agent
+        for handoff in handoffs:
+            target = handoff._agent_ref() if handoff._agent_ref else None
+            if target is None:
+                continue  # a function of the user's own chooses it
+            if not (isinstance(target.model, FeedbackModel) and target.model._steps.keeps_values):
+                raise self._steps.leak(
+                    f"the model of the agent {target.name!r}, after a handoff,",
+                    "Give it model=FeedbackModel(..., input_validators=[...]) too.",
+                )
 
     async def _response(self, request: _Request) -> ModelResponse:
         passed, attempt, usage = await self._checked(_ask, request)

@@ -6,6 +6,7 @@ that cannot be made safe is refused before anything has left, and the line in it
 
 import asyncio
 import contextlib
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -41,7 +42,7 @@ def collector():
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(b"{}")
+            self.wfile.write(b'{"data": []}')
 
         do_GET = do_PATCH = do_POST
 
@@ -183,21 +184,45 @@ def test_the_decorator_refuses_either_beside_an_output_policy(through, held):
 
 @pytest.fixture
 def langsmith(collector, monkeypatch):
-    """Turns tracing on as a user does, by the environment. It gives a way to set more of that."""
+    """Turns tracing on as a user does, by the environment, with the collector as the server."""
     pytest.importorskip("langchain.agents")
+    import langsmith as package
     from langsmith import run_trees, utils
 
-    def with_environment(**values):
-        for name, value in values.items():
-            monkeypatch.setenv(f"LANGSMITH_{name}", value)
-        utils.get_env_var.cache_clear()
+    class LangSmith:
+        def set(self, **values):
+            for name, value in values.items():
+                monkeypatch.setenv(f"LANGSMITH_{name}", value)
+            utils.get_env_var.cache_clear()
+
+        def client(self, **settings):
+            clients.append(package.Client(**settings))
+            return clients[-1]
+
+        def safe_client(self):
+            """By the line that the refusal gives."""
+            with package.tracing_context(enabled=True), pytest.raises(ConfigurationError) as error:
+                LangChain("chat", **MASKING)
+            [line] = re.findall(r"client = (langsmith.Client\(.*?\))\. ", str(error.value))
+            clients.append(eval(line, {"langsmith": package}))
+            return clients[-1]
+
+        def hide(self):
+            package.configure(client=self.safe_client())
+
+        def flush(self):
+            for client in filter(None, [*clients, run_trees._CLIENT]):
+                client.flush()
+            return collector.received
 
     monkeypatch.setattr(run_trees, "_CLIENT", None)
-    with_environment(TRACING="true", ENDPOINT=collector.url, API_KEY="x")
-    yield with_environment
-    if run_trees._CLIENT is not None:
-        run_trees._CLIENT.flush()
-        run_trees._CLIENT.cleanup()
+    clients, tracing = [], LangSmith()
+    tracing.set(TRACING="true", ENDPOINT=collector.url, API_KEY="x")
+    yield tracing
+    tracing.flush()
+    for client in filter(None, {*clients, run_trees._CLIENT}):
+        client.cleanup()
+    package.configure(client=None)
     monkeypatch.undo()
     utils.get_env_var.cache_clear()
 
@@ -205,9 +230,8 @@ def langsmith(collector, monkeypatch):
 @pytest.mark.parametrize("how", ["sync", "stream"])
 def test_langchain_with_all_its_companions(how, langsmith, collector):
     from langchain.agents import middleware
-    from langsmith import run_trees
 
-    langsmith(HIDE_INPUTS="true", HIDE_OUTPUTS="true")
+    langsmith.hide()
     agent = LangChain("chat", GOOD, *[Fault(500)] * 3)
     spare = LangChain("chat", *SCRIPT)
     selector = LangChain("chat", *[Say('{"tools": ["shell"]}')] * 4)
@@ -231,8 +255,7 @@ def test_langchain_with_all_its_companions(how, langsmith, collector):
     )
     agent.run(PROMPT, how)
     run_with_values(agent, how)
-    run_trees._CLIENT.flush()
-    assert b"FeedbackMiddleware" in collector.received
+    assert b"FeedbackMiddleware" in langsmith.flush()
     assert all("<EMAIL_1>" in each.sent for each in (agent, spare, selector, writer))
     assert_nothing_left(agent, spare, selector, writer, traces=collector.received)
 
@@ -283,21 +306,104 @@ def test_a_middleware_that_never_saw_its_agent_is_refused(how):
     assert agent.server.bodies == []
 
 
-def test_langsmith_is_refused_while_it_records_content(langsmith, collector):
-    with pytest.raises(ConfigurationError, match="LANGSMITH_HIDE_INPUTS=true"):
+@pytest.mark.parametrize("hidden", ["false", "true"])
+def test_langsmith_is_refused_while_it_records_content_or_errors(hidden, langsmith):
+    langsmith.set(HIDE_INPUTS=hidden, HIDE_OUTPUTS=hidden)
+    with pytest.raises(ConfigurationError, match="hides errors and interrupts"):
         LangChain("chat", **MASKING)
-    assert collector.received == b""
+    assert langsmith.flush() == b""
 
 
-def test_so_is_a_tracer_for_one_run(langsmith):
-    langsmith(TRACING="false")
+@pytest.mark.parametrize("shown", ["inputs", "outputs", "errors", "all but secrets"])
+def test_a_client_has_to_hide_all_three(shown, langsmith):
+    from langsmith import anonymizer, configure
+
+    anonymizers = {"errors": None, "all but secrets": anonymizer.create_secret_anonymizer()}
+    client = langsmith.client(
+        hide_inputs=shown != "inputs",
+        hide_outputs=shown != "outputs",
+        anonymizer=anonymizers.get(shown, lambda data: {**data, "error": "hidden"}),
+    )
+    configure(client=client)
+    with pytest.raises(ConfigurationError, match="LangSmith would get them"):
+        LangChain("chat", **MASKING)
+
+
+@contextlib.contextmanager
+def traced_for_one_run(agent, way, client, langsmith):
+    from langchain_core.callbacks import CallbackManager
     from langchain_core.tracers import LangChainTracer
+    from langchain_core.tracers.context import tracing_v2_enabled
+    from langsmith import trace, tracing_context
 
+    tracers = [LangChainTracer(client=client)]
+    with contextlib.ExitStack() as stack:
+        if way == "callbacks":
+            agent.config["callbacks"] = tracers
+        elif way == "a manager":
+            agent.config["callbacks"] = CallbackManager(tracers, tracers)
+        elif way == "with_config":
+            agent.agent = agent.agent.with_config(callbacks=tracers)
+        elif way == "tracing_v2_enabled":
+            stack.enter_context(tracing_v2_enabled(client=client))
+        elif way == "tracing_context":
+            stack.enter_context(tracing_context(enabled=True, client=client))
+        elif way == "a parent":
+            stack.enter_context(tracing_context(enabled=True))
+            stack.enter_context(trace("request", client=client))
+        else:
+            replicas = [{"project_name": "copy", "client": client}]
+            safe = langsmith.safe_client()
+            stack.enter_context(tracing_context(enabled=True, client=safe, replicas=replicas))
+        yield
+
+
+every_way_to_trace = pytest.mark.parametrize(
+    "way",
+    [
+        "callbacks",
+        "a manager",
+        "with_config",
+        "tracing_v2_enabled",
+        "tracing_context",
+        "a parent",
+        "a replica",
+    ],
+)
+
+
+@pytest.mark.parametrize("how", LangChain.ways)
+@every_way_to_trace
+def test_tracing_for_one_run_is_refused_before_its_input_leaves(way, how, langsmith):
+    langsmith.set(TRACING="false")
     agent = LangChain("chat", **MASKING)
-    agent.config["callbacks"] = [LangChainTracer()]
-    with pytest.raises(ConfigurationError, match="LANGSMITH_HIDE_INPUTS=true"):
-        agent.run()
+    traced = traced_for_one_run(agent, way, langsmith.client(), langsmith)
+    with traced, pytest.raises(ConfigurationError, match="LangSmith would get them"):
+        agent.run(PROMPT, how)
     assert agent.server.bodies == []
+    assert_nothing_left(traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("how", ["sync", "stream"])
+@every_way_to_trace
+def test_and_works_with_the_client_that_the_refusal_gives(way, how, langsmith):
+    langsmith.set(TRACING="false")
+    agent = LangChain("chat", *SCRIPT, **CHECKED)
+    with traced_for_one_run(agent, way, langsmith.safe_client(), langsmith):
+        run_with_values(agent, how)
+    assert b"ChatOpenAI" in langsmith.flush()
+    assert_nothing_left(agent, traces=langsmith.flush())
+
+
+def test_only_an_agent_that_masks_is_refused_a_tracer(langsmith):
+    langsmith.set(TRACING="false")
+    masking, plain = LangChain("chat", **MASKING), LangChain("chat", GOOD, validators=CHECKS)
+    with traced_for_one_run(plain, "tracing_context", langsmith.client(), langsmith):
+        assert plain.run("In the open.").output == "A refund."
+        with pytest.raises(ConfigurationError, match="LangSmith would get them"):
+            masking.agent.batch([masking.given(PROMPT)], masking.config)
+    assert b"In the open." in langsmith.flush()
+    assert_nothing_left(traces=langsmith.flush())
 
 
 # Pydantic AI
@@ -419,30 +525,123 @@ def test_its_default_traces_are_refused(how, collector):
     assert_nothing_left(agent, traces=collector.received)
 
 
+@contextlib.contextmanager
+def traced_safely(agent, options, collector, request, *, pauses=False):
+    """Build the agent with its framework's own tracing. It gives the settings for the run."""
+    trace = Trace()
+    if isinstance(agent, LangChain):
+        from langchain.agents.middleware import HumanInTheLoopMiddleware
+
+        langsmith = request.getfixturevalue("langsmith")
+        langsmith.hide()
+        agent.build(options, before=[HumanInTheLoopMiddleware({"shell": pauses})])
+        yield {}
+        langsmith.flush()
+    elif isinstance(agent, PydanticAI):
+        from pydantic_ai import DeferredToolRequests, Tool
+
+        agent.output = [str, DeferredToolRequests]
+        tools = [Tool(agent.shell, requires_approval=pauses)]
+        agent.build(options, tools, capabilities=[instrumented(trace, include_content=False)])
+        yield {}
+    else:
+        import agents
+
+        agent.build(options, [agents.function_tool(agent.shell, needs_approval=pauses)])
+        with default_traces(collector):
+            yield {"run_config": agents.RunConfig(trace_include_sensitive_data=False)}
+    spans = [span.to_json() for span in trace.spans]
+    assert "shell" in str([spans, collector.received])
+    assert_nothing_left(agent, traces=[spans, collector.received])
+
+
 @every_framework
 def test_traces_of_a_failed_run_hold_no_value_either(kind, collector, request):
     """The checks read the real values, and their messages quote them."""
-    agent, settings, trace = kind("chat", *[calling("<EMAIL_1> now")] * 3), {}, Trace()
-    with contextlib.ExitStack() as stack:
-        if kind is LangChain:
-            request.getfixturevalue("langsmith")(HIDE_INPUTS="true", HIDE_OUTPUTS="true")
-            from langsmith import run_trees
+    agent = kind("chat", *[calling("<EMAIL_1> now")] * 3)
+    traced = traced_safely(agent, CHECKED, collector, request)
+    with traced as settings, pytest.raises(ExhaustedRetriesError):
+        agent.run(PROMPT, **settings)
 
-            stack.callback(lambda: run_trees._CLIENT.flush())
-            agent.build(CHECKED)
-        elif kind is PydanticAI:
-            agent.build(CHECKED, capabilities=[instrumented(trace, include_content=False)])
-        else:
-            import agents
 
-            stack.enter_context(default_traces(collector))
-            settings = {"run_config": agents.RunConfig(trace_include_sensitive_data=False)}
-            agent.build(CHECKED)
-        with pytest.raises(ExhaustedRetriesError):
-            agent.run(PROMPT, **settings)
-    spans = [span.to_json() for span in trace.spans]
-    assert spans or collector.received
-    assert_nothing_left(agent, traces=[spans, collector.received])
+@every_framework
+def test_nor_does_the_error_of_a_tool(kind, collector, request):
+    def shell(command: str) -> str:
+        """Run a command."""
+        agent.ran.append(command)
+        raise LookupError(f"Cannot {command}.")
+
+    agent = kind("chat", SCRIPT[0], GOOD)
+    agent.shell = shell
+    traced = traced_safely(agent, MASKING, collector, request)
+    with traced as settings, contextlib.suppress(LookupError):  # the Agents SDK tells the model
+        agent.run(PROMPT, **settings)
+    assert agent.ran == [f"mail {ADDRESS}"]
+
+
+@every_framework
+def test_nor_does_the_error_over_a_tools_arguments(kind, collector, request):
+    agent = kind("chat", Say(calls=(("shell", {"command": ["<EMAIL_1>"]}),)), GOOD)
+    with traced_safely(agent, MASKING, collector, request) as settings:
+        assert agent.run(PROMPT, **settings).output == "A refund."
+    assert agent.ran == []
+
+
+@every_framework
+def test_nor_does_a_pause_for_approval(kind, collector, request):
+    agent = kind("chat", SCRIPT[0])
+    with traced_safely(agent, MASKING, collector, request, pauses=True) as settings:
+        agent.run(PROMPT, **settings)
+    assert agent.ran == [] and len(agent.server.bodies) == 1
+
+
+@every_framework
+def test_a_stronger_model_gets_the_placeholders(kind, collector, request):
+    agent, stronger = kind("chat", *SCRIPT[:2]), kind("chat", SCRIPT[2])
+    options = {**CHECKED, "escalate": {2: {"model": stronger.model}}}
+    with traced_safely(agent, options, collector, request) as settings:
+        run_with_values(agent, "async", **settings)
+    assert "<EMAIL_2>" in stronger.sent
+    assert_nothing_left(stronger)
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("target", ["bare", "only checked"])
+def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
+    billing = OpenAIAgents("chat", validators=CHECKS)
+    agent = OpenAIAgents("chat", Say(calls=(("transfer_to_billing", {}),)), SCRIPT[2])
+    import agents
+
+    if target == "bare":
+        billing.bare()
+    billing.agent.name = "billing"
+    agent.build(MASKING, handoffs=[billing.agent])
+    with pytest.raises(ConfigurationError, match=r"'billing'.*model=FeedbackModel"):
+        agent.run(PROMPT, how, session=None)
+    assert agent.server.bodies == []
+    done = agent.run(PROMPT, how, run_config=agents.RunConfig(model=agent.agent.model))
+    assert done.output == f"A refund for {ADDRESS}." and billing.server.bodies == []
+    assert_nothing_left(agent)
+
+
+@plain_and_streamed
+def test_a_session_that_openai_stores_is_refused_and_the_error_says_what_has_left(how, collector):
+    agent = OpenAIAgents("responses", *SCRIPT, **CHECKED)
+    import agents
+    import openai
+
+    client = openai.AsyncOpenAI(api_key="x", base_url=collector.url, max_retries=0)
+    session = agents.OpenAIConversationsSession(conversation_id="conv_1", openai_client=client)
+    with pytest.raises(ConfigurationError, match=r"SQLiteSession.*already stored this run's input"):
+        agent.run(PROMPT, how, session=session)
+    assert agent.server.bodies == [] and collector.received.count(ADDRESS.encode()) == 1
+
+    collector.received = b""
+    safe = agents.RunConfig(trace_include_sensitive_data=False)
+    with default_traces(collector):
+        run_with_values(agent, how, session=agents.SQLiteSession("1"), run_config=safe)
+    assert collector.received
+    assert_nothing_left(agent, traces=collector.received)
 
 
 @plain_and_streamed
