@@ -24,6 +24,7 @@ from tests.frameworks.agents import (
     plain_and_streamed,
 )
 from tests.frameworks.samples import ADDRESS, CHECKS, GOOD, Trace, calling
+from tests.frameworks.test_manual import PAGE
 
 MASKING = {"input_validators": [pii(action="mask")]}
 CHECKED = {**MASKING, "validators": CHECKS}
@@ -208,7 +209,9 @@ def langsmith(collector, monkeypatch):
             return clients[-1]
 
         def hide(self):
-            package.configure(client=self.safe_client())
+            """By the lines that the manual gives."""
+            [lines] = re.findall(r"(?ms)^client = langsmith.*?(?=^```)", PAGE)
+            exec(lines, {"langsmith": package})
 
         def flush(self):
             for client in filter(None, [*clients, run_trees._CLIENT]):
