@@ -56,7 +56,6 @@ from feedback_middleware.oversight._keys import (
     replay,
 )
 from feedback_middleware.oversight._masked import masked_error, masked_result
-from feedback_middleware.oversight._origin import NAMES_NO_OBJECT
 from feedback_middleware.oversight._records import (
     OUTCOME_UNKNOWN,
     Action,
@@ -125,8 +124,6 @@ async def _resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
                 f"name=. If this is the same action, say so with name={name!r}."
             )
         if run.is_of_another_object(stamp):
-            if stamp is None:
-                raise ConfigurationError(f"{name} did not run: approval {id} {NAMES_NO_OBJECT}")
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for another {type(run.receiver).__name__}, "
                 f"or its fields have changed. Resume it on the object that asked. If any may run "

@@ -32,7 +32,6 @@ from feedback_middleware.exceptions import (
     VerificationFailed,
 )
 from feedback_middleware.oversight._masked import with_texts
-from feedback_middleware.oversight._origin import NAMES_NO_OBJECT
 from feedback_middleware.oversight._records import (
     ENDS,
     OUTCOME_UNKNOWN,
@@ -79,15 +78,13 @@ async def look_up(run: ActionRun, rule: Callback, named: Mapping[str, Any]) -> A
             outcome="other_arguments",
         )
     is_open = approval.status in ("pending", "approved")
-    if is_open and run.receiver is not None:
-        stamp = await run.in_store(run.journal.stamp)
-        if run.is_of_another_object(stamp):
-            kind = type(run.receiver).__name__
-            problem = f"is for another {kind}. Put what tells them apart in the key."
-            raise ActionBlocked(
-                f"{taken} ({approval.status}), which {problem if stamp else NAMES_NO_OBJECT}",
-                outcome="other_function",
-            )
+    stamp = await run.in_store(run.journal.stamp) if is_open and run.receiver is not None else None
+    if run.is_of_another_object(stamp):
+        raise ActionBlocked(
+            f"{taken} ({approval.status}), which is for another {type(run.receiver).__name__}. Put "
+            f"what tells them apart in the key.",
+            outcome="other_function",
+        )
     return approval
 
 

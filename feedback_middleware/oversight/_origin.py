@@ -32,12 +32,6 @@ from feedback_middleware._support.objects import fields_of
 from feedback_middleware.oversight._receiver import identity_of
 from feedback_middleware.oversight._store.store import Store
 
-NAMES_NO_OBJECT = (
-    "was opened before version 3 of the store, and does not say which object it is for. Ask again, "
-    "with a new key if it has one. Or, if you know that this is the object, run it with "
-    'unreviewed=["self"].'
-)
-
 _LEVELS = 3
 _NAMES = (str, uuid.UUID, os.PathLike)
 #: Which names a digest leaves out. Credentials are rotated, and even a digest of one should not be
@@ -109,11 +103,9 @@ class Origin:
         return self._bound_object if receiver is None else receiver
 
     def is_of_another_object(self, stamp: str | None, receiver: object) -> bool:
-        """Or may be. A request from before version 3 has no stamp, so it could be anyone's."""
-        if (ours := self.object_of(receiver)) is None:
+        """A stamp from before version 3 does not tell."""
+        if stamp is None or (ours := self.object_of(receiver)) is None:
             return False
-        if stamp is None:
-            return bool(identity_of(ours))
         theirs = _Stamp(*json.loads(stamp))
         if theirs.whole_owner:
             return theirs.whole_owner != _digest(identity_of(ours))
@@ -135,7 +127,7 @@ class Origin:
     def _other_owner(self, stamp: str | None, receiver: object, of_key: bool) -> str | None:
         if stamp is None:  # from before version 3, so it could be that of any namesake
             places = (other._place for other in self._namesakes() if not self._is_at(other._place))
-            return next((f"{place} or {self._place}" for place in places), None)
+            return next((f"{place} or {self._place}" for place in places if of_key), None)
         theirs, ours = _Stamp(*json.loads(stamp)), self._stamp(receiver)
         if not self._is_at(theirs.place):
             return theirs.place
