@@ -1,49 +1,69 @@
-"""A real model, a rule that only the validator knows, and the trace of the retry.
+"""The README's example, on a real model.
 
 make demo                 # a local model, with no API key
 make demo MODEL=name      # the endpoint of OPENAI_BASE_URL and OPENAI_API_KEY
 """
 
-import functools
+import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from decimal import Decimal
 
-import openai
+from openai import OpenAI, OpenAIError
+from pydantic import BaseModel
 
-from feedback_middleware import configure_telemetry, with_feedback
-from feedback_middleware.adapters import text_of
-from feedback_middleware.validators import contains
+from feedback_middleware import (
+    ExhaustedRetriesError,
+    RetryableFailure,
+    configure_telemetry,
+    with_feedback,
+)
+from feedback_middleware.validators import parse_as, quotes_from
 
-TASK = "Write one sentence to tell a customer that we are sorry their parcel is late."
-RULE = contains("refund", feedback='Offer a refund, using the word "refund".')
+TEXT = "Subtotal 40.00, tax 8.00, cash 50.00, change 2.00"
 
 
-def model_function(name: str | None) -> Callable[..., Any]:
+class Receipt(BaseModel):
+    subtotal: Decimal
+    tax: Decimal
+    total: Decimal
+
+
+def adds_up(receipt: Receipt) -> None:
+    expected = receipt.subtotal + receipt.tax
+    if receipt.total != expected:
+        raise RetryableFailure(f"The total must be subtotal plus tax: {expected}.")
+
+
+@with_feedback(
+    extract=parse_as(Receipt),
+    validators=[quotes_from("text", fields=["subtotal", "tax"]), adds_up],
+    capture_content=True,
+)
+def read_receipt(text: str, feedback: str | None = None):  # noqa: ANN201
+    prompt = f'Receipt: {text}\nGive JSON with the keys "subtotal", "tax" and "total".'
+    messages = [{"role": "user", "content": f"{prompt}\n{feedback or ''}"}]
+    return client.chat.completions.create(model=model, messages=messages, temperature=0)
+
+
+def connect(name: str | None) -> tuple[OpenAI, str]:
+    """A client and its model's name. Without a name, this process serves the local model."""
     if name:
-        return functools.partial(openai.OpenAI().chat.completions.create, model=name)
-    from examples.local_model.chat import LocalModel
+        return OpenAI(), name
+    from examples.local_model import chat, server
 
-    return LocalModel().complete
-
-
-def main(model_name: str | None = None) -> None:
-    configure_telemetry()
-    complete = model_function(model_name)
-
-    @with_feedback(validators=[RULE], max_attempts=6, capture_content=True)
-    def apologise(messages: list[dict[str, str]]) -> Any:
-        return complete(messages=messages)
-
-    print(f"Task: {TASK}\nOnly the validator knows that the answer must offer a refund.\n")
-    result = apologise.full([{"role": "user", "content": TASK}])
-    if result.outcome != "passed":
-        sys.exit("\nNo answer passed, so none is returned. The model samples: try again.")
-    print(f"\nPassed at attempt {len(result.history)}: {text_of(result.output)!r}")
+    local_model = chat.LocalModel()
+    address = server.start(local_model)
+    os.environ["no_proxy"] = "127.0.0.1"  # a proxy could not reach it
+    return OpenAI(base_url=address, api_key="none"), local_model.name
 
 
 if __name__ == "__main__":
     try:
-        main(*sys.argv[1:2])
-    except openai.OpenAIError as error:
+        client, model = connect(sys.argv[1] if len(sys.argv) > 1 else None)
+        configure_telemetry()
+        print(f"Reading with {model}: {TEXT}\n", flush=True)
+        print(f"\n{read_receipt(TEXT)!r}")
+    except ExhaustedRetriesError:
+        sys.exit("\nNo answer passed, so none is returned.")
+    except OpenAIError as error:
         sys.exit(f"Check MODEL, OPENAI_BASE_URL and OPENAI_API_KEY: {str(error)!r}")

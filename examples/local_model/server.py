@@ -49,11 +49,11 @@ def _settings(job: Job) -> tuple[float, int]:
     return job[0].get("temperature", 0.7), job[0].get("max_tokens", 256)
 
 
-def _next_batch() -> list[Job]:
+def _next_batch(gather_seconds: float) -> list[Job]:
     with _choosing:
         if not _waiting:
             _waiting.append(_jobs.get())
-        time.sleep(0.5)  # let the requests that follow the last batch arrive
+        time.sleep(gather_seconds)  # let the requests that follow the last batch arrive
         _waiting.extend(_jobs.get() for _ in range(_jobs.qsize()))
         _waiting.sort(key=lambda job: len(str(job[0].get("messages"))))
         batch = [job for job in _waiting if _settings(job) == _settings(_waiting[0])][:BATCH_SIZE]
@@ -61,9 +61,9 @@ def _next_batch() -> list[Job]:
         return batch
 
 
-def answer_forever(model: LocalModel) -> None:
+def answer_forever(model: LocalModel, gather_seconds: float) -> None:
     while True:
-        batch = _next_batch()
+        batch = _next_batch(gather_seconds)
         try:
             chats = [request["messages"] for request, _ in batch]
             answers = model.complete_all(chats, *_settings(batch[0]))
@@ -75,6 +75,15 @@ def answer_forever(model: LocalModel) -> None:
                 future.set_result(answer)
 
 
+def start(model: LocalModel, port: int = 0, workers: int = 1, gather_seconds: float = 0) -> str:
+    """Serve in the background until the process ends, and return the base URL."""
+    server = Server(("127.0.0.1", port), Handler)
+    for _ in range(workers):
+        threading.Thread(target=answer_forever, args=[model, gather_seconds], daemon=True).start()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}/v1"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m examples.local_model.server")
     parser.add_argument("port", type=int, nargs="?", default=8080)
@@ -82,8 +91,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     cores = os.cpu_count() or 1
     local_model = LocalModel(workers=cores, size=options.size)
-    for _ in range(cores):
-        threading.Thread(target=answer_forever, args=[local_model], daemon=True).start()
-    server = Server(("127.0.0.1", options.port), Handler)
-    print(f"Serving on http://127.0.0.1:{server.server_port}/v1", flush=True)
-    server.serve_forever()
+    print(f"Serving on {start(local_model, options.port, cores, gather_seconds=0.5)}", flush=True)
+    while True:
+        time.sleep(3600)

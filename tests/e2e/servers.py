@@ -104,6 +104,16 @@ def jaeger():
         yield api, zipkin
 
 
+@contextlib.contextmanager
+def llama(model_file):
+    """The address of llama-server. It has one thread, as two that share a core nearly stop."""
+    port = free_port()
+    command = [CONDA / "llama-server", "-m", model_file, "--host", "127.0.0.1", "--port", port]
+    command += ["-t", 1, "-c", 2048, "--device", "none", "--no-op-offload", "--no-webui"]
+    with running(command, answers(f"http://127.0.0.1:{port}/health")):
+        yield f"http://127.0.0.1:{port}"
+
+
 # Its gRPC collector listens on every interface, and no setting changes that. So it is not started.
 _PHOENIX_WITHOUT_GRPC = """
 import asyncio

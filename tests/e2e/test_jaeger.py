@@ -8,19 +8,20 @@ import sys
 import httpx
 import pytest
 
+from examples.local_model.to_gguf import gguf_file
 from tests.e2e import servers
 
-SERVICE = """
+TO_ZIPKIN = """
 from opentelemetry import trace
 from opentelemetry.exporter.zipkin.json import ZipkinExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from examples import service
 
 trace.set_tracer_provider(provider := TracerProvider())
 provider.add_span_processor(BatchSpanProcessor(ZipkinExporter(), schedule_delay_millis=100))
-service.main()
 """
+SERVICE = TO_ZIPKIN + "from examples import service; service.main()"
+DEMO = TO_ZIPKIN + "import runpy; runpy.run_module('examples.demo', run_name='__main__')"
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +44,8 @@ def api(tmp_path_factory):
             yield api
 
 
-def found(api, **tags):
-    query = {"service": "support", "tags": json.dumps(tags)}
+def found(api, service="support", **tags):
+    query = {"service": service, "tags": json.dumps(tags)}
     return httpx.get(f"{api}/api/traces", params=query).json()["data"]
 
 
@@ -57,7 +58,7 @@ def outline(trace, parent=None, depth=0):
             yield from outline(trace, span["spanID"], depth + 1)
 
 
-def test_the_whole_tree_hangs_under_the_request(api, tmp_path):
+def test_the_whole_tree_hangs_under_the_request(api):
     [trace] = found(api, **{"feedback.outcome": "passed", "feedback.attempts": "3"})
     assert list(outline(trace)) == [
         "POST /tickets/{number}",
@@ -86,8 +87,6 @@ def test_the_whole_tree_hangs_under_the_request(api, tmp_path):
         "    execute",
     ]
     assert "sam@example.com" not in json.dumps(trace)
-    if path := os.environ.get("SCREENSHOT"):
-        screenshot(f"{api}/trace/{trace['traceID']}", os.path.abspath(path), tmp_path)
 
 
 def test_an_exhausted_call_is_found_by_its_outcome(api):
@@ -102,12 +101,31 @@ def test_a_call_that_a_shadow_check_would_reject_is_found_and_shows_no_error(api
     assert not [line for line in outline(trace) if line.endswith("ERROR")]
 
 
+def test_the_readmes_example_on_a_real_model(tmp_path):
+    with servers.jaeger() as (api, zipkin), servers.llama(gguf_file()) as address:
+        env = {
+            **os.environ,
+            "OTEL_EXPORTER_ZIPKIN_ENDPOINT": zipkin,
+            "OTEL_SERVICE_NAME": "receipts",
+            "OPENAI_BASE_URL": f"{address}/v1",
+            "OPENAI_API_KEY": "none",
+        }
+        subprocess.run([sys.executable, "-c", DEMO, "smol"], env=env, timeout=600)
+        [trace] = servers.eventually(
+            lambda: found(api, "receipts", **{"feedback.function.name": "read_receipt"})
+        )
+        # What the model answers may differ from one processor to another.
+        assert list(outline(trace))[1] == "  attempt 1"
+        if path := os.environ.get("SCREENSHOT"):
+            screenshot(f"{api}/trace/{trace['traceID']}", os.path.abspath(path), tmp_path)
+
+
 def screenshot(url, path, profile):
     quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
     flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--hide-scrollbars"]
-    flags += ["--window-size=1500,960", "--virtual-time-budget=15000", f"--user-data-dir={profile}"]
+    flags += ["--window-size=1300,600", "--virtual-time-budget=15000", f"--user-data-dir={profile}"]
     subprocess.run(
         [servers.ROOT / ".tools/browser/chromium", *flags, f"--screenshot={path}", url],
         check=True,

@@ -27,13 +27,8 @@ CALLS = {
 
 @pytest.fixture(scope="module")
 def address():
-    port = servers.free_port()
-    command = [servers.CONDA / "llama-server", "-m", gguf_file(), "--host", "127.0.0.1"]
-    command += ["--port", port, "-t", 1, "-c", 2048, "--device", "none", "--no-op-offload"]
-    with servers.running(
-        [*command, "--no-webui"], servers.answers(f"http://127.0.0.1:{port}/health")
-    ):
-        yield f"http://127.0.0.1:{port}"
+    with servers.llama(gguf_file()) as address:
+        yield address
 
 
 def checked(address, api, is_async=False, **options):
@@ -97,4 +92,5 @@ def test_the_demo_uses_an_endpoint_when_given_a_model(address):
     env = {**os.environ, "OPENAI_BASE_URL": f"{address}/v1", "OPENAI_API_KEY": "none"}
     command = [sys.executable, "-m", "examples.demo", "smol"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert "validate contains" in done.stderr and "Traceback" not in done.stderr
+    assert "with_feedback read_receipt" in done.stderr and "Traceback" not in done.stderr
+    assert ("Receipt(subtotal=" in done.stdout) == (done.returncode == 0)

@@ -8,13 +8,19 @@ import asyncio
 import json
 import re
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pytest
 import tenacity
 
-from feedback_middleware import ConfigurationError, ExhaustedRetriesError, with_feedback
+from feedback_middleware import (
+    ConfigurationError,
+    ExhaustedRetriesError,
+    RetryableFailure,
+    with_feedback,
+)
 from feedback_middleware.testing import ScriptedModel
-from feedback_middleware.validators import contains
+from feedback_middleware.validators import contains, parse_as, quotes_from
 
 ASK = [{"role": "user", "content": "Say sorry for a late parcel."}]
 BAD, GOOD = "Sorry.", "Sorry, here is a refund."
@@ -213,3 +219,44 @@ def test_a_function_with_no_parameters(model):
             return model(ASK)
 
         apologise()
+
+
+@dataclass
+class Receipt:
+    subtotal: int
+    tax: int
+    total: int
+
+
+def adds_up(receipt):
+    if receipt.total != receipt.subtotal + receipt.tax:
+        raise RetryableFailure("The total must be subtotal plus tax.")
+
+
+@pytest.fixture
+def reader():
+    pytest.importorskip("pydantic")
+    return ScriptedModel(*(json.dumps({"subtotal": 40, "tax": 8, "total": n}) for n in (50, 48)))
+
+
+def test_a_pydantic_model_as_extract(model, user):
+    with refused(model, "extract=validators.parse_as(User)"):
+        with_feedback(extract=user)(model)(ASK)
+
+
+def test_the_receipt_reader_without_its_feedback_parameter(reader):
+    @with_feedback(extract=parse_as(Receipt), validators=[adds_up])
+    def read_receipt(text):
+        return reader(f"Receipt: {text}")
+
+    assert read_receipt("Subtotal 40, tax 8") == Receipt(40, 8, 48)
+    assert "subtotal plus tax" in reader.requests[1]
+
+
+def test_the_receipt_reader_with_a_renamed_parameter(reader):
+    @with_feedback(extract=parse_as(Receipt), validators=[quotes_from("text", fields=["tax"])])
+    def read_receipt(scan, feedback=None):
+        return reader(f"Receipt: {scan} {feedback or ''}")
+
+    with pytest.raises(ConfigurationError, match=r"quotes_from\('text'\).*scan"):
+        read_receipt("Subtotal 40, tax 8")
