@@ -13,7 +13,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from feedback_middleware._context.outset import Outset
@@ -175,13 +175,15 @@ class Ledger:
         if caps.max_seconds is not None:
             self._deadline = time.monotonic() + caps.max_seconds
 
-    def _outwards(self) -> Iterator[Ledger]:
+    def _outwards(self) -> list[Ledger]:
         """A task may outlive the call that started it. An ended call binds and counts nothing."""
+        found = []
         ledger: Ledger | None = self
         while ledger is not None:
             if ledger._is_open and ledger._ended >= self._started:
-                yield ledger
+                found.append(ledger)
             ledger = ledger.parent
+        return found
 
     def end_block(self) -> None:
         """It binds no call that starts from now on. Those that have started keep its caps."""
@@ -231,9 +233,11 @@ class Ledger:
 
     def charge(self, usage: Usage, model: str | None, estimate: Callable[[], float | None]) -> None:
         """Add one response's usage. `estimate` prices it if no budget and no response does."""
-        ledgers = list(self._outwards())
-        prices = dict.fromkeys([ledger.caps.price for ledger in ledgers if ledger.caps.price])
-        priced: dict[Price | None, Usage] = {p: _priced(usage, p(usage, model)) for p in prices}
+        ledgers = self._outwards()
+        priced: dict[Price | None, Usage] = {}
+        for ledger in ledgers:
+            if (price := ledger.caps.price) and price not in priced:
+                priced[price] = _priced(usage, price(usage, model))
         if priced:
             usage = next(iter(priced.values()))
         elif usage.cost is None and self._is_call and ledgers == [self]:

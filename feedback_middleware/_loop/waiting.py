@@ -15,9 +15,8 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30)
 waits_enabled = True
 
 
-def default_wait(retry_state: tenacity.RetryCallState) -> float:
+def default_wait(failure: BaseException | None, retry_state: tenacity.RetryCallState) -> float:
     """Feedback is sent at once. After a transient error, as the server asks, or else back off."""
-    failure = retry_state.outcome.exception() if retry_state.outcome else None
     if failure is None or isinstance(failure, RetryableFailure):
         return 0.0
     delays = [delay for delay in map(server_delay, errors_in(failure)) if delay is not None]

@@ -28,7 +28,7 @@ from feedback_middleware._strategies.rejections import (
     feedback_of,
     has_repeats,
     hosted_calls_among,
-    must_append,
+    needs_appending,
     rejected_among,
     states_what_is_wanted,
     wanted_after,
@@ -80,16 +80,16 @@ class Strategy(BuiltInCallback):
         stats: StrategyStats | None,
         rules: Mapping[str, str] | None = None,
         entries: Mapping[str, str] | None = None,
-        hosted: Sequence[str] = (),
+        hosted: Sequence[str] | None = None,
     ) -> Revision:
         """As calling it, with the function's `stats` and its checks' `rules` to go by.
 
         `entries` are the faulty items of the answer's lists, by path, for the feedback to quote.
-        `hosted` are the tools that the provider ran, if `history` may not have them all.
+        `hosted` are the tools that the provider ran, by default those that `history` shows.
         """
         rejected, rules = rejected_among(history), rules or {}
         stats = stats if self._learns else None
-        hosted = hosted or hosted_calls_among(history)
+        hosted = hosted_calls_among(history) if hosted is None else hosted
         stats = None if hosted else stats
         latest = Conversation(previous_request, call or Call({}))
         first = history[0].request if history else previous_request
@@ -97,7 +97,8 @@ class Strategy(BuiltInCallback):
         call = latest.call
         if latest.is_feedback_parameter:
             choice = _pick(_WITHOUT_THE_ANSWER, rejected, call, stats, rules)
-            if choice == "resend" and not must_append(error, previous_request, history, call):
+            may_resend = choice == "resend" and not hosted
+            if may_resend and not needs_appending(error, previous_request, history, call):
                 return Revision(first, "resend")
             given = task.value if history else call.arguments.get(FEEDBACK)
             earlier = (feedback_of(attempt.failure) for attempt in rejected[:-1])
@@ -114,7 +115,7 @@ class Strategy(BuiltInCallback):
         if strategy == "append" and not hosted:
             allowed = _WITHOUT_THE_ANSWER if has_repeats(rejected) else _ALL
             strategy = _pick(allowed, rejected, call, stats, rules)
-            if strategy != "append" and must_append(error, previous_request, history, call):
+            if strategy != "append" and needs_appending(error, previous_request, history, call):
                 strategy = "append"
         if strategy == "resend":
             return Revision(first, strategy)

@@ -60,10 +60,9 @@ def rejecting_checks(attempt: Attempt) -> list[str]:
 
 def needs_rejected_answer(failure: BaseException | None) -> bool:
     """Whether it holds a person's reason or tells of a rollback, which mean nothing alone."""
-    parts = failures_in(failure) if isinstance(failure, RetryableFailure) else ()
-    of_rules = (inner for part in parts if isinstance(part, Rejection) for inner in part.of_rules)
-    is_of_action = any(isinstance(part, (ActionRejected, ActionRolledBack)) for part in parts)
-    return is_of_action or any(map(needs_rejected_answer, of_rules))
+    if isinstance(failure, Rejection):
+        return any(map(needs_rejected_answer, failure.parts or failure.of_rules))
+    return isinstance(failure, (ActionRejected, ActionRolledBack))
 
 
 def hosted_calls_among(attempts: Iterable[Attempt] | None) -> list[str]:
@@ -91,9 +90,14 @@ def must_append(
     a conversation that the server holds, and after a tool that the provider ran, which a model
     that saw nothing of it would run again.
     """
+    return bool(hosted_calls_among(history)) or needs_appending(error, request, history, call)
+
+
+def needs_appending(
+    error: RetryableFailure | None, request: object, history: Sequence[Attempt] | None, call: Call
+) -> bool:
+    """`must_append`, for whoever knows already that the provider ran no tool."""
     rejected = rejected_among(history)
-    if hosted_calls_among(rejected):
-        return True
     if any(map(needs_rejected_answer, [error, *(attempt.failure for attempt in rejected)])):
         return True
     response = answer_given(rejected[-1]) if rejected else Reply(None)

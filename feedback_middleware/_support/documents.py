@@ -1,6 +1,6 @@
 """Read a JSON document, and edit it without changing the parts that are not edited.
 
-`walk` is the one way through all of a document.
+`walk` and `levels` are the ways through all of a document.
 `loads` and `dumps` keep every number as it was written, where a float would round it. `locate`
 follows a dotted path such as "items.17.amount" into such a document.
 """
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from feedback_middleware._support.objects import is_mapping
+from feedback_middleware._support.objects import SCALARS, is_mapping
 
 Path = tuple[Any, ...]
 #: The path that has no steps.
@@ -79,6 +79,22 @@ def walk(data: object) -> Iterator[tuple[Path, Any]]:
             waiting += [((*path, at), item) for at, item in enumerate(part)][::-1]
         elif not isinstance(part, (str, int, float)) and is_mapping(part):
             waiting += [((*path, key), item) for key, item in part.items()][::-1]
+
+
+def levels(data: object) -> Iterator[list[Any]]:
+    """What `walk` gives, by depth and with no paths, which cost more than all the rest."""
+    level: list[Any] = [data]
+    while level:
+        yield level
+        inner: list[Any] = []
+        for part in level:
+            if isinstance(part, SCALARS):
+                continue
+            if isinstance(part, (list, tuple)):
+                inner += part
+            elif is_mapping(part):
+                inner += part.values()
+        level = inner
 
 
 def scalars_in(data: object) -> Iterator[Any]:

@@ -14,15 +14,21 @@ import json
 import reprlib
 from collections import deque
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, TypeGuard
 
 from feedback_middleware._types.records import Request
 
+#: Gives a field by its name, or None.
+Getter = Callable[[str], Any]
+
+SCALARS = (str, bytes, int, float, type(None))
 COLLECTIONS = (list, tuple, set, frozenset)
 # No message is this deep, and Python's stack is not much deeper.
 _DEEPEST_COPY = 100
 _MOST_CLASSES = 4096
+_NO_FIELDS: dict[str, Any] = {}
+_METHODS = (FunctionType, classmethod, staticmethod)
 _ONLY_TEXT = frozenset([str])
 _IMMUTABLE = frozenset([str, int, float, bool, type(None), datetime.datetime])
 #: A class with any of these has its own way to be made or copied.
@@ -77,6 +83,32 @@ def _model_reader(kind: type) -> Callable[[Any, Any], Any]:
     return part_of
 
 
+def getter_of(value: Any) -> Getter:
+    """`field` for one name at a time. It is the cheaper way to read several fields of a value."""
+    if value is None:
+        return _NO_FIELDS.get
+    kind: type = type(value)
+    if kind is dict:
+        return value.get  # type: ignore[no-any-return]
+    if not _has_only_fields(kind):
+        return functools.partial(_READERS[kind], value)
+    extras = value.__pydantic_extra__
+    return (extras | value.__dict__ if extras else value.__dict__).get  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=_MOST_CLASSES)
+def _has_only_fields(kind: type) -> bool:
+    """Whether it is a Pydantic model whose own classes add no property, nor any other value."""
+    own = (vars(base) for base in kind.__mro__ if not base.__module__.startswith("pydantic."))
+    public = (
+        member
+        for members in own
+        for name, member in members.items()
+        if not name.startswith(("_", "model_"))
+    )
+    return _READERS[kind] is not _part_of and all(isinstance(m, _METHODS) for m in public)
+
+
 def is_mapping(value: object) -> TypeGuard[Mapping[Any, Any]]:
     """`isinstance`, without the cost of asking an abstract class about every part of a response."""
     kind: type = value.__class__
@@ -89,12 +121,12 @@ def _is_mapping_class(kind: type) -> bool:
 
 
 def items(value: object, *path: str | int) -> list[Any]:
-    found = field(value, *path)
+    found = field(value, *path) if path else value
     return list(found) if isinstance(found, (list, tuple)) else []
 
 
 def count(value: object, *path: str) -> int:
-    found = field(value, *path)
+    found = field(value, *path) if path else value
     return found if type(found) is int else 0
 
 
@@ -116,6 +148,9 @@ def is_record(value: object) -> bool:
 
 def fields_of(value: Any) -> dict[Any, Any]:
     """What a mapping or an object holds by name. A model's unknown fields are included."""
+    kind: type = type(value)
+    if _has_only_fields(kind):
+        return {**value.__dict__, **(value.__pydantic_extra__ or _NO_FIELDS)}
     if is_mapping(value):
         return dict(value)
     if is_model(value):

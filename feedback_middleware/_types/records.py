@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
@@ -68,7 +68,8 @@ class Usage(_PricedLater):
     def __post_init__(self) -> None:
         # Checked here, as a Decimal or a NaN would spoil every sum that it goes into.
         for name in ("input_tokens", "output_tokens"):
-            if not _is_amount(tokens := getattr(self, name)):
+            tokens = getattr(self, name)
+            if not (tokens >= 0 if type(tokens) is int else _is_amount(tokens)):
                 raise ConfigurationError(f"{name} must be a number, 0 or more; got {tokens!r}.")
         if self.cost is not None and isinstance(self.cost, (numbers.Number, str)):
             if not _is_amount(self.cost):
@@ -185,6 +186,9 @@ class AttemptHistory(Sequence[Attempt]):
 
     def __len__(self) -> int:
         return len(self.attempts)
+
+    def __iter__(self) -> Iterator[Attempt]:
+        return iter(self.attempts)
 
     @overload
     def __getitem__(self, index: int) -> Attempt: ...

@@ -22,9 +22,12 @@ from typing import Any, Final, Literal, NamedTuple, get_origin
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.documents import RoundedFloat, dumps, read_float, scalars_in
 from feedback_middleware._support.objects import (
+    SCALARS,
     field,
     fields_of,
+    getter_of,
     is_from,
+    is_mapping,
     is_model,
     items,
     parts_of,
@@ -129,6 +132,8 @@ class Reply(_ReplyFields):
 
     _answer: Answer | None = None
     _is_usable = False
+    #: What `usable_answer_of` gave, once it has examined a response.
+    usable: Answer | None = None
 
     @property
     def answer(self) -> Answer | None:
@@ -141,7 +146,7 @@ class Reply(_ReplyFields):
     def has_choices(self) -> bool:
         """Whether there are several. `answer` is then the first one's."""
         name = self.adapter.choices_field if self.adapter else None
-        return name is not None and len(items(self.raw, name)) > 1
+        return name is not None and len(items(getter_of(self.raw)(name))) > 1
 
     def refuse_unusable(self) -> None:
         """Raise if the response is no answer. It is examined once."""
@@ -199,10 +204,14 @@ class Bill(NamedTuple):
 
 def as_wire(value: Any) -> Any:
     """Plain data without nulls, which several servers refuse."""
-    if is_model(value):
+    if type(value) is not dict and is_model(value):
         value = value.model_dump(warnings=False)
-    if isinstance(value, Mapping):
-        return {key: as_wire(item) for key, item in value.items() if item is not None}
+    if is_mapping(value):
+        return {
+            key: item if type(item) in SCALARS else as_wire(item)
+            for key, item in value.items()
+            if item is not None
+        }
     return [as_wire(item) for item in value] if isinstance(value, list) else value
 
 
@@ -352,8 +361,8 @@ class Adapter(ABC):
         """What a redacted copy has in common with its original."""
         return field(response, "id")
 
-    def bills(self, response: object) -> list[Bill]:
-        """What to price. With none, the tokens that `read` found are priced."""
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
+        """What to price. With none, the usage of its `answer` is priced."""
         return []
 
     def layout_of(self, value: object) -> Layout | None:

@@ -39,6 +39,8 @@ def hold_graph_streams() -> list[Any]:
     variable = getattr(configs, "var_child_runnable_config", None)
     config = variable and variable.get()
     callbacks = config and config.get("callbacks")
+    if not callbacks:
+        return []
     streams = [h for h in getattr(callbacks, "handlers", ()) if hasattr(h, "tap_output_aiter")]
     twins = {id(h): _deaf_twin(h) for h in streams if not isinstance(h, _DeafInCalls)}
     if twins:

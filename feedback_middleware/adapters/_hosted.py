@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from feedback_middleware._support.objects import field, items
+from feedback_middleware._support.objects import field, getter_of, items
 from feedback_middleware.adapters._registry import owner_of
 
+Paths = tuple[tuple[Any, ...], ...]
+
 #: Where a response or a message has its blocks.
-_PATHS: tuple[tuple[str | int, ...], ...] = (
+_PATHS: Paths = (
     ("output",),
     ("outputs",),
     ("steps",),
@@ -23,7 +25,7 @@ _PATHS: tuple[tuple[str | int, ...], ...] = (
     ("additional_kwargs", "tool_outputs"),
 )
 #: Where Groq lists them.
-_LISTS: tuple[tuple[str | int, ...], ...] = (
+_LISTS: Paths = (
     ("executed_tools",),
     ("choices", 0, "message", "executed_tools"),
     ("additional_kwargs", "executed_tools"),
@@ -41,11 +43,16 @@ def hosted_calls_in(response: object) -> list[str]:
     if (adapter := owner_of(response)) is None:
         return []
     message = field(response, "candidates", 0, "content") or response
-    lists = filter(None, (items(message, *path) for path in _PATHS))
-    names = [name for blocks in lists for name in _among(blocks)]
-    for path in _LISTS:
-        names += [_name_of(tool) for tool in items(response, *path)]
-    return names or hosted_calls_in(adapter.inner(response))
+    names = [name for blocks in _lists_at(_PATHS, message) for name in _among(blocks)]
+    names += [_name_of(tool) for tools in _lists_at(_LISTS, response) for tool in tools]
+    if names or (inner := adapter.inner(response)) is None:
+        return names
+    return hosted_calls_in(inner)
+
+
+def _lists_at(paths: Paths, value: object) -> list[list[Any]]:
+    get = getter_of(value)
+    return [items(part, *path[1:]) for path in paths if (part := get(path[0])) is not None]
 
 
 def has_mcp_server(value: object) -> bool:
@@ -56,7 +63,7 @@ def has_mcp_server(value: object) -> bool:
                 return True
     if (adapter := owner_of(value)) is None:
         return False
-    blocks = [block for path in (*_PATHS, *_LISTS) for block in items(value, *path)]
+    blocks = [block for found in _lists_at((*_PATHS, *_LISTS), value) for block in found]
     return any(map(_is_of_mcp, blocks)) or has_mcp_server(adapter.inner(value))
 
 

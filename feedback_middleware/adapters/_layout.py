@@ -13,7 +13,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from feedback_middleware._support.objects import field, fields_of
+from feedback_middleware._support.objects import field, fields_of, getter_of, is_mapping
 
 Treatment = Literal["skip", "envelope", "data", "json", "thinking", "tokens"]
 Names = frozenset[str]
@@ -74,8 +74,10 @@ class Layout:
         return Layout(**{k: ours | getattr(other, k) for k, ours in fields_of(self).items()})
 
     def is_thinking(self, part: object) -> bool:
+        get = getter_of(part)
         for key in self._marking_fields:
-            value = part.get(key) if type(part) is dict else field(part, key)
+            if (value := get(key)) is None:
+                continue
             if isinstance(value, (str, bool)) and (key, value) in self.thinking_marks:
                 return True
         return False
@@ -83,6 +85,11 @@ class Layout:
     @functools.cached_property
     def _marking_fields(self) -> set[str]:
         return {key for key, _ in self.thinking_marks}
+
+    @functools.cached_property
+    def values(self) -> Names:
+        """The fields in which a number matters. In any other, it is an index or a time."""
+        return self.data | self.json | self.tokens | self.thinking
 
     def is_label(self, key: str, part: object) -> bool:
         is_named = key in self.labels or key.endswith(_LABEL_ENDINGS)
@@ -109,9 +116,14 @@ class Layout:
             return "envelope"
         if key in self.json:
             return "json"
-        if key in self.data or (key in _RESULT_KEYS and _is_tool_data(part, by_tool)):
+        if key in self.data:
             return "data"
-        if key in self.ignored or (isinstance(part, str) and self.is_label(key, part)):
+        if isinstance(part, str):
+            if self.is_label(key, part):
+                return "skip"
+        elif key in _RESULT_KEYS and _is_tool_data(part, by_tool):
+            return "data"
+        if key in self.ignored:
             return "skip"
         if key in self.tokens or (key in self.token_ids and type(field(part, 0)) is int):
             return "tokens"
@@ -153,6 +165,4 @@ def _is_base64(part: object) -> bool:
 
 def _is_tool_data(part: object, by_tool: bool) -> bool:
     """A tool's result, where a provider's own structure could also stand."""
-    return isinstance(part, Mapping) and (
-        by_tool or not part.keys() & {"type", "parts", "role", "message"}
-    )
+    return is_mapping(part) and (by_tool or not part.keys() & {"type", "parts", "role", "message"})

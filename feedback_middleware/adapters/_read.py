@@ -125,13 +125,16 @@ def answer_of(value: object) -> Answer:
 def usable_answer_of(value: object) -> Answer:
     """As `answer_of`, but it raises if the value is no answer, or is too large or deep to check."""
     reply = identify(value)
+    if reply.usable is not None:
+        return reply.usable
     if (answer := reply.answer) is None or not is_response(reply):
         texts_in(value)
-    else:
-        reply.refuse_unusable()
-        for call in answer.tool_calls:
-            AnswerWalk().json(call.arguments)
-    return answer_of(reply)
+        return answer_of(reply)
+    reply.refuse_unusable()
+    for call in answer.tool_calls:
+        AnswerWalk().json(call.arguments)
+    reply.usable = answer_of(reply)
+    return reply.usable
 
 
 def last_turn_in(value: object) -> Any:
@@ -194,9 +197,10 @@ def model_of(response: Reply, sent: Invocation) -> str | None:
 def is_response(value: object) -> bool:
     """A provider's response, and not the application's own value that a framework parsed."""
     reply = identify(value)
-    if isinstance(reply.adapter, ParsesValues):
-        return not reply.adapter.is_parsed_value(reply.raw)
-    return reply.adapter is not None
+    adapter = reply.adapter
+    if adapter is not None and adapter.is_framework and isinstance(adapter, ParsesValues):
+        return not adapter.is_parsed_value(reply.raw)
+    return adapter is not None
 
 
 def is_providers(value: Any) -> bool:

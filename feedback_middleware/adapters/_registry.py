@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from feedback_middleware._context.scope import current_scope
-from feedback_middleware._support.objects import descends_from, is_from
+from feedback_middleware._support.objects import SCALARS, descends_from, is_from
 from feedback_middleware.adapters._base import Adapter, Reply
 from feedback_middleware.adapters._layout import Layout
 
@@ -66,7 +66,7 @@ def identify(value: object) -> Reply:
     """The value with its owner. The running call has found that already for its own answers."""
     if isinstance(value, Reply):
         return value
-    if value is None or isinstance(value, (str, bytes, int, float)):
+    if isinstance(value, SCALARS):
         return Reply(value)
     replies = current_scope().replies
     earlier: list[Reply] = replies.all
@@ -90,7 +90,7 @@ def owner_of(value: object) -> Adapter | None:
 
 
 def find_owner(value: object) -> Adapter | None:
-    if value is None or isinstance(value, (str, bytes, int, float)):
+    if isinstance(value, SCALARS):
         return None
     kind: type = type(value)
     for adapter in _likeliest_first(kind):

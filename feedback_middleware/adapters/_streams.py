@@ -15,7 +15,14 @@ import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from feedback_middleware._support.objects import descends_from, field, is_model, updated, updated_at
+from feedback_middleware._support.objects import (
+    class_of,
+    descends_from,
+    field,
+    is_model,
+    updated,
+    updated_at,
+)
 from feedback_middleware._support.text import MAX_BYTES
 from feedback_middleware.adapters._base import BROKEN_OFF, Path, Piece, StreamAdapter
 from feedback_middleware.adapters._quirks import HoldsStreams, ParsesValues
@@ -492,7 +499,7 @@ def stream_in(result: object) -> FoundStream | None:
         for holder in adapters_of(HoldsStreams):
             if (stream := holder.stream_in(result)) is not None:
                 return FoundStream(stream, functools.partial(holder.with_stream, result))
-    elif not (field(result, "__next__") or field(result, "__anext__")):
+    elif not _is_iterator_class(class_of(result)):  # Pydantic is slow to deny an attribute
         return None
     return FoundStream(result) if is_stream(result) else None
 
@@ -507,6 +514,11 @@ def is_sync_stream(value: object) -> bool:
 
 def _only_looks_so(value: object) -> bool:
     """A file, a mock, or an object that answers for any attribute."""
-    kind = type(value)
-    is_iterator = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
-    return not is_iterator or issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"
+    kind = class_of(value)
+    is_other = issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock"
+    return is_other or not _is_iterator_class(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_iterator_class(kind: type) -> bool:
+    return hasattr(kind, "__next__") or hasattr(kind, "__anext__")

@@ -114,10 +114,10 @@ def _charge(
         ledger.charge(usage, name, lambda: None)
         return
     # The bills are taken now, as the response may be edited before anyone reads its cost.
-    bills = [
-        b._replace(model=name) if b.model == answer.model else b for b in adapter.bills(response)
-    ]
-    bills, at = bills or [Bill(name, usage, {}, "")], datetime.now(timezone.utc)
+    bills = adapter.bills(response, answer) or [Bill(name, usage, {}, "")]
+    if name != answer.model:
+        bills = [b._replace(model=name) if b.model == answer.model else b for b in bills]
+    at = datetime.now(timezone.utc)
     ledger.charge(usage, name, lambda: _list_price(bills, at))
 
 

@@ -234,6 +234,8 @@ class AnswerWalk(Walk):
         for key, part in parts.items():
             if part is None or (key in layout.echoed and is_echoed(key, value)):
                 continue
+            if type(part) is int and key not in layout.values:
+                continue
             treatment = layout.treatment(key, part, parts)
             if treatment == "envelope" and not (self.keeps_references and key in layout.references):
                 changes[key] = self.envelope(part, layout, depth + 1)

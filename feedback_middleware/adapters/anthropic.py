@@ -134,7 +134,7 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter, RunsPrograms):
             return response._replace(raw=whole, prefill=earlier.prefill, last_part=response.raw)
         return response._replace(prefill=text_in(field(last, "content")))
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         response = field(response, "message") or response  # an event
         usage = field(response, "usage")
         context = {key: field(usage, key) for key in ("service_tier", "speed", "inference_geo")}

@@ -100,8 +100,8 @@ class Bedrock(StreamAdapter, ConversationAdapter, ErrorAdapter, HoldsStreams):
     def id_of(self, response: object) -> Any:
         return field(response, "ResponseMetadata", "RequestId")
 
-    def bills(self, response: Any) -> list[Bill]:
-        answer, data = self.read(response), {"model": None, "usage": response.get("usage")}
+    def bills(self, response: Any, answer: Answer) -> list[Bill]:
+        data = {"model": None, "usage": response.get("usage")}
         tier = {"service_tier": field(response, "serviceTier", "type")}
         return [Bill(answer.model, answer.usage or Usage(), data, "aws", "default", tier, "aws")]
 

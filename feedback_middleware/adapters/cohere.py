@@ -67,12 +67,12 @@ class Cohere(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def read(self, response: object) -> Answer:
         return Answer(
             text_in(field(_message(response), "content")),
-            tool_calls_in({"tool_calls": _calls(response)}),
+            tool_calls_in({"tool_calls": _calls(response)}.get),
             _ENDINGS.get(field(response, "finish_reason"), "unfinished"),
             _usage(field(response, "usage")),
         )
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         """Cohere does not bill the tokens that it adds to a prompt itself."""
         usage = field(response, "usage")
         billed = _counted(field(usage, "billed_units")) or _counted(field(usage, "tokens"))

@@ -125,8 +125,8 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         except ValueError:
             return updated(response, parsed=None)
 
-    def bills(self, response: Any) -> list[Bill]:
-        if (usage := self.read(response).usage) is None:
+    def bills(self, response: Any, answer: Answer) -> list[Bill]:
+        if (usage := answer.usage) is None:
             return []
         counts = response.usage_metadata.model_dump(mode="json", by_alias=True, exclude_none=True)
         data = {"modelVersion": None, "usageMetadata": counts}

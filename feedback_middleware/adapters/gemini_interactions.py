@@ -98,8 +98,8 @@ class GeminiInteractions(StreamAdapter, ConversationAdapter, ErrorAdapter):
             field(response, "model"),
         )
 
-    def bills(self, response: object) -> list[Bill]:
-        answer, tier = self.read(response), {"service_tier": field(response, "service_tier")}
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
+        tier = {"service_tier": field(response, "service_tier")}
         kinds = [field(step, "type") for step in items(response, "steps")]
         uses = {"groundings": kinds.count("google_search_call")}
         return [Bill(answer.model, answer.usage or Usage(), {}, "google", context=tier, uses=uses)]

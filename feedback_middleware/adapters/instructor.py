@@ -48,9 +48,9 @@ class Instructor(Adapter, ErrorAdapter, ParsesValues):
     def is_parsed_value(self, response: object) -> bool:
         return type(response) is not tuple
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         provider = owner_of(self.inner(response))
-        return provider.bills(self.inner(response)) if provider else []
+        return provider.bills(self.inner(response), answer) if provider else []
 
     def layout_of(self, value: object) -> Layout | None:
         return None  # the value is the application's own data

@@ -12,7 +12,15 @@ from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._callables.maybe_async import layers_of
-from feedback_middleware._support.objects import count, field, fields_of, is_from, items, updated
+from feedback_middleware._support.objects import (
+    count,
+    field,
+    fields_of,
+    getter_of,
+    is_from,
+    items,
+    updated,
+)
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
@@ -133,9 +141,9 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
         answer, error = self.read(response), response.get("parsing_error")
         return None if answer.tool_calls and error is None else failure_to_parse(answer, error)
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         """A cache write costs more the longer it lasts, and a service tier has its own prices."""
-        message, answer = _message(response), self.read(response)
+        message = _message(response)
         details = field(message.usage_metadata, "input_token_details")
         written = {name: count(details, name) for name in _LIFETIMES}
         counts = {"input_tokens": 0, "output_tokens": 0, "cache_creation": written}
@@ -146,7 +154,7 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
         uses = hosted_uses(items(message, "content"))
         if searches := count(metadata, "usage", "server_tool_use", "web_search_requests"):
             uses["web_searches"] = searches
-        usage, context = answer.usage or Usage(), tier_of(metadata) | terms
+        usage, context = answer.usage or Usage(), tier_of(getter_of(metadata)) | terms
         return [Bill(answer.model, usage, data, "anthropic", "default", context, seller, uses)]
 
     def layout_of(self, value: object) -> Layout | None:

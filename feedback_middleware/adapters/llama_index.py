@@ -34,7 +34,13 @@ from feedback_middleware.adapters._base import (
 )
 from feedback_middleware.adapters._conversation import ConversationAdapter, Correction, unsigned
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
-from feedback_middleware.adapters._registry import adapters_of, all_adapters, any_layout, owner_of
+from feedback_middleware.adapters._registry import (
+    adapters_of,
+    all_adapters,
+    any_layout,
+    identify,
+    owner_of,
+)
 from feedback_middleware.adapters._streams import assemble
 
 
@@ -74,9 +80,11 @@ class LlamaIndex(StreamAdapter, ConversationAdapter):
             model=raw.model or field(response.raw, "model"),
         )
 
-    def bills(self, response: Any) -> list[Bill]:
-        provider = owner_of(response.raw)
-        return provider.bills(response.raw) if provider else []
+    def bills(self, response: Any, answer: Answer) -> list[Bill]:
+        inner = identify(response.raw)
+        if inner.adapter is None or inner.answer is None or inner.answer.usage is None:
+            return []
+        return inner.adapter.bills(inner.raw, inner.answer)
 
     def layout_of(self, value: object) -> Layout | None:
         if super().layout_of(value) is None:

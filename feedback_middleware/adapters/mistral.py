@@ -46,9 +46,10 @@ class Mistral(OpenAIChat):
     def read(self, response: object) -> Answer:
         return super().read(_as_chat(response))
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         tier = {"service_tier": field(response, "usage", "service_tier")}
-        return [bill._replace(context=tier, seller="mistral") for bill in super().bills(response)]
+        bills = super().bills(response, answer)
+        return [bill._replace(context=tier, seller="mistral") for bill in bills]
 
     def tool_events(self, message: object) -> Iterator[ToolCall | ToolResult]:
         """The adapter for Chat Completions reports these messages' calls already."""

@@ -13,18 +13,20 @@ from typing import Any
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.objects import (
+    Getter,
     class_of,
     count,
     descends_from,
     field,
     fields_of,
+    getter_of,
     is_from,
     is_mapping,
     is_model,
     items,
     updated_at,
 )
-from feedback_middleware._types.records import Usage
+from feedback_middleware._types.records import NO_USAGE, Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
     Answer,
@@ -109,7 +111,6 @@ _THINKING: tuple[Path, ...] = (
     ("reasoning_details",),
 )
 _NO_KEY = ("Missing credentials", "api_key client option must be set")
-_COSTS = names("cost cost_in_usd_ticks")
 _SDKS = ("openai.", "anthropic.", "groq.", "google.genai")
 _MESSAGE_KEYS = names("role content refusal tool_calls function_call audio annotations")
 
@@ -140,31 +141,31 @@ def is_error_body(response: object) -> bool:
     return is_status or names("message type code") <= fields_of(response.get("error")).keys()
 
 
-def counts_in(response: object) -> Any:
-    return field(response, "usage") or field(response, "x_groq", "usage")
+def _counts_in(get: Getter) -> Any:
+    return get("usage") or field(get("x_groq"), "usage")
 
 
-def usage_from(counts: object) -> Usage | None:
-    if counts is None:
-        return None
-    usage = fields_of(counts)
-    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
-    total = count(usage, "total_tokens")
+def _usage_from(counts: object) -> Usage | None:
+    get = getter_of(counts)
+    of_prompt = getter_of(get("prompt_tokens_details"))
+    found = (
+        get("prompt_tokens"),
+        get("completion_tokens"),
+        get("total_tokens"),
+        field(get("completion_tokens_details"), "reasoning_tokens"),
+        of_prompt("cached_tokens") or get("prompt_cache_hit_tokens"),
+        of_prompt("cache_write_tokens") or get("cache_creation_input_tokens"),
+    )
+    prompt, completion, total, reasoning, cached, written = [
+        number if type(number) is int else 0 for number in found
+    ]
     if not (prompt or completion or total):
         return None
     # xAI and Gemini leave reasoning out of completion_tokens, which only the total shows.
     completion += reasoning if reasoning > completion and not total else 0
-    return Usage(
-        prompt,
-        max(completion, total - prompt),
-        stated_cost(usage) if usage.keys() & _COSTS else None,
-        cache_read_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens"),
-        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens")
-        or count(usage, "cache_creation_input_tokens"),
-        reasoning_tokens=reasoning,
-    )
+    has_cost = get("cost") is not None or get("cost_in_usd_ticks") is not None
+    cost = stated_cost(counts) if has_cost else None
+    return Usage(prompt, max(completion, total - prompt), cost, cached, written, reasoning)
 
 
 def stated_cost(usage: object) -> float | None:
@@ -208,47 +209,49 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
                 "cannot be validated or retried. Use create(..., stream=True), or a generator "
                 "that yields from inside the `with` block."
             )
-        if _is_bare_message(response):
+        get = getter_of(response)
+        if get("role") and _is_bare_message(response):
             return
-        choices = items(response, "choices")
-        for place in (response, *choices):
-            if error := field(place, "error"):
+        if error := get("error"):
+            raise response_failed(error)
+        for of_choice in map(getter_of, items(get("choices"))):
+            if error := of_choice("error"):
                 raise response_failed(error)
-        for reason in map(_reason, choices):
-            if reason in _SERVER_FAILURES:
+            if (reason := _reason(of_choice)) in _SERVER_FAILURES:
                 raise response_failed({"code": reason, "message": "The server gave up part way."})
-        if field(response, "choices") is None:
+        if get("choices") is None:
             raise response_failed({"code": "no_choices", "message": "It holds no answer."})
 
     def read(self, response: object) -> Answer:
-        choice = field(response, "choices", 0)
-        message = field(choice, "message") or _message(response)
-        ending = _ENDINGS.get(_reason(choice), "unfinished")
+        get = getter_of(response)
+        of_choice = getter_of(_first(get("choices")))
+        of_message = getter_of(of_choice("message") or _message(response))
+        ending = _ENDINGS.get(_reason(of_choice), "unfinished")
         return Answer(
-            _text_of(message),
-            tool_calls_in(message),
-            "refused" if field(message, "refusal") else ending,
-            usage_from(counts_in(response)),
-            field(response, "model"),
+            _text_of(of_message),
+            tool_calls_in(of_message),
+            "refused" if of_message("refusal") else ending,
+            _usage_from(_counts_in(get)),
+            get("model"),
         )
 
     def parse_failure(self, response: object, sent: Invocation) -> RetryableFailure | None:
-        message = _message(response)
-        is_parsed = is_model(message) and "parsed" in vars(message)
-        if response is None or not (is_parsed or is_type(sent.kwargs.get("response_format"))):
+        is_parsed = is_model(message := _message(response)) and "parsed" in vars(message)
+        schema = sent.kwargs.get("response_format")
+        if response is None or not (is_parsed or (schema is not None and is_type(schema))):
             return None
         return nothing_to_parse(self.read(response))
 
-    def bills(self, response: object) -> list[Bill]:
-        response = field(response, "chunk") or response
-        model, given = field(response, "model"), counts_in(response)
-        data = {"model": None, "usage": as_wire(given)}
-        seller = "groq" if field(response, "x_groq") else None
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
+        get = getter_of(response)
+        if chunk := get("chunk"):
+            return self.bills(chunk, answer)
+        data = {"model": None, "usage": as_wire(_counts_in(get))}
+        seller = "groq" if get("x_groq") else None
         # These models search on every call, for a fee that the response does not count.
-        uses = {"built_in_searches": 1} if "-search-" in str(model) else None
-        if not (usage := usage_from(given)):
-            return []
-        return [Bill(model, usage, data, "openai", "chat", tier_of(response), seller, uses)]
+        uses = {"built_in_searches": 1} if "-search-" in str(answer.model) else None
+        usage = answer.usage or NO_USAGE
+        return [Bill(answer.model, usage, data, "openai", "chat", tier_of(get), seller, uses)]
 
     def layout_of(self, value: object) -> Layout | None:
         if is_error_body(value):
@@ -263,18 +266,18 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             names = (field(message, key) for key in ("tool_call_id", "tool_name", "name"))
             yield ToolResult(next(filter(None, names), None), text_in(field(message, "content")))
         elif is_plain_message(message):
-            yield from tool_calls_in(message)
+            yield from tool_calls_in(getter_of(message))
 
     def reply(
         self, messages: Messages, response: object, correction: Correction, signed: bool
     ) -> Messages:
-        message = _message(response)
-        text = _text_of(message)
-        calls = items(message, "tool_calls")
+        get = getter_of(_message(response))
+        text, calls = _text_of(get), items(get("tool_calls"))
         echo: dict[str, Any] = {"role": "assistant", "content": text}
         for name in _EXTRAS:
-            is_bound = name != "reasoning_content" and not signed
-            extra = as_wire(field(message, name))
+            if (extra := get(name)) is None:
+                continue
+            extra, is_bound = as_wire(extra), name != "reasoning_content" and not signed
             is_given = extra or extra == ""  # DeepSeek needs even an empty one back
             if is_given and not (is_bound and (name != "reasoning_details" or not calls)):
                 echo[name] = extra
@@ -284,12 +287,12 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             results = [
                 tool_result(call, correction, position) for position, call in enumerate(calls)
             ]
-        elif legacy := field(message, "function_call"):
+        elif legacy := get("function_call"):
             echo["function_call"] = echoed_call({"function": legacy})["function"]
             said = correction.as_result(0, broken_arguments(field(legacy, "arguments")))
             results = [{"role": "function", "name": field(legacy, "name"), "content": said}]
         else:
-            text = text if text.strip() else field(message, "refusal") or NO_ANSWER
+            text = text if text.strip() else get("refusal") or NO_ANSWER
             *before, plain, feedback = self.reply_to_text(messages, text, correction)
             return [*before, {**echo, **plain}, feedback]
         if not text:
@@ -305,7 +308,7 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return _pieces_in(chunk)
 
     def has_ending(self, chunk: object) -> bool:
-        return any(map(_reason, items(field(chunk, "chunk") or chunk, "choices")))
+        return any(_reason(getter_of(c)) for c in items(field(chunk, "chunk") or chunk, "choices"))
 
     def is_repeat(self, chunk: object) -> bool:
         return str(field(chunk, "type")).endswith(".done")
@@ -331,7 +334,8 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             raise response_failed({"code": "error", "message": error})
         self.refuse_unusable(whole)
         # LiteLLM's own builder would invent an ending, and run several choices together.
-        has_one_ending = len(whole["choices"]) == 1 and _reason(whole["choices"][0]) != BROKEN_OFF
+        first, *others = whole["choices"]
+        has_one_ending = not others and _reason(first.get) != BROKEN_OFF
         if is_from(chunks[-1], "litellm") and has_one_ending:
             import litellm
 
@@ -385,15 +389,15 @@ def _failed_generation_in(error: BaseException) -> Any:
     return next((at for at in places if isinstance(field(at, "failed_generation"), str)), None)
 
 
-def tool_calls_in(message: object) -> tuple[ToolCall, ...]:
+def tool_calls_in(of_message: Getter) -> tuple[ToolCall, ...]:
     calls = []
-    for call in items(message, "tool_calls"):
+    for call in items(of_message("tool_calls")):
         if custom := field(call, "custom"):
             calls.append(ToolCall(field(custom, "name"), field(custom, "input"), field(call, "id")))
         else:
             arguments = parsed_arguments(field(call, "function", "arguments"))
             calls.append(ToolCall(field(call, "function", "name"), arguments, field(call, "id")))
-    if legacy := field(message, "function_call"):
+    if legacy := of_message("function_call"):
         calls.append(ToolCall(field(legacy, "name"), parsed_arguments(field(legacy, "arguments"))))
     return tuple(calls)
 
@@ -415,18 +419,26 @@ def _is_bare_message(response: object) -> bool:
     return is_ours and field(response, "role") == "assistant"
 
 
+def _first(choices: object) -> Any:
+    return choices[0] if isinstance(choices, (list, tuple)) and choices else None
+
+
 def _message(response: object) -> Any:
-    return response if _is_bare_message(response) else field(response, "choices", 0, "message")
+    get = getter_of(response)
+    if get("role") and _is_bare_message(response):
+        return response
+    return getter_of(_first(get("choices")))("message")
 
 
-def _text_of(message: object) -> str:
-    return text_in(field(message, "content")) or field(message, "audio", "transcript") or ""
+def _text_of(of_message: Getter) -> str:
+    return text_in(of_message("content")) or field(of_message("audio"), "transcript") or ""
 
 
-def _reason(choice: object) -> str:
-    reason = field(choice, "finish_reason")
-    if reason == "stop":  # which LiteLLM also makes of an error, and of any word that is new to it
-        reason = field(choice, "provider_specific_fields", "native_finish_reason") or reason
+def _reason(of_choice: Getter) -> str:
+    reason = of_choice("finish_reason")
+    # LiteLLM also makes "stop" of an error, and of any word that is new to it.
+    if reason == "stop" and (own := of_choice("provider_specific_fields")):
+        reason = field(own, "native_finish_reason") or reason
     return str(getattr(reason, "value", reason) or "").lower()
 
 
@@ -530,7 +542,7 @@ def joined_chunks(chunks: list[Any]) -> dict[str, Any]:
     return {**whole, "object": "chat.completion", "choices": in_order}
 
 
-def tier_of(response: object) -> dict[str, Any]:
+def tier_of(get: Getter) -> dict[str, Any]:
     """OpenAI's answers do not say that they came from a batch, so `batched` notes it in `usage`."""
-    tier = field(response, "usage", "service_tier") or field(response, "service_tier")
+    tier = field(get("usage"), "service_tier") or get("service_tier")
     return {"service_tier": tier}

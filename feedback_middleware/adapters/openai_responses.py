@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._support.objects import count, field, is_from, items, updated
+from feedback_middleware._support.objects import count, field, getter_of, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
@@ -141,14 +141,13 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
         is_asked = response is not None and is_type(sent.kwargs.get("text_format"))
         return nothing_to_parse(self.read(response)) if is_parsed or is_asked else None
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         response = field(response, "response") or response  # a stream's last event
-        answer = self.read(response)
         data = {"model": None, "usage": as_wire(field(response, "usage"))}
         uses = hosted_uses(items(response, "output"))
         if (searches := field(response, "tool_usage", "web_search", "num_requests")) is not None:
             uses["web_searches"] = searches
-        usage, tier = answer.usage or Usage(), tier_of(response)
+        usage, tier = answer.usage or Usage(), tier_of(getter_of(response))
         return [Bill(answer.model, usage, data, "openai", "responses", tier, uses=uses)]
 
     def author_of(self, part: object) -> Author | None:

@@ -97,8 +97,8 @@ class PydanticAI(Adapter, ConversationAdapter):
             is_self_hosted=response.provider_name == "ollama",
         )
 
-    def bills(self, response: Any) -> list[Bill]:
-        answer, details = self.read(response), response.provider_details
+    def bills(self, response: Any, answer: Answer) -> list[Bill]:
+        details = response.provider_details
         seller = field(response, "pricing_provider") or response.provider_name
         return [
             Bill(

@@ -7,6 +7,7 @@ one value is meant, and never a fragment of broken JSON or a draft that is then 
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import re
@@ -42,6 +43,8 @@ _STARTS_AS_JSON = re.compile(r'[\[{\s]*"')
 _CITATION = re.compile(r"\[(?: |\d{0,3})\]|\{ ?\}|\[\{\}\]")
 _FENCE = re.compile(r"(?:`{3,9}|~{3,9})(?:[\w-]{0,20}[ \t]*\r?\n)?(.*)", re.DOTALL)
 
+_BESIDE_BRACKETS = re.compile(rf'{STRING}|[^"{{}}\[\]]+', re.DOTALL)
+_DEPTH_CHANGES = {"{": 1, "[": 1, "}": -1, "]": -1}
 _OPENER = re.compile(r"[{\[]")
 # A string (its closing quote may be missing), a bracket, or a character that JSON never has.
 _JSON_TOKEN = re.compile(rf"{STRING}?|[{{}}\[\]]|true|false|null|[^\s\d,:.eE+-]", re.DOTALL)
@@ -176,7 +179,9 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value: dict[str, Any] = {}
+    if len(value := dict(pairs)) == len(pairs):
+        return value
+    value = {}
     for key, item in pairs:
         known = value.setdefault(key, item)
         if known is not item and (known != item or type(known) is not type(item)):
@@ -207,7 +212,7 @@ def find_json(text: str, wanted: str | None = None, *, prefers_text: bool = Fals
         raise RetryableFailure("The answer was cut off while thinking. Think less, then answer.")
     bare = _unfenced(text)
     if (found := _scalar(bare, wanted, prefers_text)) is None:
-        found = _structure(text, bare, wanted)
+        found = _whole(text) or _structure(text, bare, wanted)
         refuse_leftovers(bare, found.source)
     _refuse_changed_values(bare, found.source)
     refuse_lone_backslashes(found.source)
@@ -241,6 +246,19 @@ def _scalar(bare: str, wanted: str | None, prefers_text: bool) -> Found | None:
     return as_text if as_text and prefers_text and scalar.value is not None else scalar
 
 
+def _whole(text: str) -> Found | None:
+    """Text that is one object or list from end to end needs no search."""
+    try:
+        found = parse(text) if text.endswith(("}", "]")) else None
+    except (NotJson, RecursionError):
+        return None
+    if found and text.count("{") + text.count("[") > MAX_DEPTH:
+        brackets = _BESIDE_BRACKETS.sub("", text)
+        if max(itertools.accumulate(map(_DEPTH_CHANGES.__getitem__, brackets))) > MAX_DEPTH:
+            raise too_deep()
+    return found
+
+
 def _structure(text: str, bare: str, wanted: str | None) -> Found:
     found: list[Found] = []
     places: list[tuple[int, int]] = []
@@ -267,8 +285,6 @@ def _structure(text: str, bare: str, wanted: str | None) -> Found:
         raise _several(count)
     if found:
         answer = found[0]
-        if answer.source == text:  # nothing stands beside it
-            return answer
         _refuse_rivals(text, answer, places[-1][1], others)
         for start, end in places:
             _refuse_neighbours(text, start, end)

@@ -159,7 +159,7 @@ def _field_at(path: Path) -> Path:
 
 def _may_only_be_absent(steps: Path, outline: Outline) -> bool:
     *above, key = steps
-    schemas = outline.applying([outline.root])
+    schemas = outline.of_root
     for step in above:
         schemas = outline.inside(schemas, step)
     is_declared = any(key in schema.get("properties", ()) for schema in schemas)

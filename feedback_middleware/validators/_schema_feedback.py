@@ -8,15 +8,17 @@ misplaced, and NaN, which slips past every bound.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from feedback_middleware._support import objects
-from feedback_middleware._support.documents import WHOLE_VALUE, Path, walk
+from feedback_middleware._support.documents import WHOLE_VALUE, Path, levels, walk
 from feedback_middleware._support.text import FEEDBACK_LIMIT, MAX_DEPTH, shortened, too_deep
 from feedback_middleware._types.failures import Rejection, bad_fields_of
 from feedback_middleware.exceptions import RetryableFailure
@@ -26,6 +28,11 @@ MOST_PROBLEMS = 1000
 
 Schema = Mapping[str, Any]
 UNKNOWN_KEY = "(unknown key)"
+
+_FRACTIONS = (float, Decimal)
+_PLAIN = frozenset([str, int, float, bool, type(None)])
+# All the characters of which `float` can make a number.
+_NUMBER_LIKE = re.compile(r"[\s\d_.+\-einfaty]+", re.IGNORECASE)
 
 
 class Problem(NamedTuple):
@@ -88,6 +95,11 @@ class Outline:
     def __init__(self, root: object) -> None:
         self.root: Schema = root if isinstance(root, Mapping) else {}
 
+    @functools.cached_property
+    def of_root(self) -> list[Schema]:
+        """The schemas that may describe the whole value."""
+        return self.applying([self.root])
+
     def target(self, schema: Schema) -> Any:
         """What the schema's `$ref` points to, if that is a path within the root."""
         reference = schema.get("$ref")
@@ -117,7 +129,7 @@ class Outline:
 
     def field_at(self, steps: Iterable[Any]) -> str:
         """The path in the schema's own words, with `*` for a position or a key of the model's."""
-        names, schemas = [], self.applying([self.root])
+        names, schemas = [], self.of_root
         for step in steps:
             if named := list(_named(schemas, step)):
                 names.append(step)
@@ -175,8 +187,9 @@ class Misplaced(NamedTuple):
 
 
 def echo_in(value: object, outline: Outline) -> list[Problem]:
-    known = _known_fields(outline.applying([outline.root]))
-    if not (known and isinstance(value, dict) and isinstance(value.get("properties"), dict)):
+    if not (isinstance(value, dict) and isinstance(value.get("properties"), dict)):
+        return []
+    if not (known := _known_fields(outline.of_root)):
         return []
     is_schema = value.get("type") == "object" or "$schema" in value or "required" in value
     is_alike = is_schema and "properties" not in known and known & value["properties"].keys()
@@ -186,7 +199,7 @@ def echo_in(value: object, outline: Outline) -> list[Problem]:
 
 
 def misplaced_in(value: object, outline: Outline) -> Iterator[Misplaced]:
-    root = outline.applying([outline.root])
+    root = outline.of_root
     waiting: list[tuple[Path, Any, list[Schema], set[str]]] = [
         ((), value, root, _known_fields(root))
     ]
@@ -197,7 +210,10 @@ def misplaced_in(value: object, outline: Outline) -> Iterator[Misplaced]:
         elif schemas and isinstance(part, list):
             inside = outline.inside(schemas, 0)  # the same for every item
             known = _known_fields(inside)
-            waiting += [((*steps, at), item, inside, known) for at, item in enumerate(part)]
+            for at, item in enumerate(part):
+                is_flat = type(item) is dict and _PLAIN.issuperset(map(type, item.values()))
+                if not (is_flat and known.issuperset(item)):  # as most items are
+                    waiting.append(((*steps, at), item, inside, known))
         elif schemas and isinstance(part, dict):
             for key, member in part.items():
                 if isinstance(member, (dict, list)):
@@ -251,7 +267,10 @@ def non_finite(data: object, outline: Outline | None = None) -> list[Problem]:
 
 def maybe_non_finite(data: object) -> set[Path]:
     """Where such a number stands, or a string such as "NaN", of which Pydantic would make one."""
-    return set(_places_of(data, _spells_one))
+    for depth, level in enumerate(levels(data)):
+        if depth > MAX_DEPTH or any(map(_spells_one, level)):
+            return set(_places_of(data, _spells_one))
+    return set()
 
 
 def made_non_finite(loaded: object, places: set[Path], outline: Outline) -> list[Problem]:
@@ -272,9 +291,9 @@ def _is_non_finite(value: object) -> bool:
 
 def _spells_one(value: object) -> bool:
     if not isinstance(value, str):
-        return _is_non_finite(value)
+        return isinstance(value, _FRACTIONS) and _is_non_finite(value)
     try:
-        return not math.isfinite(float(value))
+        return _NUMBER_LIKE.fullmatch(value) is not None and not math.isfinite(float(value))
     except ValueError:
         return False
 

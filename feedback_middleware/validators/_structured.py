@@ -346,7 +346,7 @@ class TypeSchema:
 
     def _is_decimal(self, path: tuple[Any, ...]) -> bool:
         """Whether only a `Decimal` could take a fraction here, be it a number or a string."""
-        schemas = self.outline.applying([self.outline.root])
+        schemas = self.outline.of_root
         for step in path:
             schemas = self.outline.inside(schemas, step)
         takers = [schema for schema in schemas if schema.get("type") in ("number", "string")]
