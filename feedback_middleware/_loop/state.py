@@ -183,8 +183,7 @@ class CallState:
 
 def _drop_frames(failure: BaseException, callers_error: BaseException | None) -> None:
     """They hold the request in a reference cycle, which only the garbage collector would free."""
-    is_alone = type(failure) is RetryableFailure and not (failure.__cause__ or failure.__context__)
-    for error in [failure] if is_alone else chain_of(failure, up_to=callers_error):
+    for error in chain_of(failure, up_to=callers_error):
         error.__traceback__ = None
 
 

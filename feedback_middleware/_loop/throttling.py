@@ -104,14 +104,16 @@ class CallThrottle:
         return [self._cause(attempt, check) for check in hard or checks]
 
     def _causes_avoided_by(self, attempt: Attempt) -> list[Cause]:
+        """Of those that have a tally."""
+        tallied = self._tallies.checks()
         if attempt.failure is None:
-            passed = self._tallies.checks()  # some have a verdict only when they reject
+            passed = list(filter(None, tallied))  # some have a verdict only when they reject
         elif isinstance(attempt.failure, RetryableFailure):
             verdicts = {INVOKE.name: "pass", **attempt.verdicts}
             passed = [check for check, verdict in verdicts.items() if verdict in ("pass", "fixed")]
         else:
             return []
-        return [self._cause(attempt, check) for check in (None, *passed)]
+        return [self._cause(attempt, check) for check in (None, *passed) if check in tallied]
 
     def _cause(self, attempt: Attempt, check: str | None) -> Cause:
         plan = self._state.plan

@@ -98,9 +98,9 @@ class Tallies:
     def __bool__(self) -> bool:
         return bool(self._by_cause)
 
-    def checks(self) -> list[str]:
+    def checks(self) -> set[str | None]:
         with _lock:
-            return list({cause.check for cause in self._by_cause if cause.check is not None})
+            return {cause.check for cause in self._by_cause}
 
     def after_failure(self, cause: Cause) -> Tally:
         now = time.monotonic()

@@ -44,6 +44,10 @@ class Rejected(NamedTuple):
     def last(self) -> Attempt:
         return self.history[-1]
 
+    @property
+    def has_patched(self) -> bool:
+        return "patch" in [attempt.strategy for attempt in self.history]
+
     def must_append(self) -> bool:
         return rejections.must_append(self.failure, self.last.request, self.history, self.call)
 
@@ -95,7 +99,7 @@ def _is_escalated(argument: str, rejected: Rejected) -> bool:
 def _patch(rejected: Rejected) -> Revision | None:
     """A request for only the faulty entries. A call has one at most."""
     source, last = rejected.last._source, rejected.last
-    if source is None or any(attempt.strategy == "patch" for attempt in rejected.history):
+    if source is None or rejected.has_patched:
         return None
     if not rejected.strategy.would_patch(source, last, rejected.stats) or rejected.must_append():
         return None
@@ -118,7 +122,7 @@ def _whole_answer(rejected: Rejected) -> Revision:
         failures.append(rejected.failure)
         said = (rejections.feedback_of(each) for each in failures)
         feedback = rejections.each_once(line for text in said for line in text.split("\n"))
-    if any(attempt.strategy == "patch" for attempt in history):
+    if rejected.has_patched:
         kept = (attempt for attempt in history if attempt.strategy != "patch")
         history = AttemptHistory(kept, max_attempts=history.max_attempts)
     placed = [part for each in failures for part in failures_in(each) if places_of(part)]

@@ -42,7 +42,10 @@ def field(value: object, *path: str | int) -> Any:
     for key in path:
         if value is None:
             break
-        value = _READERS[type(value)](value, key)
+        if (kind := type(value)) is dict and type(key) is str:
+            value = value.get(key)
+        else:
+            value = _READERS[kind](value, key)
     return value
 
 
@@ -85,15 +88,16 @@ def _model_reader(kind: type) -> Callable[[Any, Any], Any]:
 
 def getter_of(value: Any) -> Getter:
     """`field` for one name at a time. It is the cheaper way to read several fields of a value."""
-    if value is None:
-        return _NO_FIELDS.get
     kind: type = type(value)
+    fields: dict[str, Any]
     if kind is dict:
-        return value.get  # type: ignore[no-any-return]
-    if not _has_only_fields(kind):
-        return functools.partial(_READERS[kind], value)
-    extras = value.__pydantic_extra__
-    return (extras | value.__dict__ if extras else value.__dict__).get  # type: ignore[no-any-return]
+        fields = value
+    elif _has_only_fields(kind):
+        extras = value.__pydantic_extra__
+        fields = extras | value.__dict__ if extras else value.__dict__
+    else:
+        return _NO_FIELDS.get if value is None else functools.partial(_READERS[kind], value)
+    return fields.get
 
 
 @functools.lru_cache(maxsize=_MOST_CLASSES)

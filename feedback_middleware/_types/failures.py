@@ -150,11 +150,7 @@ def chain_of(
     """The error, and every error that it holds or came from, short of `up_to`."""
     found, known = [] if error is None else [error], {id(error), id(up_to)}
     for link in found:  # it grows as it is read
-        held = [
-            *errors_in(link),
-            *failures_in(link),
-            *(link.of_rules if isinstance(link, Rejection) else ()),
-        ]
+        held = [*link.parts, *link.of_rules] if isinstance(link, Rejection) else errors_in(link)
         for inner in (link.__cause__, link.__context__, *held):
             if inner is not None and id(inner) not in known:
                 known.add(id(inner))

@@ -14,6 +14,7 @@ A provider's class inherits `Adapter` or `StreamAdapter`, and whichever of the o
 
 from __future__ import annotations
 
+import functools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.documents import RoundedFloat, dumps, read_float, scalars_in
 from feedback_middleware._support.objects import (
     SCALARS,
+    class_of,
     field,
     fields_of,
     getter_of,
@@ -132,8 +134,9 @@ class Reply(_ReplyFields):
 
     _answer: Answer | None = None
     _is_usable = False
-    #: What `usable_answer_of` gave, once it has examined a response.
+    #: Of a response, once a check has asked: `usable_answer_of` it, and its text less any reasoning.
     usable: Answer | None = None
+    final_text: str | None = None
 
     @property
     def answer(self) -> Answer | None:
@@ -310,11 +313,17 @@ def stream_ended_early() -> ResponseFailed:
 
 def refuse_http_response(value: object) -> None:
     """For an SDK's own object. The caller could read the body from it, which no copy can change."""
-    if hasattr(type(value), "headers"):
+    if _has_headers(class_of(value)):
         raise ConfigurationError(
             "with_raw_response gives an HTTP response, whose body cannot be checked or changed. "
             "Wrap the plain method, or return its .parse() from your own function."
         )
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_headers(kind: type) -> bool:
+    """Pydantic is slow to deny an attribute."""
+    return hasattr(kind, "headers")
 
 
 class Adapter(ABC):

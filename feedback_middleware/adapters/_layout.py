@@ -74,6 +74,8 @@ class Layout:
         return Layout(**{k: ours | getattr(other, k) for k, ours in fields_of(self).items()})
 
     def is_thinking(self, part: object) -> bool:
+        if type(part) is dict and self._marking_fields.isdisjoint(part):
+            return False
         get = getter_of(part)
         for key in self._marking_fields:
             if (value := get(key)) is None:

@@ -40,6 +40,7 @@ Change = Callable[[str], str]
 #: The name that a mapping's key stands under.
 AS_KEY = "{"
 
+_NO_TEXT = (int, float, enum.Enum, type(None))
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*"?)', re.DOTALL)
 
 
@@ -88,6 +89,8 @@ class Walk(ABC):
     def data(
         self, value: object, depth: int = 0, may_hold_envelopes: bool = True, name: str = ""
     ) -> Any:
+        if type(value) is str:
+            return self.text(value, name)
         if value is None or isinstance(value, (bool, type)):
             return value
         if isinstance(value, enum.Enum):
@@ -216,7 +219,9 @@ class AnswerWalk(Walk):
     keeps_references = False
 
     def envelope(self, value: object, layout: Layout, depth: int = 0) -> Any:
-        if value is None or isinstance(value, (int, float, enum.Enum)):
+        if type(value) is str:
+            return self.text(value)
+        if isinstance(value, _NO_TEXT):
             return value
         if isinstance(value, (str, bytes)):
             return self._string(value)
@@ -237,6 +242,8 @@ class AnswerWalk(Walk):
             if type(part) is int and key not in layout.values:
                 continue
             treatment = layout.treatment(key, part, parts)
+            if treatment == "skip":
+                continue
             if treatment == "envelope" and not (self.keeps_references and key in layout.references):
                 changes[key] = self.envelope(part, layout, depth + 1)
             elif treatment == "json":
@@ -275,7 +282,7 @@ def has_fields(value: object) -> bool:
     """Whether a part of an envelope is a provider's, and no list or object of the application's."""
     if type(value) is list:
         return False
-    if type(value) in (dict, SimpleNamespace) or is_model(value) or is_mapping(value):
+    if is_model(value) or is_mapping(value) or type(value) is SimpleNamespace:
         return True
     return is_from_an_sdk(value) and not isinstance(value, SEQUENCES)
 

@@ -254,9 +254,11 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return [Bill(answer.model, usage, data, "openai", "chat", tier_of(get), seller, uses)]
 
     def layout_of(self, value: object) -> Layout | None:
+        if not is_mapping(value):
+            return super().layout_of(value)
         if is_error_body(value):
             return None
-        if is_mapping(value) and _is_bare_message(value):  # it may be someone's own
+        if _is_bare_message(value):  # it may be someone's own
             own = value.keys() - _MESSAGE_KEYS - self.layout.thinking - {*_EXTRAS}
             return dataclasses.replace(self.layout, data=self.layout.data | own)
         return super().layout_of(value)

@@ -31,6 +31,8 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 Failure = TypeVar("Failure", bound=RetryableFailure)
 
+_MAY_HOLD_TURNS = (list, tuple, dict)
+_WRITTEN = (str, bytes, type(None))
 _WANTED_INSTEAD = {
     "refused": "Answer the parts of the request that you can.",
     "filtered": "Answer in words that a content filter will accept.",
@@ -52,6 +54,7 @@ _TAG_OR_QUOTATION = re.compile(
     + f"(?P<tag>{_TAG.pattern})",
     re.VERBOSE | re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -68,16 +71,22 @@ def read_answer(output: object, call: Call) -> Answer:
 
 def answer_text(output: object, call: Call) -> str:
     """The text less a model's reasoning. A person's request and parsed data have none."""
-    output = models_turn(output, call)
-    text = read_answer(output, call).text
-    if not is_written(output) or call.phase == "input":
-        return text
-    answer = without_thinking(text)
-    return text if answer == text else answer.lstrip()
+    if call.phase == "input":
+        return read_answer(output, call).text
+    reply = identify(output := models_turn(output, call))
+    if reply.final_text is None:
+        text = read_answer(output, call).text
+        if not is_written(output):
+            return text
+        answer = without_thinking(text)
+        reply.final_text = text if answer == text else answer.lstrip()
+    return reply.final_text
 
 
 def models_turn(output: object, call: Call) -> Any:
     """The answer, if the function returns the whole conversation, or a state that holds it."""
+    if not isinstance(output, _MAY_HOLD_TURNS):
+        return output
     if call.phase == "input" or output is not call.raw_output:
         return output
     if (last := last_turn_in(output)) is None:
@@ -87,12 +96,13 @@ def models_turn(output: object, call: Call) -> Any:
 
 def is_written(output: object) -> bool:
     """Text as the model wrote it, and not data that was parsed from it."""
-    return isinstance(output, (str, bytes, type(None))) or is_response(output)
+    return isinstance(output, _WRITTEN) or is_response(output)
 
 
 def require_finished(output: object, call: Call) -> None:
     """Ask the provider's response, which knows even when `extract` has mapped it to text."""
-    for response in (output, call.raw_output):
+    responses = [output] if output is call.raw_output else [output, call.raw_output]
+    for response in responses:
         answer = identify(response).answer
         ending = answer.ending if answer else call._text_ending
         if ending is not None and ending != "complete":
@@ -120,7 +130,7 @@ def naming_on_final(failure: Failure, call: Call) -> Failure:
 
 def quoted(value: object, limit: int = 80) -> str:
     text = shortened(value, limit) if isinstance(value, str) else value
-    return shortened(json.dumps(text, ensure_ascii=False, default=str), limit * 2)
+    return shortened(_as_json(text), limit * 2)
 
 
 def listed(values: Iterable[Any]) -> str:

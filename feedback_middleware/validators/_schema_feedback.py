@@ -29,7 +29,7 @@ MOST_PROBLEMS = 1000
 Schema = Mapping[str, Any]
 UNKNOWN_KEY = "(unknown key)"
 
-_FRACTIONS = (float, Decimal)
+_MAY_SPELL_ONE = (str, float, Decimal)
 _PLAIN = frozenset([str, int, float, bool, type(None)])
 # All the characters of which `float` can make a number.
 _NUMBER_LIKE = re.compile(r"[\s\d_.+\-einfaty]+", re.IGNORECASE)
@@ -268,7 +268,8 @@ def non_finite(data: object, outline: Outline | None = None) -> list[Problem]:
 def maybe_non_finite(data: object) -> set[Path]:
     """Where such a number stands, or a string such as "NaN", of which Pydantic would make one."""
     for depth, level in enumerate(levels(data)):
-        if depth > MAX_DEPTH or any(map(_spells_one, level)):
+        suspects = [part for part in level if isinstance(part, _MAY_SPELL_ONE)]
+        if depth > MAX_DEPTH or any(map(_spells_one, suspects)):
             return set(_places_of(data, _spells_one))
     return set()
 
@@ -284,14 +285,14 @@ def _problem(steps: Path, outline: Outline | None) -> Problem:
 
 
 def _is_non_finite(value: object) -> bool:
-    if isinstance(value, Decimal):
-        return not value.is_finite()
-    return isinstance(value, float) and not math.isfinite(value)
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    return isinstance(value, Decimal) and not value.is_finite()
 
 
 def _spells_one(value: object) -> bool:
     if not isinstance(value, str):
-        return isinstance(value, _FRACTIONS) and _is_non_finite(value)
+        return _is_non_finite(value)
     try:
         return _NUMBER_LIKE.fullmatch(value) is not None and not math.isfinite(float(value))
     except ValueError:

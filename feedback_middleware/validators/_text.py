@@ -113,8 +113,13 @@ class _Excludes(Requirement):
         ]
 
     async def check(self, output: object, history: AttemptHistory, call: Call) -> None:
-        rest = [] if call.phase == "input" else _also_given(output, call)
-        self.refuse_in("\n".join([_said(output, call), *rest]), call)
+        if call.phase == "input" or isinstance(output, (str, bytes, type(None))):
+            texts = [read_answer(output, call).text]
+        elif is_response(output):  # the caller gets its tool arguments and other choices too
+            texts = [read_answer(output, call).text, *texts_in(output)]
+        else:
+            texts = [_said(output, call), *_left_out_of_json(output, call)]
+        self.refuse_in("\n".join(texts), call)
 
     def watch(self, call: Call) -> Watcher:
         return _ExcludesWatcher(self, call)
@@ -122,8 +127,11 @@ class _Excludes(Requirement):
     def refuse_in(self, text: str, call: Call, start: int = 0, may_go_on: bool = False) -> None:
         # A word at the very end may yet turn out to be longer.
         undecided = len(text) if may_go_on and self._whole_words else None
-        found = {sought: pattern.search(text, start) for sought, pattern in self._patterns.items()}
-        if present := [sought for sought, at in found.items() if at and at.end() != undecided]:
+        present = []
+        for sought, pattern in self._patterns.items():
+            if (found := pattern.search(text, start)) and found.end() != undecided:
+                present.append(sought)
+        if present:
             raise self.failure(call, f"not contain {listed(present)}.")
 
     def undecided_from(self, text: str, start: int) -> int:
@@ -164,10 +172,8 @@ def _said(output: object, call: Call) -> str:
     return "\n".join([*values, *texts_across(output)])
 
 
-def _also_given(output: object, call: Call) -> list[str]:
-    """What else the caller gets: tool arguments, other choices, and what JSON leaves out."""
-    if is_written(output):
-        return texts_in(output) if is_response(output) else []
+def _left_out_of_json(output: object, call: Call) -> list[str]:
+    """Every text of parsed data but its keys. The caller gets more than its JSON shows."""
     keys: set[str] = set()
     json.loads(read_answer(output, call).text, object_hook=keys.update)
     return [text for text in texts_in(output) if text not in keys]
