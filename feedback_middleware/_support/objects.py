@@ -42,10 +42,7 @@ def field(value: object, *path: str | int) -> Any:
     for key in path:
         if value is None:
             break
-        if (kind := type(value)) is dict and type(key) is str:
-            value = value.get(key)
-        else:
-            value = _READERS[kind](value, key)
+        value = _READERS[type(value)](value, key)
     return value
 
 
@@ -69,7 +66,8 @@ def _part_of(value: Any, key: str | int) -> Any:
     if isinstance(key, int):
         is_there = isinstance(value, (list, tuple)) and -len(value) <= key < len(value)
         return value[key] if is_there else None
-    return value.get(key) if is_mapping(value) else getattr(value, key, None)
+    is_keyed = type(value) is dict or is_mapping(value)
+    return value.get(key) if is_keyed else getattr(value, key, None)
 
 
 def _model_reader(kind: type) -> Callable[[Any, Any], Any]:
@@ -89,14 +87,14 @@ def _model_reader(kind: type) -> Callable[[Any, Any], Any]:
 def getter_of(value: Any) -> Getter:
     """`field` for one name at a time. It is the cheaper way to read several fields of a value."""
     kind: type = type(value)
-    fields: dict[str, Any]
-    if kind is dict:
-        fields = value
-    elif _has_only_fields(kind):
+    fields: dict[str, Any] = value
+    if _has_only_fields(kind):
         extras = value.__pydantic_extra__
         fields = extras | value.__dict__ if extras else value.__dict__
-    else:
-        return _NO_FIELDS.get if value is None else functools.partial(_READERS[kind], value)
+    elif value is None:
+        fields = _NO_FIELDS
+    elif kind is not dict:
+        return functools.partial(_READERS[kind], value)
     return fields.get
 
 

@@ -52,6 +52,7 @@ Finish = Literal[
 ]
 #: The ending that `assemble` writes into a response whose stream gave none.
 BROKEN_OFF: Final = "broken_off"
+STOPPED_SHORT = ("cut_off", "context_full", BROKEN_OFF)
 #: "inside" is the model, and "system" the application.
 Author = Literal["person", "tool", "inside", "system"]
 Messages = list[Any]
@@ -134,7 +135,7 @@ class Reply(_ReplyFields):
 
     _answer: Answer | None = None
     _is_usable = False
-    #: Of a response, once a check has asked: `usable_answer_of` it, and its text less any reasoning.
+    #: What checks share, once one has asked: `usable_answer_of` it, and its text less reasoning.
     usable: Answer | None = None
     final_text: str | None = None
 

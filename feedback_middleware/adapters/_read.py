@@ -32,6 +32,7 @@ from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
+    STOPPED_SHORT,
     UNFINISHED,
     Answer,
     Reply,
@@ -61,8 +62,6 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 _ENDING = re.compile("(finish|stop|done)_?reason", re.IGNORECASE)
 _TOKENS = re.compile("(input|output|prompt|completion|total)_?token", re.IGNORECASE)
 _LEVELS = 4
-
-_STOPPED_SHORT = ("cut_off", "context_full", BROKEN_OFF)
 
 
 def text_of(response: object) -> str:
@@ -149,9 +148,13 @@ def with_ending_of(text: Reply, recorded: object) -> Reply:
     """Text ends as the response given to `record_usage` did, if it is that response's text.
 
     Any other text may come from a function that has gone on from there, or asked someone else.
+    A chunk has only a part of the text, so streamed text ends as the last one with an ending did.
     """
     answer = recorded if isinstance(recorded, Answer) else identify(recorded).answer
-    if answer and answer.ending in _STOPPED_SHORT and answer.text.strip() == text.raw.strip():
+    if answer is None or answer.ending not in STOPPED_SHORT:
+        return text
+    is_of_a_chunk = answer is recorded and text.chunks is not None
+    if is_of_a_chunk or answer.text.strip() == text.raw.strip():
         return text._replace(text_ending=answer.ending)
     return text
 
@@ -162,7 +165,7 @@ def cut_off_failure(reply: Reply) -> Rejection | None:
     if answer is None and not isinstance(reply.raw, str):
         answer = identify(last_turn_in(reply.raw)).answer
     ending = reply.text_ending if answer is None else answer.ending
-    if ending is None or ending not in _STOPPED_SHORT:
+    if ending is None or ending not in STOPPED_SHORT:
         return None
     feedback = UNFINISHED[ending]
     if ending == BROKEN_OFF:

@@ -19,7 +19,14 @@ from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Usage
-from feedback_middleware.adapters._base import Adapter, Answer, Bill, Reply, StreamAdapter
+from feedback_middleware.adapters._base import (
+    STOPPED_SHORT,
+    Adapter,
+    Answer,
+    Bill,
+    Reply,
+    StreamAdapter,
+)
 from feedback_middleware.adapters._registry import adapters_of, model_in, owner_of
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -39,7 +46,7 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
 
     Args:
         response: The provider's response, or a `Usage`. In a generator of text, pass the stream's
-            last chunk.
+            last chunk, and the one that says how it ended, if that is another.
         model: The name to price it by, in place of the one that the response gives.
     """
     ledger = current_scope().ledger
@@ -54,6 +61,8 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
         return
     if reader:
         _charge(ledger, *reader, response, model)
+        if _tells_the_ending(*reader, response):
+            ledger.mark_counted(reader[1])
     elif adapter:
         _charge_once(ledger, adapter, adapter.read(response), response, response, model)
     else:
@@ -84,9 +93,15 @@ def meter_unfinished(ledger: Ledger, chunks: Sequence[Any]) -> None:
     return None
 
 
-def _reader_of_chunk(chunk: object) -> tuple[Adapter, Answer] | None:
+def _reader_of_chunk(chunk: object) -> tuple[StreamAdapter, Answer] | None:
     answers = ((adapter, adapter.read_chunk(chunk)) for adapter in adapters_of(StreamAdapter))
     return next(((adapter, answer) for adapter, answer in answers if answer), None)
+
+
+def _tells_the_ending(adapter: StreamAdapter, answer: Answer, chunk: object) -> bool:
+    """A chunk that has only the usage does not, though it reads as complete."""
+    is_whole_response = answer.usage is not None and adapter.is_repeat(chunk)
+    return answer.ending in STOPPED_SHORT or is_whole_response or adapter.has_ending(chunk)
 
 
 def _charge_once(
@@ -98,8 +113,8 @@ def _charge_once(
     model: str | None,
 ) -> None:
     names = [identity] if (inner := adapter.inner(response)) is None else [identity, inner]
-    if answer.usage is not None and not any(map(ledger.has_counted, names)):
-        for name in names:
+    if not any(map(ledger.has_counted, names)):
+        for name in names:  # even with no usage, as the call reads its ending and its tools there
             ledger.mark_counted(name)
         _charge(ledger, adapter, answer, response, model)
 

@@ -112,6 +112,37 @@ def text_only(*answers, ending="", **options):
 HALF, WHOLE = completion("Your refund is 1 ", finish="length"), completion(GOOD.text)
 
 
+def test_a_recorded_response_with_no_usage_still_shows_its_ending():
+    assert text_only(HALF | {"usage": None}, WHOLE)(TASK) == GOOD.text
+
+
+def recorded_text(text, finish):
+    """As OpenAI streams it: the usage comes in a chunk of its own, after the ending."""
+    ending = {"index": 0, "delta": {}, "finish_reason": finish}
+    yield text
+    record_usage({"object": "chat.completion.chunk", "choices": [ending]})
+    record_usage({"object": "chat.completion.chunk", "choices": [], "usage": WHOLE["usage"]})
+
+
+def test_a_generator_of_text_ends_as_the_chunk_that_it_recorded():
+    streams = [recorded_text(CUT.text, "length"), recorded_text(GOOD.text, "stop")]
+
+    @with_feedback(validators=[contains("refund")])
+    def ask(messages):
+        yield from streams.pop(0)
+
+    assert "".join(ask(TASK)) == GOOD.text
+
+
+def test_a_generator_may_go_on_from_a_stream_that_was_cut_off():
+    @with_feedback(max_attempts=1)
+    def ask(messages):
+        yield from recorded_text("Your refund is 1", "length")
+        yield from recorded_text("20.", "stop")
+
+    assert "".join(ask(TASK)) == GOOD.text
+
+
 @pytest.mark.parametrize("listed", [[], [complete()], [soft(complete())]])
 def test_the_text_of_a_recorded_response_ends_as_that_did(listed):
     result = text_only(HALF, WHOLE, validators=listed).full(TASK)

@@ -68,10 +68,11 @@ def sent_by_groq(text):
     return answer
 
 
+@pytest.mark.parametrize("usage", [{}, {"usage": None}])
 @pytest.mark.parametrize("is_nested", [False, True])
 @pytest.mark.parametrize("options", [{"apply_feedback": auto.restate()}, {"holdout": 0.999}])
-def test_a_response_that_is_only_counted_shows_the_call(options, is_nested):
-    answers = [sent_by_groq("bad"), completion("bad"), completion("good")]
+def test_a_response_that_is_only_counted_shows_the_call(options, is_nested, usage):
+    answers = [sent_by_groq("bad") | usage, completion("bad"), completion("good")]
 
     @with_feedback(validators=[GOOD], **options)
     def ask(messages):
