@@ -14,6 +14,7 @@ A provider's class inherits `Adapter` or `StreamAdapter`, and whichever of the o
 
 from __future__ import annotations
 
+import functools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -22,9 +23,13 @@ from typing import Any, Final, Literal, NamedTuple, get_origin
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._support.documents import RoundedFloat, dumps, read_float, scalars_in
 from feedback_middleware._support.objects import (
+    SCALARS,
+    class_of,
     field,
     fields_of,
+    getter_of,
     is_from,
+    is_mapping,
     is_model,
     items,
     parts_of,
@@ -47,6 +52,7 @@ Finish = Literal[
 ]
 #: The ending that `assemble` writes into a response whose stream gave none.
 BROKEN_OFF: Final = "broken_off"
+STOPPED_SHORT = ("cut_off", "context_full", BROKEN_OFF)
 #: "inside" is the model, and "system" the application.
 Author = Literal["person", "tool", "inside", "system"]
 Messages = list[Any]
@@ -129,6 +135,9 @@ class Reply(_ReplyFields):
 
     _answer: Answer | None = None
     _is_usable = False
+    #: What checks share, once one has asked: `usable_answer_of` it, and its text less reasoning.
+    usable: Answer | None = None
+    final_text: str | None = None
 
     @property
     def answer(self) -> Answer | None:
@@ -141,7 +150,7 @@ class Reply(_ReplyFields):
     def has_choices(self) -> bool:
         """Whether there are several. `answer` is then the first one's."""
         name = self.adapter.choices_field if self.adapter else None
-        return name is not None and len(items(self.raw, name)) > 1
+        return name is not None and len(items(getter_of(self.raw)(name))) > 1
 
     def refuse_unusable(self) -> None:
         """Raise if the response is no answer. It is examined once."""
@@ -199,10 +208,14 @@ class Bill(NamedTuple):
 
 def as_wire(value: Any) -> Any:
     """Plain data without nulls, which several servers refuse."""
-    if is_model(value):
+    if type(value) is not dict and is_model(value):
         value = value.model_dump(warnings=False)
-    if isinstance(value, Mapping):
-        return {key: as_wire(item) for key, item in value.items() if item is not None}
+    if is_mapping(value):
+        return {
+            key: item if type(item) in SCALARS else as_wire(item)
+            for key, item in value.items()
+            if item is not None
+        }
     return [as_wire(item) for item in value] if isinstance(value, list) else value
 
 
@@ -301,11 +314,17 @@ def stream_ended_early() -> ResponseFailed:
 
 def refuse_http_response(value: object) -> None:
     """For an SDK's own object. The caller could read the body from it, which no copy can change."""
-    if hasattr(type(value), "headers"):
+    if _has_headers(class_of(value)):
         raise ConfigurationError(
             "with_raw_response gives an HTTP response, whose body cannot be checked or changed. "
             "Wrap the plain method, or return its .parse() from your own function."
         )
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_headers(kind: type) -> bool:
+    """Pydantic is slow to deny an attribute."""
+    return hasattr(kind, "headers")
 
 
 class Adapter(ABC):
@@ -352,8 +371,8 @@ class Adapter(ABC):
         """What a redacted copy has in common with its original."""
         return field(response, "id")
 
-    def bills(self, response: object) -> list[Bill]:
-        """What to price. With none, the tokens that `read` found are priced."""
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
+        """What to price. With none, the usage of its `answer` is priced."""
         return []
 
     def layout_of(self, value: object) -> Layout | None:

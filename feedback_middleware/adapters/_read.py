@@ -32,6 +32,7 @@ from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
+    STOPPED_SHORT,
     UNFINISHED,
     Answer,
     Reply,
@@ -61,8 +62,6 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 _ENDING = re.compile("(finish|stop|done)_?reason", re.IGNORECASE)
 _TOKENS = re.compile("(input|output|prompt|completion|total)_?token", re.IGNORECASE)
 _LEVELS = 4
-
-_STOPPED_SHORT = ("cut_off", "context_full", BROKEN_OFF)
 
 
 def text_of(response: object) -> str:
@@ -125,13 +124,16 @@ def answer_of(value: object) -> Answer:
 def usable_answer_of(value: object) -> Answer:
     """As `answer_of`, but it raises if the value is no answer, or is too large or deep to check."""
     reply = identify(value)
+    if reply.usable is not None:
+        return reply.usable
     if (answer := reply.answer) is None or not is_response(reply):
         texts_in(value)
-    else:
-        reply.refuse_unusable()
-        for call in answer.tool_calls:
-            AnswerWalk().json(call.arguments)
-    return answer_of(reply)
+        return answer_of(reply)
+    reply.refuse_unusable()
+    for call in answer.tool_calls:
+        AnswerWalk().json(call.arguments)
+    reply.usable = answer_of(reply)
+    return reply.usable
 
 
 def last_turn_in(value: object) -> Any:
@@ -146,9 +148,13 @@ def with_ending_of(text: Reply, recorded: object) -> Reply:
     """Text ends as the response given to `record_usage` did, if it is that response's text.
 
     Any other text may come from a function that has gone on from there, or asked someone else.
+    A chunk has only a part of the text, so streamed text ends as the last one with an ending did.
     """
     answer = recorded if isinstance(recorded, Answer) else identify(recorded).answer
-    if answer and answer.ending in _STOPPED_SHORT and answer.text.strip() == text.raw.strip():
+    if answer is None or answer.ending not in STOPPED_SHORT:
+        return text
+    is_of_a_chunk = answer is recorded and text.chunks is not None
+    if is_of_a_chunk or answer.text.strip() == text.raw.strip():
         return text._replace(text_ending=answer.ending)
     return text
 
@@ -159,7 +165,7 @@ def cut_off_failure(reply: Reply) -> Rejection | None:
     if answer is None and not isinstance(reply.raw, str):
         answer = identify(last_turn_in(reply.raw)).answer
     ending = reply.text_ending if answer is None else answer.ending
-    if ending is None or ending not in _STOPPED_SHORT:
+    if ending is None or ending not in STOPPED_SHORT:
         return None
     feedback = UNFINISHED[ending]
     if ending == BROKEN_OFF:
@@ -194,9 +200,10 @@ def model_of(response: Reply, sent: Invocation) -> str | None:
 def is_response(value: object) -> bool:
     """A provider's response, and not the application's own value that a framework parsed."""
     reply = identify(value)
-    if isinstance(reply.adapter, ParsesValues):
-        return not reply.adapter.is_parsed_value(reply.raw)
-    return reply.adapter is not None
+    adapter = reply.adapter
+    if adapter is not None and adapter.is_framework and isinstance(adapter, ParsesValues):
+        return not adapter.is_parsed_value(reply.raw)
+    return adapter is not None
 
 
 def is_providers(value: Any) -> bool:

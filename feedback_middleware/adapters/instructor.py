@@ -48,9 +48,9 @@ class Instructor(Adapter, ErrorAdapter, ParsesValues):
     def is_parsed_value(self, response: object) -> bool:
         return type(response) is not tuple
 
-    def bills(self, response: object) -> list[Bill]:
+    def bills(self, response: object, answer: Answer) -> list[Bill]:
         provider = owner_of(self.inner(response))
-        return provider.bills(self.inner(response)) if provider else []
+        return provider.bills(self.inner(response), answer) if provider else []
 
     def layout_of(self, value: object) -> Layout | None:
         return None  # the value is the application's own data
@@ -63,6 +63,8 @@ class Instructor(Adapter, ErrorAdapter, ParsesValues):
         return name_of(function) == "create_partial"
 
     def escape(self, text: str, response: Reply, call: Call) -> str:
+        if "{" not in text:
+            return text
         is_direct = is_from(field(call.function, "__self__"), "instructor")
         if is_direct:
             has_context = isinstance(call.arguments.get("context"), Mapping)
