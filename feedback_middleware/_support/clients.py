@@ -60,6 +60,7 @@ _CREDENTIAL = re.compile(
         | (?:^|_) (?: key | token | auth | authorization | cookies? | credentials? ) $""",
     re.VERBOSE,
 )
+_HOLDER = re.compile(r"(?:dsn|pwd|passwords|secrets|api[_ -]?keys)$", re.IGNORECASE)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[- ]")
 
 
@@ -81,3 +82,17 @@ def _is_listed(kind: type) -> bool:
 def is_credential(name: str) -> bool:
     """Whether the name is a credential's, as `db_password` and `X-Api-Key` are."""
     return _CREDENTIAL.search(_WORD_BREAK.sub("_", name).lower()) is not None
+
+
+def may_hold_credential(name: str) -> bool:
+    """For what is written down. It adds names such as `dsn` and `api_keys`.
+
+    `is_credential` cannot take those in. Oversight leaves its names out when it tells two objects
+    apart, so one tenant's approval would fit another's `dsn`, and stored stamps would not match.
+    """
+    return is_credential(name) or _HOLDER.search(name) is not None
+
+
+def is_credential_in_data(name: str) -> bool:
+    """Inside data, a plain "key" is one half of a pair."""
+    return name != "key" and may_hold_credential(name)

@@ -72,7 +72,7 @@ class Target:
         self._parameters = Parameters(self._function)
         self._fixed = Request(**self._parameters.given(rest, self._fixed.kwargs))
         self._module = getattr(function, "__module__", None) or ""
-        self._types = _annotations_of(self._function)
+        self._types = annotations_of(self._function)
         plan = self._calls.plan
         self.name, self.max_attempts = plan.name, plan.max_attempts
         self._private = {check.name for check in members_of(plan.checks) if check.is_private}
@@ -244,7 +244,7 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 # Objects that people write for parameters with a class
 
 
-def _annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
     try:
         return typing.get_type_hints(function)
     except Exception:  # a name that is imported only under TYPE_CHECKING
@@ -261,7 +261,7 @@ def _as_type(value: object, kind: object) -> Any:
     if type(value) is dict and hasattr(kind, "model_validate"):
         return kind.model_validate(value)
     if type(value) is dict and isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        inner = _annotations_of(kind)
+        inner = annotations_of(kind)
         return kind(**{name: _as_type(part, inner.get(name)) for name, part in value.items()})
     if type(value) is list and typing.get_origin(kind) is list:
         return [_as_type(item, typing.get_args(kind)[0]) for item in value]

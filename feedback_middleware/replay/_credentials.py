@@ -1,7 +1,8 @@
 """The credentials in a call, which are known by the names that they stand under.
 
 A name counts in a mapping, a record, a list of pairs, a URL's query, a printed dict and JSON text,
-be that whole or broken. A schema describes a credential and is none, unless it gives its value.
+be that whole or broken. So does an alias of such a name. A schema describes a credential and is
+none, unless it gives its value.
 """
 
 from __future__ import annotations
@@ -15,10 +16,15 @@ from types import SimpleNamespace
 from uuid import UUID
 
 from feedback_middleware._context.masking import NamedText
-from feedback_middleware._support.clients import is_client, is_credential
-from feedback_middleware._support.objects import COLLECTIONS, fields_of, is_record
+from feedback_middleware._support.clients import (
+    is_client,
+    is_credential_in_data,
+    may_hold_credential,
+)
+from feedback_middleware._support.objects import COLLECTIONS, class_of, fields_of, is_record
 from feedback_middleware._support.text import MAX_DEPTH
-from feedback_middleware.replay._media import media_in
+from feedback_middleware.replay._aliases import Aliases, aliases_of
+from feedback_middleware.replay._media import is_media_field, media_in
 
 #: A shorter value is too likely to stand elsewhere by chance, unless it is called a password.
 _SHORTEST = 8
@@ -29,7 +35,6 @@ JSON_STRING = re.compile(rf'"({_IN_QUOTES})("?)', re.DOTALL)
 _JSON_ENTRY = re.compile(rf'"([\w -]{{1,80}})"\s*:\s*(?="({_IN_QUOTES}))', re.DOTALL)
 _PRINTED_ENTRY = re.compile(r"'([\w -]{1,80})': b?'([^']*)")
 _QUERY_ENTRY = re.compile(r"[?&]([\w-]{1,80})=([^\s?&#\"'<>\\]+)")
-_OTHER_NAMES = re.compile(r"(?:dsn|pwd|passwords|secrets|api[_ -]?keys)$", re.IGNORECASE)
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 _JSON_TYPES = {"string", "number", "integer", "boolean", "array", "object", "null"}
@@ -51,15 +56,11 @@ def holds_credential(name: object, value: object) -> bool:
     if _is_headers(name):
         is_of_a_table = isinstance(value, list) and all(isinstance(item, str) for item in value)
         return not (is_of_a_table or _is_schema(value))
-    return _is_credential(name) and not _is_schema(value)
+    return may_hold_credential(name) and not _is_schema(value)
 
 
 def _is_headers(name: str) -> bool:
     return name.lower().endswith("headers")
-
-
-def _is_credential(name: str) -> bool:
-    return is_credential(name) or _OTHER_NAMES.search(name) is not None
 
 
 def _is_schema(value: object) -> bool:
@@ -78,14 +79,19 @@ def _is_schema(value: object) -> bool:
 class Search:
     """Goes through any value, whether or not it could be saved."""
 
-    def __init__(self) -> None:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
         self.credentials: list[str] = []
         #: Every text but media, with its name.
         self.texts: list[NamedText] = []
         self._seen: dict[tuple[int, str], object] = {}
 
     def read(self, value: object, name: str = "") -> None:
-        self._read(value, name, name if _is_credential(name) else "", 0)
+        self._read(value, name, name if may_hold_credential(name) else "", 0)
+
+    def _credential_under(self, key: str) -> str:
+        """The credential's name, if this key in data is one or stands for one."""
+        return key if is_credential_in_data(key) else self._aliases.get(key, "")
 
     def _read(self, value: object, name: str, credential: str, depth: int) -> None:
         """`credential` is the name of the credential that the value is part of, if any."""
@@ -107,10 +113,7 @@ class Search:
             inner = credential
             if is_schema and key not in ("default", "const"):
                 inner = ""
-            # Inside data, a plain "key" is one half of a pair.
-            if key != "key" and _is_credential(key):
-                inner = key
-            self._read(part, key, inner, depth + 1)
+            self._read(part, key, self._credential_under(key) or inner, depth + 1)
 
     def _read_text(self, value: str | bytes | int, name: str, credential: str, depth: int) -> None:
         if not credential and (isinstance(value, int) or media_in(value)):
@@ -122,22 +125,27 @@ class Search:
             return
         self.texts.append((name, text))
         for key, literal in _JSON_ENTRY.findall(text):
-            if "\\" in literal or (key != "key" and _is_credential(key)):
+            if "\\" in literal or self._credential_under(key):
                 self._read({key: unescaped(literal)}, "", "", depth + 1)
-        for key, part in [*_PRINTED_ENTRY.findall(text), *_QUERY_ENTRY.findall(text)]:
-            if key != "key" and _is_credential(key):
+        for key, part in _PRINTED_ENTRY.findall(text):
+            if self._credential_under(key):
                 self._read({key: part}, "", "", depth + 1)
+        for key, part in _QUERY_ENTRY.findall(text):
+            if may_hold_credential(key):
+                self._read(part, key, key, depth + 1)
         if text.lstrip().startswith(("{", "[")):
             with contextlib.suppress(ValueError, RecursionError):
-                inner = Search()
+                inner = Search(self._aliases)
                 inner._read(json.loads(text), "", credential, depth + 1)
                 self.credentials += inner.credentials
 
 
 def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
     if isinstance(value, (Mapping, SimpleNamespace)) or (is_record(value) and not is_client(value)):
-        fields = fields_of(value)
-        yield from ((_as_name(key), part) for key, part in fields.items())
+        fields, aliases = fields_of(value), aliases_of(class_of(value))
+        for key, part in fields.items():
+            if not (is_media_field(key, fields) and media_in(part, in_media_field=True)):
+                yield _as_name(aliases.get(key, key)), part
         label = fields.get("name", fields.get("key"))
         if _names_a_credential(label) and "value" in fields:  # a pair, as a form's field is
             yield _as_name(label), fields["value"]
@@ -148,14 +156,14 @@ def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
                 yield _as_name(item[0]), item[1]
     else:  # a client leads to the whole program, so only its own keys are read
         for key, part in getattr(value, "__dict__", {}).items():
-            if _is_credential(str(key)):
+            if may_hold_credential(str(key)):
                 yield key, part
 
 
 def _names_a_credential(value: object) -> bool:
     """A sentence does not, such as a question that is paired with its answer."""
     name = _as_name(value[:81]) if isinstance(value, (str, bytes)) else ""
-    return _NAME.fullmatch(name) is not None and _is_credential(name)
+    return _NAME.fullmatch(name) is not None and may_hold_credential(name)
 
 
 def _as_name(key: object) -> str:

@@ -1,8 +1,10 @@
 """Photos, PDFs and sounds in a case, which are saved as they are and never scanned.
 
-Text is media if it is base64: a data URL, or one run of at least 1,024 characters. Bytes are media
-if they begin as a binary file does. Only the two ends are read to decide that, so its size makes no
-difference. The rest is checked as it is written.
+Media says what it is. It is base64 in a `data:` URL, what stands in a provider's media field, or a
+file that begins with the signature of a known format, as bytes or in base64. Any other string is
+text, however it looks. Other binary data is `unknown`: it can be neither read nor trusted.
+
+Only the two ends of a value are read to decide that. The rest is checked as it is written.
 """
 
 from __future__ import annotations
@@ -10,18 +12,32 @@ from __future__ import annotations
 import base64
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from feedback_middleware.exceptions import StoreError
 
-_SHORTEST = 1024
-_END = 64
-_ALPHABET = (string.ascii_letters + string.digits + "+/=_-\r\n").encode()
+#: A shorter string could be a key, and takes no time to scan.
+_SHORTEST_TEXT = 256
+_SHORTEST_UNKNOWN = 1024
+_ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _DATA_URL = re.compile(r"data:[\w.+/=;-]{0,200};base64,")
-# MIME wraps base64 at 76 characters. Other lines may be a list of cards or keys.
-_START = re.compile(r"[\w+/=-]+|(?:[\w+/=-]{76}\r?\n)+[\w+/=-]{0,76}\r?", re.ASCII)
-_FINISH = re.compile(r"[\w+/=\r\n-]+", re.ASCII)
-_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
+_START = re.compile(r"[\w+/-]{64}", re.ASCII)
+_FINISH = re.compile(r"[\w+/\r\n-]+={0,2}[\r\n]{0,2}", re.ASCII)
+#: As MIME and PEM do it.
+_WRAPPED = re.compile(r"(?:.{64}|.{76})\r?\n")
+_SIGNATURE = re.compile(
+    rb"""  %PDF- | PK\x03\x04 | \xd0\xcf\x11\xe0                      # PDF, and Office's files
+         | \x89PNG | \xff\xd8\xff | GIF8[79]a | II\*\0 | MM\0\* | BM.{4}\0{4}
+         | RIFF.{4}(?:WEBP|WAVE|AVI) | \0\0..ftyp | \x1a\x45\xdf\xa3  # with MP4, HEIC and WebM
+         | ID3[\2-\4] | \xff[\xf1-\xf3\xf9-\xfb] | OggS\0 | fLaC      # with bare MP3 and AAC
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
+_MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
+#: Gemini's and Bedrock's sealed thinking, which a replay has to send back.
+_SEALED_FIELDS = ("thought_signature", "thoughtSignature", "redactedContent")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 _CONTROL = re.compile(rb"[\0-\x08]")
 #: A multiple of 3, so that the pieces join. Other threads can run between two pieces.
@@ -29,8 +45,8 @@ _PIECE = 3 * 2**16
 
 
 class Media:
-    def __init__(self, content: str | bytes, prefix: str = "") -> None:
-        self._content, self._prefix = content, prefix
+    def __init__(self, content: str | bytes, prefix: str = "", *, is_unknown: bool = False) -> None:
+        self._content, self._prefix, self.is_unknown = content, prefix, is_unknown
 
     @property
     def size(self) -> int:
@@ -38,45 +54,63 @@ class Media:
         size = len(self._content)
         return size * 4 // 3 if isinstance(self._content, bytes) else size
 
-    @property
-    def ends(self) -> list[str]:
-        """A long token looks like media too, and these tell it."""
-        if isinstance(self._content, bytes):
-            return []
-        start = len(self._prefix)
-        return [self._content[start : start + _END], self._content[-_END:]]
-
     def pieces(self) -> Iterator[bytes]:
         """As it stands between the quotes of a JSON string."""
+        content, first = self._content, len(self._prefix)
+        if isinstance(content, bytes):
+            for start in range(0, len(content), _PIECE):
+                yield base64.b64encode(content[start : start + _PIECE])
+            return
         yield self._prefix.encode()
-        for start in range(len(self._prefix), len(self._content), _PIECE):
-            piece = self._content[start : start + _PIECE]
-            if isinstance(piece, bytes):
-                yield base64.b64encode(piece)
-                continue
-            encoded = piece.encode()
-            if encoded.translate(None, _ALPHABET):
+        alphabet = _ALPHABET + b"\r\n" if _WRAPPED.match(content, first) else _ALPHABET
+        padding = content[-4:].lstrip(_ALPHABET.decode())
+        end = len(content) - len(padding)
+        for start in range(first, end, _PIECE):
+            piece = content[start : min(start + _PIECE, end)].encode()
+            if piece.translate(None, alphabet):
                 raise StoreError("a text in it is base64 only at its ends, so it was not scanned")
-            yield encoded.replace(b"\r", rb"\r").replace(b"\n", rb"\n")
+            yield _escaped(piece)
+        yield _escaped(padding.encode())
 
 
-def media_in(value: str | bytes) -> Media | None:
-    if isinstance(value, bytes):
-        return Media(value) if _is_binary(value) else None
-    url = _DATA_URL.match(value)
-    prefix = url[0] if url else ""
-    if len(value) < (len(prefix) + _END if url else _SHORTEST) or not value.isascii():
-        return None
-    start = value[len(prefix) : _SHORTEST]
-    if _START.fullmatch(start) and _FINISH.fullmatch(value[-_END:]) and " " not in value:
-        return Media(value, prefix)
-    return None
+def _escaped(piece: bytes) -> bytes:
+    return piece.replace(b"\r", rb"\r").replace(b"\n", rb"\n")
 
 
-def _is_binary(content: bytes) -> bool:
-    """A few bytes of no known format may be a key."""
-    if content.startswith(_SIGNATURES):
+def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
+    """Whether a provider keeps binary data there. A raw sound has no signature to be known by."""
+    if name not in ("data", "base64"):
+        return name in _SEALED_FIELDS
+    if any(str(fields.get(key)).startswith(_MEDIA_TYPES) for key in _TYPE_FIELDS):
         return True
-    if len(content) < _SHORTEST or content.startswith(_UTF_16):
-        return False
-    return _CONTROL.search(content, 0, _SHORTEST) is not None
+    is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")
+    return is_sound_sent or {"transcript", "expires_at"} <= fields.keys()  # both are OpenAI's
+
+
+def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
+    if isinstance(value, str):
+        return _media_in_text(value, in_media_field)
+    if not isinstance(value, bytes):
+        return None
+    if in_media_field or _SIGNATURE.match(value):
+        return Media(value)
+    if len(value) < _SHORTEST_UNKNOWN or value.startswith(_UTF_16):
+        return None
+    return Media(value, is_unknown=True) if _CONTROL.search(value, 0, _SHORTEST_UNKNOWN) else None
+
+
+def _media_in_text(text: str, in_media_field: bool) -> Media | None:
+    if len(text) < _SHORTEST_TEXT or not text.isascii():
+        return None
+    url = _DATA_URL.match(text)
+    prefix = url[0] if url else ""
+    start = _START.match(text, len(prefix))
+    if not start:
+        return None
+    if not (url or in_media_field or _SIGNATURE.match(base64.urlsafe_b64decode(start[0]))):
+        return None
+    finish = text[max(len(prefix), len(text) - _SHORTEST_TEXT) :]
+    has_more_lines = "\n" in finish.rstrip() and not _WRAPPED.match(text, len(prefix))
+    if has_more_lines or not _FINISH.fullmatch(finish) or " " in text:
+        return None
+    return Media(text, prefix)

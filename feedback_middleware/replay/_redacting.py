@@ -2,7 +2,8 @@
 
 Private is what the call has masked, what is named like a credential, and what a policy finds:
 `secrets()`, `pii()` and the function's own. Each is replaced wherever it stands. Of a masked value
-or a credential, so are any eight characters in a row.
+or a credential, so are any eight characters in a row. Binary data of no known format could hold any
+of them, so it is kept only in a case that has none.
 """
 
 from __future__ import annotations
@@ -17,13 +18,15 @@ from feedback_middleware._callables.arguments import Parameters
 from feedback_middleware._checks.check import built_ins_in
 from feedback_middleware._context.masking import ContentPolicy, Locator, Mask, NamedText, Place
 from feedback_middleware._context.scope import current_scope
-from feedback_middleware._support.documents import scalars_in
 from feedback_middleware._types.records import Call
 from feedback_middleware.exceptions import MissingExtraError
 from feedback_middleware.policies import Policy, pii, secrets
+from feedback_middleware.replay._aliases import aliases_within
+from feedback_middleware.replay._calling import annotations_of
 from feedback_middleware.replay._credentials import JSON_STRING, Search, unescaped
 from feedback_middleware.replay._media import Media
-from feedback_middleware.replay._values import CLASS, HIDDEN, VALUE, Emptied
+from feedback_middleware.replay._values import CLASS, VALUE, Emptied
+from feedback_middleware.validators._structured import TypeSchema, _Conforms
 
 _SECRET = "SECRET"
 _SHORTEST_NUMBER = 10**6  # of those that may be a card or a phone number
@@ -56,7 +59,7 @@ class Redaction:
 
     async def find(self, given: Mapping[str, object], rest: object, raw: object) -> None:
         """`given` and `rest` are all that will be saved, and `raw` is what `rest` was made from."""
-        search = Search()
+        search = Search(aliases_within(_types_named_by(self._call)))
         for name, value in self._call.arguments.items():  # an answer may repeat a default too
             search.read(value, name)
         search.read(raw)
@@ -67,9 +70,6 @@ class Redaction:
         texts = [*first, *_texts_in(rest), *search.texts]
         for locate in self._locators():
             await self._mask.add_locator(locate, texts)
-        media = [part for part in scalars_in([given, rest]) if isinstance(part, Media)]
-        ends = "\n".join(end for each in media for end in each.ends)
-        await self._mask.add_locator(_secrets().locator(self._call), [("", ends)])
         self._mask.start(first, (), ())
         found = {value: kind for value, kind in self._mask.spellings.items() if kind == _SECRET}
         await _teach(self._strict, found | known)
@@ -94,6 +94,9 @@ class Redaction:
         if isinstance(data, Emptied):
             return data.stand_in
         if isinstance(data, dict):
+            media = data.get(VALUE)
+            if isinstance(media, Media) and media.is_unknown and self.has_found:
+                return None
             return {
                 self._text(key): part if key == CLASS else self.hidden(part)
                 for key, part in data.items()
@@ -101,7 +104,7 @@ class Redaction:
         if isinstance(data, list):
             return [self.hidden(item) for item in data]
         if isinstance(data, Media):
-            return data if all(self._text(end) == end for end in data.ends) else HIDDEN
+            return data
         if isinstance(data, str):
             return self._text(data)
         digits = _digits_of(data)
@@ -123,6 +126,18 @@ class Redaction:
         if plain == match[1] or (hidden := self._text(plain)) == plain:
             return match[0]
         return json.dumps(hidden, ensure_ascii=False).removesuffix('"') + match[2]
+
+
+def _types_named_by(call: Call) -> Iterator[object]:
+    """In its annotations, as arguments such as `response_format`, and in `conforms_to`."""
+    assert call.function is not None
+    yield from annotations_of(call.function).values()
+    for value in call.arguments.values():
+        yield from value if isinstance(value, (list, tuple)) else [value]
+    for check in (relative for each in call._checks for relative in each.family()):
+        function = check.callback and check.callback.function
+        if isinstance(function, _Conforms) and isinstance(function._parse._schema, TypeSchema):
+            yield function._parse._schema.kind
 
 
 def _masked_values() -> dict[str, str]:

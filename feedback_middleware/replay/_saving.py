@@ -114,7 +114,8 @@ async def _case_of(result: RunResult[Any], call: Call, redacts: bool) -> dict[st
     require_within_limit(_size_of([given, rest]))  # before any time goes into scanning it
 
     redaction = Redaction(call, finds_personal_data=redacts)
-    await redaction.find(given, rest, [result.labels, *(each.raw_output for each in attempts)])
+    outputs = [[each.raw_output, each.output] for each in attempts]
+    await redaction.find(given, rest, [result.labels, outputs])
     hidden = {name: redaction.hidden(value) for name, value in given.items()}
     altered = [name for name in given if hidden[name] != given[name]]
     return {

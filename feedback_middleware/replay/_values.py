@@ -25,10 +25,11 @@ from typing import Any
 from uuid import UUID
 
 from feedback_middleware._support.clients import is_client
-from feedback_middleware._support.objects import fields_of, is_model
+from feedback_middleware._support.objects import class_of, fields_of, is_model
 from feedback_middleware._support.text import MAX_DEPTH
+from feedback_middleware.replay._aliases import aliases_of
 from feedback_middleware.replay._credentials import holds_credential
-from feedback_middleware.replay._media import media_in
+from feedback_middleware.replay._media import is_media_field, media_in
 
 CLASS, VALUE = "$python", "$value"
 HIDDEN = "[REDACTED]"
@@ -64,12 +65,12 @@ class Emptied:
     stand_in: str | None
 
 
-def to_json(value: object, depth: int = 0) -> Any:
+def to_json(value: object, depth: int = 0, *, in_media_field: bool = False) -> Any:
     if depth > MAX_DEPTH // 2 or is_client(value):
         raise NotData
     if isinstance(value, enum.Enum):
         return {CLASS: _name_of(type(value)), VALUE: to_json(value.value, depth + 1)}
-    if isinstance(value, (str, bytes)) and (media := media_in(value)):
+    if media := media_in(value, in_media_field=in_media_field):
         return media if isinstance(value, str) else {CLASS: "base64", VALUE: media}
     if value is None or isinstance(value, (str, int)):
         return value
@@ -84,25 +85,26 @@ def to_json(value: object, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [to_json(item, depth + 1) for item in value]
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return {CLASS: _name_of(type(value)), **_entries(value._asdict(), depth)}
+        return {CLASS: _name_of(type(value)), **_entries(value, value._asdict(), depth)}
     for kind in _COLLECTIONS:
         if isinstance(value, kind):
             return {CLASS: kind.__name__, VALUE: to_json(list(value), depth)}
     if isinstance(value, Mapping):
-        entries = _entries(value, depth)
+        entries = _entries(value, value, depth)
         if all(isinstance(key, str) and key != CLASS for key in entries):
             has_attributes = isinstance(value, dict) and hasattr(type(value), "__getattr__")
             return {CLASS: _name_of(type(value)), **entries} if has_attributes else entries
         return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
-    return {CLASS: _name_of(type(value)), **_entries(_fields_to_save(value), depth)}
+    return {CLASS: _name_of(type(value)), **_entries(value, _fields_to_save(value), depth)}
 
 
-def _entries(entries: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
-    saved = {}
+def _entries(owner: object, entries: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+    saved, aliases = {}, aliases_of(class_of(owner))
     for name, value in entries.items():
+        telling_name = aliases.get(name, name)
         # Inside data, a plain "key" is one half of a pair.
-        if name == "key" or not holds_credential(name, value):
-            saved[name] = to_json(value, depth + 1)
+        if telling_name == "key" or not holds_credential(telling_name, value):
+            saved[name] = to_json(value, depth + 1, in_media_field=is_media_field(name, entries))
         else:
             saved[name] = Emptied(HIDDEN if isinstance(value, str) else None)
     return saved

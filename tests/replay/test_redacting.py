@@ -12,6 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from hypothesis import strategies as st
 from feedback_middleware import with_feedback
 from feedback_middleware.policies import Policy, pii, secrets
 from feedback_middleware.replay import replay, save_cases
+from feedback_middleware.validators import conforms_to, parse_as
 from tests.replay.samples import GOOD, echoing, lines_in
 from tests.samples import completion
 
@@ -29,6 +31,31 @@ CARD = "4111 1111 1111 1111"
 class Holder:
     content: object
     other: object = None
+
+
+class Login(pydantic.BaseModel):
+    """Each field is a credential, though not by every name that it has."""
+
+    password: str = pydantic.Field("", alias="pw")
+    word: str = pydantic.Field("", alias="apiKey")
+    shown: str = pydantic.Field("", serialization_alias="X-Auth")
+    chosen: str = pydantic.Field(
+        "", validation_alias=pydantic.AliasChoices("c", pydantic.AliasPath("in", "token", 0))
+    )
+
+
+class Account(pydantic.BaseModel):
+    owner: str = pydantic.Field(alias="ownerName")
+    logins: list[Login] = []
+    door: pydantic.SecretStr | None = None
+
+
+def in_base64(content):
+    return base64.b64encode(content).decode()
+
+
+NOISE = random.Random(0).randbytes(1200)
+RUN = in_base64(NOISE)
 
 
 def saved(path, answer="bad", default="", options=None, **arguments):
@@ -47,6 +74,8 @@ def saved(path, answer="bad", default="", options=None, **arguments):
 def all_text_in(data):
     """As it is written, and as whoever parses it again would read it."""
     if isinstance(data, dict):
+        if data.get("$python") == "base64":
+            return base64.b64decode(data["$value"]).decode(errors="replace")
         data = [*data, *data.values()]
     if isinstance(data, list):
         return "\n".join(map(all_text_in, data))
@@ -81,6 +110,12 @@ SOURCES = [
     lambda v: {"note": json.dumps({"login": {"password": v}})},
     lambda v: {"note": json.dumps({"login": json.dumps({"password": v})})},
     lambda v: {"note": json.dumps({"password": v, "more": "cut off"})[:-5]},
+    lambda v: {"login": Login(pw=v)},
+    lambda v: {"login": Login(apiKey=v)},
+    lambda v: {"login": [Login(shown=v)]},
+    lambda v: {"default": Login(c=v)},
+    lambda v: {"response_format": Account, "note": json.dumps({"logins": [{"pw": v}]})},
+    lambda v: {"tools": [Account], "note": {"door": v}},
     lambda v: {"tools": [{"properties": {"password": {"type": "string", "default": v}}}]},
 ]
 #: Each puts a text somewhere, in an argument or an answer.
@@ -95,6 +130,13 @@ PLACES = [
     lambda t: [int(t) if t.isdecimal() else t],
     lambda t: json.dumps({"to": t}),
     lambda t: f'An odd " quote: {{"to": "{escaped(t)}',
+    lambda t: f"{RUN}{t}{RUN}",
+    lambda t: f"{RUN}{t}{RUN}".encode(),
+    lambda t: {"data": f"{RUN}{t}{RUN}", "url": f"{RUN}{t}{RUN}"},
+    lambda t: {"type": "text", "media_type": "text/plain", "data": f"{RUN}{t}{RUN}"},
+    lambda t: f"{RUN[:76]}\n" * 20 + t + f"\n{RUN[:76]}" * 20,
+    lambda t: f"data:image/png;base64,{RUN}\n{t}",
+    lambda t: [NOISE + t.encode() + NOISE],
     lambda t: completion(t),
     lambda t: completion(None, calls=[("send", f'{{"to": "{escaped(t)}"}}')]),
     lambda t: completion([{"type": "text", "text": part} for part in (t[:5], t[5:])]),
@@ -103,7 +145,7 @@ PLACES = [
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @settings(
-    max_examples=300,
+    max_examples=400,
     derandomize=True,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
@@ -175,11 +217,41 @@ def test_a_password_in_a_tools_arguments_is_replaced_and_they_stay_json(path, pa
 
 
 @pytest.mark.parametrize(
-    "text", ["See https://example.org/a?page=2&token=%s#top", "It gave {'api_key': '%s', 'n': 1}"]
+    "text",
+    [
+        "See https://example.org/a?page=2&token=%s#top",
+        "See https://example.org/a?key=%s",
+        "It gave {'api_key': '%s', 'n': 1}",
+    ],
 )
 def test_a_credential_in_a_url_or_a_printed_dict_is_replaced(path, text):
     case = saved(path, prompt=text % "plumqzvorkatwix")
     assert case["input"]["prompt"] == text % "<SECRET_1>"
+
+
+@pytest.mark.parametrize(
+    ("options", "owner"),
+    [
+        ({"validators": [conforms_to(Account), GOOD]}, "Jo"),
+        ({"validators": [conforms_to(Account), GOOD]}, None),
+        ({"validators": [GOOD], "extract": parse_as(Account)}, "Jo"),
+    ],
+)
+def test_an_answer_that_spells_a_credential_by_its_alias_loses_it(path, options, owner):
+    answer = {"ownerName": owner, "logins": [{"pw": "plum"}], "door": "open sesame"}
+    ask = with_feedback(max_attempts=1, on_finish=save_cases(path), **options)
+    ask(lambda prompt: json.dumps(answer)).full("Hi")
+    hidden = {**answer, "logins": [{"pw": "<SECRET_1>"}], "door": "<SECRET_2>"}
+    assert json.loads(lines_in(path)[0]["answers"][0]["text"]) == hidden
+
+
+def test_an_annotation_tells_the_aliases_of_plain_data(path):
+    @with_feedback(validators=[GOOD], max_attempts=1, on_finish=save_cases(path))
+    def ask(prompt, login: Login | None):
+        return "bad"
+
+    ask.full("Hi", {"pw": "plum", "user": "jo"})
+    assert lines_in(path)[0]["input"]["login"] == {"pw": "<SECRET_1>", "user": "jo"}
 
 
 def test_two_texts_side_by_side_are_not_always_a_name_and_its_value(path):
@@ -249,9 +321,48 @@ def test_a_case_over_the_limit_is_logged_and_not_saved(path, caplog):
     assert "over the limit of 20 MB" in caplog.text and not path.exists()
 
 
-def test_what_only_looks_like_media_is_not_taken_for_it(path, caplog):
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"type": "base64", "media_type": "image/png", "data": RUN},
+        {"inline_data": {"mime_type": "audio/pcm", "data": NOISE}},
+        {"type": "audio", "mime_type": "audio/pcm", "base64": RUN},
+        {"input_audio": {"data": RUN, "format": "wav"}},
+        {"audio": {"id": "a", "data": RUN, "transcript": "Hi", "expires_at": 1}},
+        {"text": "Hi", "thought_signature": b"\xfe" + NOISE[:40]},
+        {"images": [in_base64(b"\xff\xd8\xff\xe0" + NOISE)]},
+        base64.urlsafe_b64encode(b"\0\0\0\x18ftypmp42" + NOISE).decode(),
+        in_base64(b"RIFF\n\0\0\0WAVE" + NOISE + b"1").encode(),
+        b"PK\3\4" + NOISE,
+    ],
+    ids=lambda document: repr(document)[:30],
+)
+def test_media_is_known_by_its_field_or_its_signature(path, document):
+    read = []
+    policy = Policy("reader", lambda text: read.append(len(text)) or [], private=True)
+    ask = with_feedback(validators=[GOOD, policy], max_attempts=1, on_finish=save_cases(path))
+    ask(lambda prompt, document: "bad").full(f"Card {CARD}", document)
+    assert replayed(path)[0] == {"document": document} and max(read) < 100
+
+
+def test_unknown_binary_data_is_kept_only_where_nothing_is_private(path):
+    saved(path, sound=NOISE)
+    assert replayed(path)[0] == {"sound": NOISE}
+    saved(path, sound=NOISE, api_key="plainword")
+    seen, said = replayed(path)
+    assert seen == {"sound": None} and "'sound' was altered" in said
+
+
+def test_what_only_looks_like_media_is_text(path):
     token, cards = "A1b2" * 400, "\n".join([CARD.replace(" ", "")] * 100)
     saved(path, token, session_token=token, cards=cards, key_file=f"sk-{'Zz9y' * 400}")
     assert not any(part in path.read_text() for part in ("A1b2", "4111 ", "41111111", "Zz9y"))
-    echoing(on_finish=save_cases(path)).full(f"{'A' * 2000},mira@example.org,{'A' * 2000}")
-    assert "mira" not in path.read_text() and "base64 only at its ends" in caplog.text
+    case = saved(path, prompt=f"{RUN},mira@example.org,{RUN}")
+    assert case["input"]["prompt"] == f"{RUN},<EMAIL_1>,{RUN}"
+
+
+@pytest.mark.parametrize("middle", [",mira@example.org,", "\nmira\n", "=mira"])
+def test_media_with_text_in_its_middle_is_not_saved(path, caplog, middle):
+    ask = echoing(max_attempts=1, on_finish=save_cases(path))
+    ask.full(f"data:image/png;base64,{RUN}{middle}{RUN}")
+    assert not path.exists() and "base64 only at its ends" in caplog.text
