@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import multiprocessing
 import random
 import statistics
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from feedback_middleware import with_feedback
 from feedback_middleware.replay import save_cases
-from feedback_middleware.replay._appending import wait_for_writers
+from feedback_middleware.replay._writers import wait_for_writers
 from feedback_middleware.validators import contains
 
 ROUNDS = 15
@@ -32,9 +33,11 @@ DOCUMENTS = {
     "A 3 MB photo, as bytes": lambda: file_of(3_000_000),
     "20 photos of 100 kB": lambda: [as_url(100_000 + n) for n in range(20)],
     "100 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(100)],
+    "A 14 MB PDF, in base64": lambda: base64.b64encode(file_of(14_000_000)).decode(),
     "A 14 MB PDF, as a data URL": lambda: as_url(14_000_000),
     "A 14 MB PDF, as bytes": lambda: file_of(14_000_000),
     "A 50 MB video, which is not saved": lambda: as_url(50_000_000),
+    "10 kB of base64 that is no media": lambda: base64.b64encode(file_of(7500)[9:]).decode(),
     "No media, and 10 kB of text": lambda: "The parcel of 3 March came late, and wet. " * 240,
 }
 
@@ -53,16 +56,22 @@ def milliseconds(path: Path, document: object, saves: bool) -> tuple[float, floa
         ask.full("What is the total of this invoice?", document)
         by_cpu.append(time.thread_time() - cpu)
         by_clock.append(time.perf_counter() - clock)
-        wait_for_writers()
+        wait_for_writers(path)
         path.unlink(missing_ok=True)
     return 1000 * statistics.median(by_clock), 1000 * statistics.median(by_cpu)
 
 
-if __name__ == "__main__":
+def added(name: str) -> str:
     logging.disable(logging.ERROR)
-    print("| The call holds | By the clock | By CPU time |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, make in DOCUMENTS.items():
-            document, path = make(), Path(folder, "cases.jsonl")
-            bare, saving = (milliseconds(path, document, saves) for saves in (False, True))
-            print(f"| {name} | {saving[0] - bare[0]:.1f} ms | {saving[1] - bare[1]:.1f} ms |")
+        document, path = DOCUMENTS[name](), Path(folder, "cases.jsonl")
+        bare, saving = (milliseconds(path, document, saves) for saves in (False, True))
+    return f"{saving[0] - bare[0]:.1f} ms | {saving[1] - bare[1]:.1f} ms"
+
+
+if __name__ == "__main__":
+    print("| The call holds | By the clock | By CPU time | In a pool's worker | By CPU time |")
+    print("|---|---|---|---|---|")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for name in DOCUMENTS:
+            print(f"| {name} | {added(name)} | {pool.apply(added, [name])} |")

@@ -10,11 +10,11 @@ A case with much media is written by a thread of its own, if the process will wa
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import stat
 import sys
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -22,38 +22,18 @@ from typing import Any
 
 from feedback_middleware.exceptions import StoreError
 from feedback_middleware.replay._media import Media
+from feedback_middleware.replay._writers import start_writer
 from feedback_middleware.telemetry._backends import logger
 
 _LARGEST_CASE = 20_000_000
 #: So much media can be written in the time that a call may spend on it.
 _MOST_MEDIA_AT_ONCE = 4_500_000
-_WRITER, _MOST_WRITERS = "save_cases writer", 16
 _LOCK_SECONDS = 1.0
-_FIRST_PROCESS = os.getpid()
 
 
 def require_within_limit(size: int) -> None:
     if size > _LARGEST_CASE:
         raise StoreError(f"it is over the limit of {_LARGEST_CASE // 10**6} MB")
-
-
-def wait_for_writers() -> None:
-    for writer in _writers():
-        writer.join()
-
-
-def _writers() -> list[threading.Thread]:
-    return [each for each in threading.enumerate() if each.name == _WRITER and each.is_alive()]
-
-
-def _may_start_a_writer() -> bool:
-    """A forked child may end by `os._exit`, a pool kills its workers, and `atexit` comes late."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if os.getpid() != _FIRST_PROCESS or (
-        multiprocessing and multiprocessing.current_process().daemon
-    ):
-        return False
-    return threading.main_thread().is_alive() and len(_writers()) < _MOST_WRITERS
 
 
 class CaseFile:
@@ -70,14 +50,10 @@ class CaseFile:
     def append(self, case: object) -> None:
         parts = _parts_of_line(case)
         media_size = sum(part.size for part in parts if isinstance(part, Media))
-        if media_size > _MOST_MEDIA_AT_ONCE and _may_start_a_writer():
-            writer = threading.Thread(
-                target=self._write_or_log, args=[parts], name=_WRITER, daemon=False
-            )
-            with contextlib.suppress(RuntimeError):  # the interpreter is exiting
-                writer.start()
-                return
-        self._write(parts)
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        write_later = functools.partial(self._write_or_log, parts)
+        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later, self.path):
+            self._write(parts)
 
     def _write_or_log(self, parts: list[bytes | Media]) -> None:
         try:
@@ -91,7 +67,6 @@ class CaseFile:
             pieces += part.pieces() if isinstance(part, Media) else [part]
         line = b"".join(pieces)
         require_within_limit(len(line))
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
         with open(self.path, "a+b", buffering=0, opener=_open_privately) as file, _in_turn(file):
             size = file.seek(0, os.SEEK_END)
             if size:

@@ -26,8 +26,8 @@ from feedback_middleware._support.objects import canonical
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware._types.records import Attempt, Usage
 from feedback_middleware.exceptions import ConfigurationError
-from feedback_middleware.replay._appending import wait_for_writers
 from feedback_middleware.replay._values import HIDDEN
+from feedback_middleware.replay._writers import wait_for_writers
 
 FORMAT_VERSION = 1
 
@@ -193,7 +193,7 @@ def lines_of(file: IO[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
 
 
 def _copy_of(path: str | os.PathLike[str]) -> IO[str]:
-    wait_for_writers()
+    wait_for_writers(os.path.expanduser(path))
     with contextlib.ExitStack() as on_failure:
         copy = on_failure.enter_context(tempfile.TemporaryFile())
         try:

@@ -295,40 +295,6 @@ def test_four_busy_processes_of_100_threads_lose_no_case(path):
     assert replay(echoing(), path, recorded=True).cases == 401
 
 
-LARGE = """
-import atexit, multiprocessing, os, sys
-from feedback_middleware import with_feedback
-from feedback_middleware.replay import save_cases
-from feedback_middleware.validators import contains
-
-@with_feedback(validators=[contains("good")], max_attempts=1, on_finish=save_cases(sys.argv[1]))
-def ask(prompt, document):
-    return "bad"
-
-def call(prompt):
-    ask.full(prompt, b"%PDF-" + bytes(8_000_000))
-
-if __name__ == "__main__":
-    atexit.register(call, "at exit")
-    if os.fork() == 0:
-        call("in a child")
-        os._exit(0)
-    os.wait()
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.map(call, ["in a pool"])
-    call("last of all")
-"""
-
-
-@posix
-def test_a_large_case_is_whole_however_its_process_ends(path, tmp_path):
-    (script := tmp_path / "large.py").write_text(LARGE)
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
-    subprocess.run([sys.executable, script, path], check=True, env=env, timeout=120)
-    prompts = [case["input"]["prompt"] for case in lines_in(path)]
-    assert prompts == ["in a child", "in a pool", "last of all", "at exit"]
-
-
 def test_it_can_be_sent_to_another_process(path):
     echoing(on_finish=pickle.loads(pickle.dumps(save_cases(path)))).full("bad")
     assert len(lines_in(path)) == 1

@@ -1,0 +1,147 @@
+"""A large case is written after its call has returned, and is whole however its process ends."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.replay.samples import lines_in
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
+
+#: Its writer is slowed down, so that every process is told to end while it is still writing.
+APP = """
+import os, time
+from feedback_middleware import with_feedback
+from feedback_middleware.replay import _appending, save_cases
+from feedback_middleware.validators import contains
+
+write = _appending.CaseFile._write
+_appending.CaseFile._write = lambda *args: time.sleep(0.5) or write(*args)
+
+@with_feedback(validators=[contains("good")], max_attempts=1, on_finish=save_cases("cases.jsonl"))
+def ask(prompt, document):
+    return "bad"
+
+def call(prompt):
+    "Whether the call left its case to be written later."
+    ask.full(prompt, b"%PDF-" + bytes(5_000_000))
+    return not os.path.exists("cases.jsonl") or f'"{prompt}"' not in open("cases.jsonl").read()
+
+def serve(environ, start_response):
+    start_response("200 OK", [])
+    return [str(call("a") if environ["PATH_INFO"] == "/ask" else "").encode()]
+"""
+ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+
+
+@pytest.fixture
+def run(tmp_path, path):
+    """Runs a program beside the app, and gives the prompts of the cases that it leaves."""
+    (tmp_path / "app.py").write_text(APP)
+
+    def run(program):
+        command = [sys.executable, "-c", program]
+        subprocess.run(command, check=True, cwd=tmp_path, env=ENV, timeout=120)
+        return [case["input"]["prompt"] for case in lines_in(path)]
+
+    return run
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "pool", ["context.Pool(2)", "concurrent.futures.ProcessPoolExecutor(2, context)"]
+)
+def test_a_pools_worker_writes_after_the_call_and_loses_nothing(run, pool, method):
+    program = f"""
+import app, concurrent.futures, multiprocessing
+context = multiprocessing.get_context("{method}")
+with {pool} as pool:
+    assert all(pool.map(app.call, "abc"))
+assert len(open("cases.jsonl").readlines()) == 3
+"""
+    assert sorted(run(program)) == list("abc")
+
+
+def test_a_worker_that_is_terminated_in_a_task_still_dies_of_the_signal(run):
+    program = """
+import app, multiprocessing, os, signal, time
+context = multiprocessing.get_context("fork")
+has_called = context.Event()
+def work():
+    assert app.call("a")
+    if (child := os.fork()) == 0:
+        os.kill(os.getpid(), signal.SIGTERM)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == signal.SIGTERM
+    has_called.set()
+    time.sleep(100)
+worker = context.Process(target=work, daemon=True)
+worker.start()
+assert has_called.wait(60)
+worker.terminate()
+worker.join()
+assert worker.exitcode == -signal.SIGTERM
+"""
+    assert run(program) == ["a"]
+
+
+def test_a_workers_own_handler_is_left_alone(run):
+    program = """
+import app, multiprocessing, os, signal
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert not pool.apply(app.call, "a")
+"""
+    assert run(program) == ["a"]
+
+
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_a_replay_waits_for_the_writers_of_joblibs_workers(run, backend):
+    pytest.importorskip("joblib")
+    program = f"""
+import app, joblib
+from feedback_middleware.replay import replay
+assert all(joblib.Parallel(2, "{backend}")(map(joblib.delayed(app.call), "abc")))
+assert replay(app.ask, "cases.jsonl", recorded=True).cases == 3
+"""
+    assert sorted(run(program)) == list("abc")
+
+
+@pytest.mark.parametrize("flags", [[], ["--preload"]])
+def test_gunicorns_worker_writes_after_the_call_and_loses_nothing(run, tmp_path, path, flags):
+    pytest.importorskip("gunicorn")
+    httpx = pytest.importorskip("httpx")
+    from tests.e2e import servers
+
+    address = f"127.0.0.1:{servers.free_port()}"
+    command = [sys.executable, "-m", "gunicorn", f"--bind={address}", "--no-control-socket"]
+    command += [*flags, "app:serve"]
+    is_ready = servers.answers(f"http://{address}")
+    with servers.running(command, is_ready, cwd=tmp_path, env=ENV) as gunicorn:
+        assert httpx.get(f"http://{address}/ask", timeout=60).text == "True"
+        gunicorn.terminate()
+        gunicorn.wait(60)
+    assert len(lines_in(path)) == 1
+
+
+def test_a_call_writes_its_own_case_where_no_thread_would_be_waited_for(run):
+    program = """
+import atexit, os, sys
+def in_a_fork(prompt):
+    if os.fork() == 0:
+        import app
+        app.call(prompt)
+        os._exit(0)
+    os.wait()
+if sys.platform == "linux":
+    in_a_fork("imported in a fork")
+import app
+in_a_fork("in a fork")
+atexit.register(app.call, "at exit")
+assert app.call("last of all")
+"""
+    first = ["imported in a fork"] if sys.platform == "linux" else []
+    assert run(program) == [*first, "in a fork", "last of all", "at exit"]
