@@ -72,18 +72,21 @@ class ResultTable:
         weakref.finalize(self, self._database.close)
         self._database.executescript("""
             PRAGMA cache_size = -500;
-            CREATE TABLE cases (id TEXT UNIQUE, place TEXT);
+            CREATE TABLE cases (id TEXT UNIQUE, place TEXT, expects INTEGER);
             CREATE TABLE inputs (id TEXT PRIMARY KEY, seen INTEGER);
             CREATE TABLE results (run TEXT, id TEXT, trials TEXT, PRIMARY KEY (run, id));
         """)
 
-    def add_case(self, id: str, place: str) -> str | None:
+    def add_case(self, id: str, place: str, *, expects: bool) -> str | None:
         """The place of an earlier case with this id, if there is one."""
-        if self._database.execute(
-            "INSERT OR IGNORE INTO cases VALUES (?, ?)", (id, place)
-        ).rowcount:
+        row = id, place, expects
+        if self._database.execute("INSERT OR IGNORE INTO cases VALUES (?, ?, ?)", row).rowcount:
             return None
         return str(self._one("SELECT place FROM cases WHERE id = ?", id))
+
+    def expects(self, id: str) -> bool:
+        """Whether the case has an expected value."""
+        return bool(self._one("SELECT expects FROM cases WHERE id = ?", id))
 
     def numbered(self, id: str) -> str:
         """The id the first time, and then with a number, for cases that have the same input."""

@@ -84,19 +84,29 @@ def replay(
     """Run cases through today's function, and compare the result with an earlier one.
 
     The result is false after a clear regression, a crashed check or a missing case, so a test can
-    assert it. A replay runs no overseen action, calls no `on_finish`, and counts in no metric.
+    assert it. It is false too if a case does not give its `expected` value and no baseline has
+    that case, unless the result is being saved as one.
+
+    A replay runs no overseen action, calls no `on_finish`, counts in no metric and draws no
+    holdout. It neither uses nor adds to what `auto` and reminders have learned. Each call keeps to
+    the function's budget, and a `with Budget(...)` block caps the whole. It stops after ten errors
+    in a row, and after Ctrl-C it still saves what has finished.
 
     Args:
         function: A function with `@with_feedback`, sync or async. A `functools.partial` of one
             gives it a client, or overrules a saved argument.
         cases: A file of JSON Lines, or dicts. Each has an `input`, and may have an `id` and an
             `expected` value.
-        recorded: Run today's checks on the saved answers, and never call the function.
+        recorded: Run today's checks on the saved answers, and never call the function. An answer
+            stays rejected if the function itself rejected it, or if a private policy did and its
+            finding has been replaced.
         baseline: A file that `save` wrote, to compare with.
-        save: A file in which to keep how each case ended. It holds no text from a call.
-        repeat: How many times each case is run.
+        save: A file in which to keep how each case ended. It holds no text from a call. A result
+            that is false replaces no earlier one, and goes to the same name with ".new".
+        repeat: How many times each case is run. It passes if most of its calls do.
         strategies: Ways to retry, each of which is compared with the first: "blind", "auto",
-            "append", "keep_last" or "restate", or a dict from a name to an `apply_feedback`.
+            "append", "keep_last", "restate" or "patch", or a dict from a name to an
+            `apply_feedback`. "auto" starts with nothing learned, and reminders are off.
         concurrency: How many cases are in flight at once.
         progress: Whether to draw a bar on stderr. By default, only on a terminal.
     """
@@ -126,7 +136,7 @@ def replay(
             notes += _run(work, to_run, table, concurrency, Progress(table.count(), progress))
         except KeyboardInterrupt:
             is_interrupted = True
-    result = Replay(table, heading, list(ways), earlier, notes)
+    result = Replay(table, heading, list(ways), earlier, notes, is_saved=save is not None)
     if save is not None:
         _save(result, os.fspath(save), heading)
     if is_interrupted:
@@ -175,7 +185,7 @@ def _admit(source: Cases, target: Target, table: ResultTable, recorded: bool) ->
 
     def accept(place: str, case: Case) -> None:
         id = printable(case.id) if case.id else table.numbered(case.default_id)
-        if other := table.add_case(id, place):
+        if other := table.add_case(id, place, expects=case.expected is not None):
             raise BadCase(f"has the id {id!r}, as {other.lower()} does. Change or delete one.")
         if recorded and not case.answers:
             raise BadCase("has no saved answer to check. Run it without --recorded.")

@@ -68,10 +68,13 @@ class Replay:
         strategies: Sequence[str],
         baseline: Heading | None,
         notes: Sequence[str],
+        *,
+        is_saved: bool,
     ) -> None:
         self._table, self._runs = table, [*strategies] or [TODAY]
         self.function, self.recorded, most = heading
         self.notes = list(notes)
+        self._is_a_gate = not (is_saved or strategies)
         self.cases = table.count()
         by_run = {run: _figures_of(table.results(run), most) for run in self._runs}
         self.figures = by_run[self._runs[-1]]
@@ -137,6 +140,16 @@ class Replay:
             "problems": self.problems,
         }
 
+    def _wrong_and_new(self) -> Iterator[CaseResult]:
+        """The cases that did not give their expected value, with no baseline to excuse that."""
+        if not self._is_a_gate:
+            return
+        for result in self.results():
+            if result.is_judged and not result.has_passed and self._table.expects(result.id):
+                before = self._table.get(BASELINE, result.id)
+                if not (before and before.is_judged):
+                    yield result
+
     def _pairs(self, first: str, second: str) -> Iterator[tuple[CaseResult, CaseResult]]:
         for after in self._table.results(second):
             before = self._table.get(first, after.id)
@@ -153,6 +166,11 @@ class Replay:
             yield "It is clearly worse than the baseline."
         if self.comparison and not self.comparison.cases:
             yield "No case has a result both here and in the baseline."
+        if wrong := sum(1 for _ in self._wrong_and_new()):
+            yield (
+                f"The expected value was not given in {counted(wrong)} that no baseline has. To "
+                f"accept today's failures, keep them with --save and pass that file as --baseline."
+            )
         if crashed := max(figures.crashed for figures in runs):
             yield f"A check crashed in {counted(crashed)}."
         if errors := max(figures.errors for figures in runs):

@@ -57,6 +57,7 @@ def _endings(replay: Replay) -> Iterator[str]:
 def _failures(replay: Replay) -> Iterator[str]:
     if replay.comparison is not None:
         yield from _some("Broken", map(_explained, replay.broken()))
+        yield from _some("Failed, and new", map(_explained, replay._wrong_and_new()))
         yield from _some("Fixed", (printable(result.id) for result in replay.fixed()))
     elif not replay.strategies:
         failed = (r for r in replay.results() if r.is_judged and not r.has_passed)
@@ -135,7 +136,7 @@ def _change(measure: str, amount: float) -> str:
 def write_junit(replay: Replay, file: IO[str]) -> None:
     """A test for each case, and one for the whole. It fails only where the exit code is 1.
 
-    So a case that fails is marked as skipped, unless it is part of a clear regression.
+    So a case that fails is marked as skipped, unless it is among the reasons for that code.
     """
     marks = [mark for _, mark, _ in _tests(replay) if mark in ("failure", "error")]
     totals = {
@@ -157,12 +158,13 @@ def write_junit(replay: Replay, file: IO[str]) -> None:
 def _tests(replay: Replay) -> Iterable[tuple[str, str, str]]:
     """The name, mark and message of each."""
     is_worse = replay.comparison is not None and replay.comparison.verdict == "regression"
-    broken = replay.broken() if is_worse else iter(())  # in the same order as the results
-    next_broken = next(broken, None)
+    at_fault = {result.id for result in replay._wrong_and_new()}
+    if is_worse:
+        at_fault |= {result.id for result in replay.broken()}
     for result in replay.results():
         mark = "error" if not result.is_judged else "" if result.has_passed else "skipped"
-        if next_broken is not None and next_broken.id == result.id:
-            mark, next_broken = "failure", next(broken, None)
+        if result.id in at_fault:
+            mark = "failure"
         yield result.id, mark, f"{result.worst.outcome}: {result.worst.reason}"
     for id in replay.missing():
         yield id, "error", "The case was not run."

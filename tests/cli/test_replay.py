@@ -56,6 +56,13 @@ def test_a_regression_exits_with_1_and_shows_in_json_and_junit(run):
     assert (suite.get("tests"), suite.get("failures")) == ("9", "7")
 
 
+def test_wrong_answers_exit_with_1_though_there_is_no_baseline(run, tmp_path):
+    (tmp_path / "wrong").write_text('{"input": "good", "expected": "better"}\n{"input": "bad"}')
+    assert main(["replay", "replayed:echo", "wrong", "--junit", "junit.xml"]) == 1
+    marks = [[mark.tag for mark in test] for test in ElementTree.parse("junit.xml").getroot()]
+    assert marks == [["failure"], ["skipped"], ["failure"]]
+
+
 def test_with_too_few_cases_it_says_so(run):
     run("replayed:echo", ["good"], "--save", "base")
     assert "Too few cases to tell" in run("replayed:stricter", ["good"], "--baseline", "base")

@@ -24,8 +24,26 @@ def test_each_case_ends_as_its_call_does(mode):
     cases = [*cases_of("good", "bad"), {"inputs": {"prompt": "good!"}, "expected": "good"}]
     result = replay(with_feedback(validators=[GOOD])(mode.function(ask)), cases)
     assert outcomes_of(result) == ["passed", "exhausted", "wrong"]
-    assert result and (result.figures.passed, result.figures.failed) == (1, 2)
+    assert (result.figures.passed, result.figures.failed) == (1, 2)
     assert "'good!', and \"good\" was expected" in str(result)
+
+
+@pytest.mark.parametrize("answer", ["good, but wrong", "rejected"])
+def test_a_missed_expected_value_fails_the_gate_until_a_baseline_has_it(tmp_path, answer):
+    ask, baseline = echoing(), tmp_path / "baseline.jsonl"
+    right = {"id": "right", "input": "good", "expected": "good"}
+    wrong = {"id": "wrong", "input": answer, "expected": "good"}
+    assert replay(ask, [right, {"input": "rejected, but expects nothing"}])
+    result = replay(ask, [right, wrong])
+    assert not result and "not given in 1 case" in str(result) and "--save" in str(result)
+
+    assert replay(ask, [right], save=baseline)
+    result = replay(ask, [right, wrong], baseline=baseline)
+    assert not result and "Failed, and new, 1 case:\n    wrong" in str(result)
+
+    assert replay(ask, [right, wrong], save=baseline)
+    assert replay(ask, [right, wrong], baseline=baseline)
+    assert replay(ask, [right, wrong], strategies=["blind", "append"])
 
 
 def test_a_method_a_partial_and_a_generator_can_be_replayed():
