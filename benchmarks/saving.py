@@ -3,6 +3,7 @@
 import base64
 import logging
 import multiprocessing
+import os
 import random
 import statistics
 import tempfile
@@ -74,4 +75,9 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|")
     with multiprocessing.get_context("fork").Pool(1) as pool:
         for name in DOCUMENTS:
-            print(f"| {name} | {added(name)} | {pool.apply(added, [name])} |")
+            print(f"| {name} | {added(name)} | {pool.apply(added, [name])} |", flush=True)
+    if os.fork() == 0:
+        largest = "A 14 MB PDF, as bytes"
+        print(f"\n{largest}, in a plain fork: {added(largest)}", flush=True)
+        os._exit(0)
+    os.wait()

@@ -36,8 +36,8 @@ _SIGNATURE = re.compile(
 )
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
-#: Gemini's and Bedrock's sealed thinking, which a replay has to send back.
-_SEALED_FIELDS = ("thought_signature", "thoughtSignature", "redactedContent")
+#: OpenAI's files, and the sealed thinking of Gemini and Bedrock, which a replay has to send back.
+_FIELDS = ("b64_json", "file_data", "thought_signature", "thoughtSignature", "redactedContent")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 _CONTROL = re.compile(rb"[\0-\x08]")
 #: A multiple of 3, so that the pieces join. Other threads can run between two pieces.
@@ -80,7 +80,7 @@ def _escaped(piece: bytes) -> bytes:
 def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
     """Whether a provider keeps binary data there. A raw sound has no signature to be known by."""
     if name not in ("data", "base64"):
-        return name in _SEALED_FIELDS
+        return name in _FIELDS
     if any(str(fields.get(key)).startswith(_MEDIA_TYPES) for key in _TYPE_FIELDS):
         return True
     is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")

@@ -54,7 +54,8 @@ def save_cases(
 
     Args:
         path: A file of JSON Lines, which only its owner may read. Processes can share it.
-        sample: The share of the other answered calls to keep too, from 0 to 1.
+        sample: The share of the other answered calls to keep too, from 0 to 1. With them, a replay
+            can show what a fix breaks.
         max_bytes: Once the file would grow past this size, no more is saved.
         redact: Whether to replace what `pii()` finds, which needs the extra `pii`. With False,
             personal data is saved unless one of the function's own policies finds it.

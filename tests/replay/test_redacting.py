@@ -327,6 +327,7 @@ def test_a_case_over_the_limit_is_logged_and_not_saved(path, caplog):
         {"type": "base64", "media_type": "image/png", "data": RUN},
         {"inline_data": {"mime_type": "audio/pcm", "data": NOISE}},
         {"type": "audio", "mime_type": "audio/pcm", "base64": RUN},
+        {"type": "input_file", "file_data": RUN},
         {"input_audio": {"data": RUN, "format": "wav"}},
         {"audio": {"id": "a", "data": RUN, "transcript": "Hi", "expires_at": 1}},
         {"text": "Hi", "thought_signature": b"\xfe" + NOISE[:40]},
