@@ -54,7 +54,8 @@ def save_cases(
 
     Args:
         path: A file of JSON Lines, which only its owner may read. Processes can share it.
-        sample: The share of the other answered calls to keep too, from 0 to 1.
+        sample: The share of the other answered calls to keep too, from 0 to 1. With them, a replay
+            can show what a fix breaks.
         max_bytes: Once the file would grow past this size, no more is saved.
         redact: Whether to replace what `pii()` finds, which needs the extra `pii`. With False,
             personal data is saved unless one of the function's own policies finds it.
@@ -114,7 +115,8 @@ async def _case_of(result: RunResult[Any], call: Call, redacts: bool) -> dict[st
     require_within_limit(_size_of([given, rest]))  # before any time goes into scanning it
 
     redaction = Redaction(call, finds_personal_data=redacts)
-    await redaction.find(given, rest, [result.labels, *(each.raw_output for each in attempts)])
+    outputs = [[each.raw_output, each.output] for each in attempts]
+    await redaction.find(given, rest, [result.labels, outputs])
     hidden = {name: redaction.hidden(value) for name, value in given.items()}
     altered = [name for name in given if hidden[name] != given[name]]
     return {
