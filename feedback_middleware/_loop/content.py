@@ -15,7 +15,7 @@ from typing import Any
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._loop.outgoing import outgoing_of
 from feedback_middleware._loop.state import CallState
-from feedback_middleware._support.clients import is_credential
+from feedback_middleware._support.clients import may_hold_credential
 from feedback_middleware._support.objects import COLLECTIONS, field, fields_of, is_mapping, is_model
 from feedback_middleware._types.records import Attempt, Request
 from feedback_middleware.adapters import _api as adapters
@@ -59,7 +59,7 @@ def _request_as_text(sent: Invocation) -> str:
     arguments = [*(("", value) for value in request.args), *request.kwargs.items()]
     paragraphs: list[str] = []
     for name, value in arguments:
-        if is_credential(name):
+        if may_hold_credential(name):
             continue
         if isinstance(value, (list, tuple, deque)) and any(map(_is_message, value)):
             paragraphs += map(_message_as_text, value)
@@ -87,7 +87,7 @@ def _public_data(value: Any, enclosing: tuple[int, ...] = ()) -> object:
         parts = {part.name: parts.get(part.name) for part in dataclasses.fields(value) if part.repr}
     elif not is_mapping(value):
         return f"({type(value).__name__})"
-    public = [name for name in parts if not is_credential(str(name))]
+    public = [name for name in parts if not may_hold_credential(str(name))]
     return {name: _public_data(parts[name], enclosing) for name in public}
 
 
@@ -113,4 +113,4 @@ def _texts(value: object) -> list[tuple[str, str]]:
         named = adapters.named_texts_in(Request(value), on_input=True, whose="all")
     except ConfigurationError:
         return [("", f"({type(value).__name__})")]
-    return [(n, text) for n, text in named if n != adapters.AS_KEY and not is_credential(n)]
+    return [(n, text) for n, text in named if n != adapters.AS_KEY and not may_hold_credential(n)]

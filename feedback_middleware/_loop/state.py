@@ -89,7 +89,9 @@ class CallState:
     def ended_call(self) -> Call:
         """With what it takes to make the call again, and to redact what it saw."""
         given = Request(*self.invocation.args, **self.invocation.kwargs)
-        return replace(self.call(), _given=given, _checks=tuple(self.plan.members))
+        extract = self.plan.extract and self.plan.extract.function
+        checks = tuple(self.plan.members)
+        return replace(self.call(), _given=given, _checks=checks, _extract=extract)
 
     @property
     def last(self) -> Attempt | None:

@@ -244,9 +244,10 @@ class Call:
     _trusts_annotations: bool = field(default=True, repr=False, compare=False)
     #: If `raw_output` is only the text of a response that stopped short, how that ended.
     _text_ending: str | None = field(default=None, repr=False, compare=False)
-    #: Only once the call has ended: the arguments without defaults, and the function's checks.
+    #: Only once the call has ended: the arguments without defaults, the checks and `extract`.
     _given: Request | None = field(default=None, repr=False, compare=False)
     _checks: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    _extract: object = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

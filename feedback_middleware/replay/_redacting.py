@@ -26,7 +26,7 @@ from feedback_middleware.replay._calling import annotations_of
 from feedback_middleware.replay._credentials import JSON_STRING, Search, unescaped
 from feedback_middleware.replay._media import Media
 from feedback_middleware.replay._values import CLASS, VALUE, Emptied
-from feedback_middleware.validators._structured import TypeSchema, _Conforms
+from feedback_middleware.validators._structured import TypeSchema, _Conforms, _Parser
 
 _SECRET = "SECRET"
 _SHORTEST_NUMBER = 10**6  # of those that may be a card or a phone number
@@ -129,15 +129,15 @@ class Redaction:
 
 
 def _types_named_by(call: Call) -> Iterator[object]:
-    """In its annotations, as arguments such as `response_format`, and in `conforms_to`."""
+    """In its annotations, as arguments such as `response_format`, and in what parses."""
     assert call.function is not None
     yield from annotations_of(call.function).values()
     for value in call.arguments.values():
         yield from value if isinstance(value, (list, tuple)) else [value]
-    for check in (relative for each in call._checks for relative in each.family()):
-        function = check.callback and check.callback.function
-        if isinstance(function, _Conforms) and isinstance(function._parse._schema, TypeSchema):
-            yield function._parse._schema.kind
+    conforming = [each for each in built_ins_in(call._checks) if isinstance(each, _Conforms)]
+    for parser in [call._extract, *(check._parse for check in conforming)]:
+        if isinstance(parser, _Parser) and isinstance(parser._schema, TypeSchema):
+            yield parser._schema.kind
 
 
 def _masked_values() -> dict[str, str]:

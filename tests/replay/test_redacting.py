@@ -235,6 +235,7 @@ def test_a_credential_in_a_url_or_a_printed_dict_is_replaced(path, text):
         ({"validators": [conforms_to(Account), GOOD]}, "Jo"),
         ({"validators": [conforms_to(Account), GOOD]}, None),
         ({"validators": [GOOD], "extract": parse_as(Account)}, "Jo"),
+        ({"validators": [GOOD], "extract": parse_as(Account)}, None),
     ],
 )
 def test_an_answer_that_spells_a_credential_by_its_alias_loses_it(path, options, owner):
