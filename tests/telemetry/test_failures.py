@@ -163,6 +163,7 @@ class Patient(pydantic.BaseModel):
         (Customer("Jo", "HIDDEN"), "name: Jo"),
         ([Patient(name="Jo", born="HIDDEN")], "name: Jo"),
         ({"name": "Jo", "credentials": {"value": "HIDDEN"}}, "name: Jo"),
+        ({"name": "Jo", "dsn": "HIDDEN", "api_keys": ["HIDDEN"]}, "name: Jo"),
         ([{"role": "user", "auth": {"code": "HIDDEN"}}], "role: user"),
         (SimpleNamespace(api_key="HIDDEN", database="HIDDEN"), "about: (SimpleNamespace)"),
     ],
