@@ -1,16 +1,15 @@
-"""The attempts that are under way, for an action on a thread that did not inherit their scope.
+"""The calls that are under way, for an action on a thread that was not given their masks.
 
-In a script, the action belongs to the attempt that started its thread, as if it had the scope.
-Elsewhere nobody can tell, so no attempt lends it a mask, which could be another person's. A pool's
-job needs none of this, as `jobs.py` gives it the scope.
+In a script, a thread borrows the masks of the call that started it. Elsewhere it may be doing
+another person's work, so it borrows none, and an action on it must not run with a placeholder.
 """
 
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from feedback_middleware._context.outset import Outset, is_of_a_pool
+from feedback_middleware._context.jobs import is_in_a_script, lacks_masks
 from feedback_middleware._context.scope import RetryGuard, Scope
 
 if TYPE_CHECKING:
@@ -24,61 +23,48 @@ class Attempts:
     are_wanted = False
     #: The masks around the call's function. Its checks, and a stream's consumer, are outside them.
     masks: tuple[Mask, ...] = ()
-    is_in_function = False
+    lends_masks = False
 
     def __init__(self) -> None:
-        self._all: list[tuple[Outset, RetryGuard]] = []
+        self.thread = threading.current_thread()
+        self._guards: list[RetryGuard] = []
 
     def begin(self, scope: Scope) -> None:
         assert scope.guard is not None
-        self._all.append((Outset(), scope.guard))
-        self.masks, self.is_in_function = scope.masks_around, True
+        self._guards.append(scope.guard)
+        self.masks = scope.masks_around
+        self.lends_masks = bool(self.masks) and is_in_a_script()
         _under_way[self] = None
 
     def leave_function(self) -> None:
-        self.is_in_function = False
+        self.lends_masks = False
 
     def end(self) -> None:
         _under_way.pop(self, None)
-
-    @property
-    def first(self) -> Outset:
-        return self._all[0][0]
+        for guard in self._guards:  # a thread may hold it for good, and these have arguments
+            guard._rejections = ()
 
     def has(self, guard: RetryGuard | None) -> bool:
         """Whether code under this guard runs inside one of them."""
-        return guard is not None and any(guard.is_within(own) for _, own in self._all)
-
-    def guard_of(self, thread: threading.Thread) -> RetryGuard:
-        """A pool's worker takes new jobs, so it works for the latest attempt."""
-        is_worker = is_of_a_pool(thread)
-        return [guard for outset, guard in self._all if is_worker or outset.is_before(thread)][-1]
+        return guard is not None and any(map(guard.is_within, self._guards))
 
 
 #: In the order in which they began.
 _under_way: dict[Attempts, None] = {}
 
 
-class Surroundings(NamedTuple):
-    #: The action's scope, with the guard and the masks that its thread did not inherit.
-    scope: Scope
-    #: Of the attempt that started its thread, if the scope is that of a call on that thread.
-    other_guards: tuple[RetryGuard, ...] = ()
-    #: Of the calls under way on other threads. It must not run with their placeholders.
-    other_masks: tuple[Mask, ...] = ()
+def is_in_a_call(guard: RetryGuard) -> bool:
+    """False for a thread or a task that has outlived every call around it."""
+    return not all(each._has_ended for each in guard._outwards())
 
 
-def surroundings_of(scope: Scope) -> Surroundings:
+def surroundings_of(scope: Scope) -> tuple[Scope, tuple[Mask, ...]]:
+    """The scope with the masks that it borrows, and the masks whose placeholders it must refuse."""
     thread = threading.current_thread()
-    calls = [call for call in _under_way.copy() if call.first.thread is not thread]
-    if not calls or any(call.has(scope.guard) for call in calls):
-        return Surroundings(scope)
-    masks = tuple(mask for call in calls for mask in call.masks)
-    for call in reversed(calls):
-        if call.first.is_in_a_script and call.first.is_before(thread):
-            if call.is_in_function:
-                scope = scope._replace(masks_around=scope.masks_around + call.masks)
-            if scope.guard is None:
-                return Surroundings(scope._replace(guard=call.guard_of(thread)), (), masks)
-            return Surroundings(scope, (call.guard_of(thread),), masks)
-    return Surroundings(scope, (), masks)
+    calls = [call for call in _under_way.copy() if call.thread is not thread]
+    around = [call for call in calls if call.has(scope.guard)]
+    if around and not lacks_masks.get():
+        return scope, ()
+    borrowed = next((call.masks for call in reversed(around) if call.lends_masks), ())
+    others = tuple(mask for call in calls for mask in call.masks)
+    return scope._replace(masks_around=scope.masks_around + borrowed), others

@@ -11,12 +11,11 @@ import dataclasses
 import itertools
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from feedback_middleware._context.outset import Outset
+from feedback_middleware._context.jobs import follow_threads, is_in_a_script
 from feedback_middleware._context.scope import current_scope, scope_variable
 from feedback_middleware._support.runtime import ForkSafeLock
 from feedback_middleware._types.records import NO_USAGE, Usage, priced_later, tokens_of, total_of
@@ -28,9 +27,8 @@ Parts = tuple[Usage, ...]
 _lock = ForkSafeLock()
 #: Orders the starts of calls and the ends of blocks. A clock could give both the same time.
 tick = itertools.count().__next__
-# The open blocks of a script, innermost last. A new thread does not inherit the context, so a
-# pool's threads find the block around them here.
-_blocks_of_the_script: dict[Ledger, Outset] = {}
+# A process pool pickles on a thread of its own, which may be older than the block.
+_blocks_of_the_script: set[Ledger] = set()
 _PER_PROCESS = (
     "A `with Budget(...)` block counts in one process only, so each worker process would {}. "
     "Give the function budget=, which caps each call, or use threads, as run_batch does."
@@ -44,7 +42,7 @@ class Budget:
     """Caps on tokens, US dollars and seconds. No attempt starts once one is reached.
 
     As `budget=` it caps each call afresh. As `with Budget(...) as spent:` it caps all calls
-    made inside.
+    made inside, also on the threads that it starts and in the jobs that it gives a thread pool.
 
     Args:
         max_tokens: The most input and output tokens together.
@@ -78,25 +76,21 @@ class Budget:
         # The state lives in the context, so one Budget can serve many tasks at once.
         ledger = Ledger(current_scope().ledger, self._caps)
         scope_variable.set(current_scope()._replace(ledger=ledger))
-        if (outset := Outset()).is_in_a_script:
-            _blocks_of_the_script[ledger] = outset
+        follow_threads()
+        if is_in_a_script():
+            _blocks_of_the_script.add(ledger)
         return Spent(ledger)
 
     def __exit__(self, *exc_info: object) -> None:
         ledger = current_scope().ledger
         if ledger is not None and ledger.caps is self._caps:
             ledger.end_block()
-            _blocks_of_the_script.pop(ledger, None)
+            _blocks_of_the_script.discard(ledger)
             scope_variable.set(current_scope()._replace(ledger=ledger.parent))
 
 
-def _block_that_started_this_thread() -> Ledger | None:
-    blocks, thread = reversed(_blocks_of_the_script.copy().items()), threading.current_thread()
-    return next((block for block, outset in blocks if outset.is_before(thread)), None)
-
-
 def refuse_sending_under_a_budget() -> None:
-    """For a function that is being pickled. A process pool does that on a thread of its own."""
+    """For a function that is being pickled."""
     ledgers = filter(None, [current_scope().ledger, *_blocks_of_the_script.copy()])
     if any(ledger.is_in_a_capped_block for ledger in ledgers):
         raise ConfigurationError(_PER_PROCESS.format("be free of its caps"))
@@ -159,8 +153,6 @@ class Ledger:
         started: float = math.inf,
     ) -> None:
         """`started` is the `tick` of a call or a batch. A block that had ended by then is void."""
-        if parent is None and started < math.inf and _blocks_of_the_script:
-            parent = _block_that_started_this_thread()
         self.parent = parent
         self.caps = caps
         self._is_call = is_call
@@ -189,6 +181,20 @@ class Ledger:
 
     def close(self) -> None:
         self._is_open, self._seen = False, None
+
+    @property
+    def is_in_a_block(self) -> bool:
+        return any(not each._is_call and each.caps is not NO_CAPS for each in self._outwards())
+
+    def for_a_job(self) -> Ledger:
+        """A pool's job keeps the caps even if its turn comes after the block has ended."""
+        return Ledger(self, started=tick())
+
+    def for_a_thread(self) -> Ledger:
+        """A thread may live on to serve others, so it is free of a block once that has ended."""
+        ledger = _OfAThread(self)
+        ledger._started = math.inf
+        return ledger
 
     # Counting
 
@@ -348,6 +354,18 @@ class Ledger:
 
     def _cannot_keep_max_cost(self) -> bool:
         return self.caps.max_cost is not None and self.usage.cost is None and self.usage != NO_USAGE
+
+
+class _OfAThread(Ledger):
+    """It lasts as long as its thread, so it holds no response."""
+
+    @property
+    def _seen(self) -> dict[int, Any] | None:
+        return None
+
+    @_seen.setter
+    def _seen(self, responses: dict[int, Any] | None) -> None:
+        pass
 
 
 def _plus(parts: Parts, usage: Usage) -> Parts:

@@ -1,37 +1,149 @@
-"""A job in a `ThreadPoolExecutor` belongs to the attempt that submitted it.
+"""A thread, or a pool's job, belongs to the code that started or submitted it, as a task does.
 
-A worker does not inherit the context, and Python does not record who submitted a job. So once
-oversight is imported, `submit` is wrapped, as tracing libraries wrap it. A job that an attempt
-submits is given that attempt's guard and masks, and nothing else. Any other is passed on untouched.
+Python does not record who that was. So once oversight is imported or a `Budget` block is entered,
+`Thread.start` and the standard thread pools are wrapped, as tracing libraries wrap them.
+
+- A job is given the attempt's guard and masks, and the ledger if that is inside a block.
+- A thread is given no mask, since it may go on to take other people's work from a queue.
+- A pool's own threads belong to nobody.
+
+What a thread is given stands in its context. Work that brings a context of its own, as anyio's and
+an event loop's does, never sees it.
 """
 
 from __future__ import annotations
 
-import concurrent.futures
+import contextlib
 import functools
-from collections.abc import Callable
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from feedback_middleware._context.scope import Scope, current_scope, entered_scope
+from feedback_middleware._support.runtime import ForkSafeLock
+
+#: True on a thread that was given a guard without its masks, and in the jobs that it submits.
+lacks_masks = ContextVar("feedback_middleware.lacks_masks", default=False)
+_starts_workers = ContextVar("feedback_middleware.starts_workers", default=False)
+
+#: The methods of multiprocessing's `ThreadPool` that take a job. `apply` calls the first.
+_SUBMITTING = "apply_async map map_async starmap starmap_async imap imap_unordered"
+_lock = ForkSafeLock()
+_is_following = False
 
 
-def follow_jobs() -> None:
-    pools = concurrent.futures.ThreadPoolExecutor
-    plain_submit: Callable[..., Any] = pools.submit
+def follow_threads() -> None:
+    global _is_following
+    if _is_following:
+        return
+    import concurrent.futures
+    from multiprocessing.pool import ThreadPool
+
+    executor = concurrent.futures.ThreadPoolExecutor
     # Python 3.14 has this subclass, whose jobs are pickled.
     of_interpreters = getattr(concurrent.futures, "InterpreterPoolExecutor", ())
 
-    @functools.wraps(plain_submit)
-    def submit(pool: Any, job: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-        scope = current_scope()
-        if scope.guard is not None and not isinstance(pool, of_interpreters):
-            inherited = Scope(guard=scope.guard, masks_around=scope.masks_around)
-            job = functools.partial(_run_in, inherited, job)
-        return plain_submit(pool, job, *args, **kwargs)
+    def submit(plain: Any, pool: Any, job: Any, /, *args: object, **kwargs: object) -> Any:
+        if not isinstance(pool, of_interpreters):
+            job = _as_job(job)
+        return _starting_workers(plain, pool, job, *args, **kwargs)
 
-    pools.submit = submit  # type: ignore[method-assign]
+    with _lock:
+        if not _is_following:
+            _wrap(threading.Thread, "start", _start)
+            _wrap(executor, "submit", submit)
+            _wrap(ThreadPool, "__init__", _starting_workers)
+            for name in _SUBMITTING.split():
+                _wrap(ThreadPool, name, _submit_to_thread_pool)
+            _is_following = True
 
 
-def _run_in(scope: Scope, job: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    with entered_scope(scope):
+def is_in_a_script() -> bool:
+    """On the main thread, with no event loop: no other request is served meanwhile."""
+    with contextlib.suppress(KeyError, RuntimeError):
+        return not sys.modules["asyncio"].get_running_loop()
+    return threading.current_thread() is threading.main_thread()
+
+
+def _wrap(kind: type, name: str, wrapper: Callable[..., Any]) -> None:
+    plain = getattr(kind, name)
+
+    @functools.wraps(plain)
+    def method(*args: object, **kwargs: object) -> Any:
+        return wrapper(plain, *args, **kwargs)
+
+    setattr(kind, name, method)
+
+
+def _inherited() -> Scope | None:
+    scope = current_scope()
+    # A call's own `budget=` must not depend on whether anything has made us wrap the pools.
+    ledger = scope.ledger if scope.ledger and scope.ledger.is_in_a_block else None
+    if ledger is None and scope.guard is None:
+        return None
+    return Scope(ledger, scope.guard, masks_around=scope.masks_around)
+
+
+@contextlib.contextmanager
+def _set(variable: ContextVar[bool], value: bool) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+# Pools
+
+
+def _starting_workers(plain: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    with _set(_starts_workers, True):
+        return plain(*args, **kwargs)
+
+
+def _submit_to_thread_pool(plain: Any, pool: Any, func: Any, *rest: object, **named: object) -> Any:
+    return plain(pool, _as_job(func), *rest, **named)
+
+
+def _as_job(job: Callable[..., Any]) -> Callable[..., Any]:
+    if (scope := _inherited()) is None:
+        return job
+    if scope.ledger is not None:
+        scope = scope._replace(ledger=scope.ledger.for_a_job())
+    return functools.partial(_run_in, scope, lacks_masks.get(), job)
+
+
+def _run_in(scope: Scope, is_lacking: bool, job: Any, /, *args: object, **kwargs: object) -> Any:
+    # A wrapper of `submit` that copies the context may have brought `_starts_workers` along.
+    with entered_scope(scope), _set(lacks_masks, is_lacking), _set(_starts_workers, False):
         return job(*args, **kwargs)
+
+
+# Threads
+
+
+def _start(plain_start: Callable[..., None], thread: threading.Thread) -> None:
+    if _starts_workers.get() or (inherited := _inherited()) is None:
+        return plain_start(thread)
+    scope = Scope(inherited.ledger and inherited.ledger.for_a_thread(), inherited.guard)
+    plain_run, attributes = thread.run, vars(thread)
+    had_own_run = "run" in attributes
+
+    def restore() -> None:
+        attributes.pop("run", None)
+        if had_own_run:
+            attributes["run"] = plain_run
+
+    def run(_: threading.Thread) -> None:
+        restore()
+        _run_in(scope, True, plain_run)
+
+    attributes["run"] = types.MethodType(run, thread)  # other wrappers of `start` expect a method
+    try:
+        return plain_start(thread)
+    except RuntimeError:  # it has not started
+        restore()
+        raise

@@ -16,8 +16,8 @@ from feedback_middleware._callables.callbacks import Callback, Role
 from feedback_middleware._callables.maybe_async import Steps, finish
 from feedback_middleware._checks.runner import CheckResults, run_checks
 from feedback_middleware._context.attempts import Attempts, surroundings_of
-from feedback_middleware._context.jobs import follow_jobs
-from feedback_middleware._context.scope import RetryGuard, StartedAction, current_scope
+from feedback_middleware._context.jobs import follow_threads
+from feedback_middleware._context.scope import StartedAction, current_scope
 from feedback_middleware._context.threads import in_own_thread, is_on_asyncio
 from feedback_middleware._loop.checking import CheckRunner
 from feedback_middleware._loop.executor import Executor, Mode
@@ -50,7 +50,7 @@ T = TypeVar("T")
 _OUTAGE_PAUSE_SECONDS = 0.5
 
 Attempts.are_wanted = True
-follow_jobs()
+follow_threads()
 
 
 class Rules(NamedTuple):
@@ -153,9 +153,9 @@ class ActionRun:
         self.plan, self.rules, self.origin, self.invocation = plan, rules, origin, invocation
         self.annotations = Annotations(invocation.binding.function, invocation.binding.parameters)
         self.journal = ActionJournal(rules.queue.store if rules.queue else None, rules.audit)
-        scope, self._other_guards, other_masks = surroundings_of(current_scope())
+        scope, other_masks = surroundings_of(current_scope())
         guard = scope.guard
-        self.is_in_a_sample = any(g.is_in_a_sample for g in (guard, *self._other_guards) if g)
+        self.is_in_a_sample = guard is not None and guard.is_in_a_sample
         self.guard = None if guard and rules.idempotent and guard.is_abandoned else guard
         #: Those that its caller is behind, and those of calls that may have started its thread.
         self.masks: Masks | None = None
@@ -199,16 +199,10 @@ class ActionRun:
     def use_arguments(self, args: Args, kwargs: Kwargs) -> None:
         self.invocation = self.invocation.with_call(args, kwargs)
 
-    @property
-    def guards(self) -> list[RetryGuard]:
-        """Of every attempt that may have called this action."""
-        return [guard for guard in (self.guard, *self._other_guards) if guard is not None]
-
     def tell_attempts(self, started: StartedAction) -> None:
         """None of them is retried from now on."""
-        if not self.rules.idempotent:
-            for guard in self.guards:
-                guard.admit(started)
+        if self.guard is not None and not self.rules.idempotent:
+            self.guard.admit(started)
 
     # Other people's code
 
@@ -323,6 +317,7 @@ class ActionRun:
                 f"{self.plan.name} did not run: the attempt that called it has failed, and a retry "
                 f"could repeat it. If this is a worker that should outlive that attempt, start it "
                 f"outside the call, or in a context of its own: "
-                f"contextvars.Context().run(asyncio.create_task, worker()).",
+                f"contextvars.Context().run(asyncio.create_task, worker()), or "
+                f"contextvars.Context().run(thread.start).",
                 outcome="withdrawn",
             )

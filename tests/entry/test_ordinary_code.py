@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -195,17 +194,6 @@ def test_a_cost_is_checked_when_it_is_given():
             Usage(cost=cost)
     with pytest.raises(ConfigurationError, match="input_tokens"):
         Usage(None, 1)
-
-
-def test_a_scripts_block_binds_the_threads_that_start_in_it_and_no_older_one():
-    ask = with_feedback(ScriptedModel(*"abc", usage=Usage(5, 5)))
-    with ThreadPoolExecutor(1) as older:
-        older.submit(int).result()
-        with Budget(max_tokens=10) as spent, ThreadPoolExecutor(1) as pool:
-            assert pool.submit(ask, TASK).result() == "a"
-            assert isinstance(pool.submit(ask, TASK).exception(), BudgetExceeded)
-            assert older.submit(ask, TASK).result() == "b"
-    assert spent.usage.total_tokens == 10
 
 
 def test_a_wrapped_objects_other_methods_do_not_go_round_the_checks():

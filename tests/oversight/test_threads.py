@@ -2,12 +2,17 @@
 
 import asyncio
 import contextvars
+import gc
+import queue
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from feedback_middleware import ConfigurationError, TerminalFailure, with_feedback
+from feedback_middleware import Budget, ConfigurationError, TerminalFailure, with_feedback
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware.oversight import ActionBlocked, Decision, Risk, with_oversight
 from feedback_middleware.policies import pii
 from feedback_middleware.testing import ScriptedModel
@@ -39,12 +44,37 @@ def in_a_thread(work, *args):
     thread.join()
 
 
-@pytest.mark.parametrize("start", [in_a_pool, in_a_thread])
+def in_a_timer(work, *args):
+    timer = threading.Timer(0, work, args)
+    timer.start()
+    timer.join()
+
+
+def in_a_thread_pool(work, *args):
+    with ThreadPool(1) as pool:
+        pool.starmap(work, [args])
+
+
+def in_a_threads_pool(work, *args):
+    in_a_thread(in_a_pool, work, *args)
+
+
+def in_a_task(work, *args):
+    async def request():
+        return work(*args)
+
+    return asyncio.run(request())
+
+
+@pytest.mark.parametrize("serve", [lambda work, to: work(to), in_a_pool, in_a_task])
+@pytest.mark.parametrize(
+    "start", [in_a_pool, in_a_thread, in_a_timer, in_a_thread_pool, in_a_threads_pool]
+)
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_in_a_script_it_runs_once(pay, paid, start, is_nested):
+def test_it_runs_once(pay, paid, serve, start, is_nested):
     action = with_feedback()(lambda prompt: pay(prompt)) if is_nested else pay
     with pytest.raises(TerminalFailure, match="already run"):
-        checked(lambda prompt: start(action, prompt) or "bad")("jo")
+        serve(checked(lambda prompt: start(action, prompt) or "bad"), "jo")
     assert paid == ["jo"]
 
 
@@ -158,3 +188,111 @@ def test_in_a_servers_plain_thread_nobody_guesses_whose_value_it_is(pay, paid):
     agent = masked(lambda prompt: in_a_thread(contextvars.copy_context().run, pay, prompt) or "")
     in_a_pool(agent, JO)
     assert paid == [JO]
+
+
+def test_in_a_script_a_plain_thread_gets_the_real_value(pay, paid):
+    masked(lambda prompt: in_a_thread(pay, prompt) or "")(JO)
+    assert paid == [JO]
+
+
+def test_threads_that_act_after_the_call_has_ended_pay_once(pay, paid):
+    go, threads, refusals = threading.Event(), [], []
+
+    def late():
+        go.wait(30)
+        try:
+            pay("jo")
+        except ActionBlocked as refusal:
+            refusals.append(str(refusal))
+
+    @checked
+    def agent(prompt):
+        threads.append(threading.Thread(target=late))
+        threads[-1].start()
+        return "good" if len(threads) == 3 else "bad"
+
+    in_a_pool(agent, "Go")
+    go.set()
+    for thread in threads:
+        thread.join()
+    assert paid == ["jo"] and len(refusals) == 2 and "run(thread.start)" in refusals[0]
+
+
+def test_workers_that_a_failed_call_started_serve_others(pay, paid):
+    anyio = pytest.importorskip("anyio")
+    pools, loop = [], asyncio.new_event_loop()
+    background = threading.Thread(target=loop.run_forever)
+
+    @with_feedback(validators=[contains("good")], max_attempts=1)
+    async def agent(prompt):
+        pools.extend([ThreadPoolExecutor(1), ThreadPool(1)])
+        pools[0].submit(str).result()
+        background.start()
+        return await anyio.to_thread.run_sync(str, "bad")
+
+    async def on_the_loop():
+        return pay("loop")
+
+    async def serve():
+        assert (await agent.full("Go")).outcome == "exhausted"
+        await anyio.to_thread.run_sync(pay, "anyio")
+
+    try:
+        asyncio.run(serve())
+        with pools[0], pools[1]:
+            pools[0].submit(pay, "executor").result()
+            pools[1].apply(pay, ["pool"])
+        asyncio.run_coroutine_threadsafe(on_the_loop(), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        background.join()
+        loop.close()
+    assert paid == ["anyio", "executor", "pool", "loop"]
+
+
+def test_a_worker_of_ones_own_gives_nobody_the_value_of_the_call_that_started_it(pay, paid):
+    jobs, errors = queue.Queue(), queue.Queue()
+
+    def work():
+        try:
+            errors.put(pay(jobs.get()))
+        except ConfigurationError as error:
+            errors.put(error)
+
+    @masked
+    def jos(prompt):
+        threading.Thread(target=work).start()
+        contextvars.Context().run(
+            in_a_pool, masked(lambda to: jobs.put(to) or ""), "al@example.org"
+        )
+        assert "whose value" in str(errors.get(timeout=30))
+        return ""
+
+    in_a_pool(jos, JO)
+    assert paid == []
+
+
+def test_a_thread_keeps_none_of_the_calls_data():
+    class Data:
+        def __deepcopy__(self, memo):
+            return self
+
+    stop, kept = threading.Event(), []
+    thread = threading.Thread(target=stop.wait)
+    refund = with_oversight(approver=lambda action: Decision.reject("No."))(lambda data: None)
+
+    @masked
+    def agent(prompt):
+        if kept:
+            return ""
+        thread.start()
+        kept.extend(map(weakref.ref, [data := Data(), *current_scope().masks_around]))
+        return refund(data)
+
+    with Budget():
+        agent(JO)
+    gc.collect()
+    alive = [reference() for reference in kept]
+    stop.set()
+    thread.join()
+    assert alive == [None, None]
