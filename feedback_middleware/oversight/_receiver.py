@@ -1,9 +1,10 @@
 """The object whose method an action is: what tells it from others, and what a reviewer sees of it.
 
-An object is told by its text and id fields, its constructor's first argument, and the ids and names
-in what else its constructor was given. Counters, other lists, clients and credentials are left out,
-as they differ from process to process. A row of SQLAlchemy's is told by its primary key, since its
-fields come and go.
+An object is told by its texts, its ids, and the fields that hold its constructor's arguments. Any
+other number is taken for a counter, unless the constructor keeps an argument under another name, as
+any number could then be that one. A list or a dict may be a cache, so it counts in full only if the
+constructor requires it. Clients and credentials are left out, as they differ from process to
+process. A row of SQLAlchemy's is told by its primary key, since its fields come and go.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ from __future__ import annotations
 import contextlib
 import datetime
 import enum
+import numbers
 import os
 import re
 import uuid
-from collections.abc import Mapping
-from decimal import Decimal
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import Parameters
@@ -25,12 +26,16 @@ from feedback_middleware._support.text import shortened
 from feedback_middleware.policies import secrets
 
 _TEXTS = (str, uuid.UUID, os.PathLike)
+_VALUES = (numbers.Number, enum.Enum, datetime.date, datetime.time, datetime.timedelta, range)
 _ID = re.compile(r"(?i)(?:id|number|\bpk)$")
-_IDS = re.compile(r"(?i)(?:\b|_)ids$")
 _NAME = re.compile(r"(?i)(?:id|number|\bpk|name|owner|user|customer|account|tenant|email)$")
 _LEVELS = 2
 _LONGEST_SHOWN = 200
 _SECRETS = secrets()
+
+
+class _Unshown(str):
+    """It tells objects apart, but may be private, so only a digest of it is kept."""
 
 
 def identity_of(receiver: object) -> dict[str, Any]:
@@ -44,49 +49,98 @@ def identity_of(receiver: object) -> dict[str, Any]:
 
 
 async def shown_fields(receiver: object) -> dict[str, Any]:
-    """The trail keeps them, so they are only those that the object prints, or else that name it."""
-    identity = identity_of(receiver)
-    printed = _printed(receiver)
-    first, shown = _first_given(receiver, identity), {}
+    """The trail keeps them, so a text is among them only if it names the object or is printed."""
+    return await _shown(identity_of(receiver), _printed(receiver))
+
+
+async def _shown(identity: Mapping[str, Any], printed: str) -> dict[str, Any]:
+    shown: dict[str, Any] = {}
     for name, value in identity.items():
-        is_naming = name == first or _NAME.search(name) or isinstance(value, dict)
-        if is_naming or (printed and str(value) in printed):
-            shown[name] = await _without_secrets(value)
+        if isinstance(value, dict):
+            if inner := await _shown(value, printed):
+                shown[name] = inner
+        elif not isinstance(value, str):
+            shown[name] = value
+        elif not isinstance(value, _Unshown) or (printed and value in printed):
+            shown[name] = shortened(await _SECRETS.redact(str(value)), _LONGEST_SHOWN)
     return shown
 
 
-def _identity(value: object, levels: int) -> dict[str, Any]:
+def _identity(value: object, levels: int, *, is_required: bool = False) -> dict[str, Any]:
     try:
         fields = _fields(value)
         if key := field(fields.get("sa_instance_state"), "key", 1):
             return {"id": ", ".join(map(str, key))}
-        given, first = Parameters(type(value)).named, _first_given(value, fields)
+        given, required, first = _given(value, fields, is_outermost=levels == _LEVELS)
     except Exception:  # such as a framework's proxy, outside a request
         return {}
+    if isinstance(value, tuple) or (is_required and isinstance(value, dict)):
+        given = set(fields)
     identity: dict[str, Any] = {}
     for name, part in fields.items():
-        may_name = levels == _LEVELS or name == first or _NAME.search(name)
         if is_credential(name) or part is None:
             continue
+        is_naming = name == first or bool(_NAME.search(name))
+        is_telling = name in given or bool(_ID.search(name))
+        told: Any = None
         if isinstance(part, _TEXTS):
-            identity |= {name: str(part)} if may_name else {}
-        elif type(part) is int:
-            identity |= {name: part} if name == first or _ID.search(name) else {}
-        elif isinstance(part, enum.Enum):
-            identity |= {name: part.name} if name == first else {}
-        elif isinstance(part, (Decimal, datetime.date)):
-            identity |= {name: str(part)} if name == first else {}
+            if is_naming or is_telling or levels == _LEVELS:
+                told = str(part) if is_naming else _Unshown(part)
+        elif isinstance(part, _VALUES):
+            if is_telling:
+                told = _plain(part) if _may_be_printed(value, name) else _Unshown(_plain(part))
         elif isinstance(part, bytes):
-            identity |= {name: part.hex()} if _ID.search(name) else {}
+            if is_telling:
+                told = part.hex() if _ID.search(name) else _Unshown(part.hex())
         elif isinstance(part, (list, set, frozenset)):
-            if name == first and _IDS.search(name):
-                identity[name] = ", ".join(sorted(map(str, part)))
-        elif is_client(part) or isinstance(part, type):
-            continue
-        elif levels and (name in given or _ID.search(name)):
-            inner = _identity(part, levels - 1)
-            identity |= {name: inner} if inner else {}
+            if name in required:
+                told = _listed(part, is_shown=name.lower().endswith("ids"))
+        elif levels and is_telling and not (is_client(part) or isinstance(part, type)):
+            told = _identity(part, levels - 1, is_required=name in required) or None
+        if told is not None:
+            identity[name] = told
     return identity
+
+
+def _given(
+    value: object, fields: Mapping[str, Any], *, is_outermost: bool
+) -> tuple[set[str], set[str], str | None]:
+    """The fields that may hold the constructor's arguments, its required ones, and its first."""
+    parameters = Parameters(type(value))
+    names = [name.lstrip("_") for name in parameters.named]
+    required = {name.lstrip("_") for name in parameters.named if name not in parameters.defaults}
+    first = None
+    if names and names[0] in required:
+        first = names[0] if names[0] in fields else next(iter(fields), None)
+    given, required = {*names, *filter(None, [first])}, {*required, *filter(None, [first])}
+    is_renamed = any(name not in fields and not is_credential(name) for name in names)
+    if is_outermost and (is_renamed or parameters.is_variadic):
+        given |= {name for name, part in fields.items() if isinstance(part, (*_VALUES, tuple))}
+    return given, required, first
+
+
+def _plain(value: object) -> int | str:
+    if isinstance(value, enum.Enum):
+        return value.name
+    return value if isinstance(value, int) else str(value)
+
+
+def _listed(items: Collection[object], *, is_shown: bool) -> str | None:
+    """A list of numbers or of ids is shown. One of other texts may be a conversation."""
+    told = [
+        str(_plain(item) if isinstance(item, (*_TEXTS, *_VALUES)) else _identity(item, 0) or "")
+        for item in items
+    ]
+    text = ", ".join(sorted(filter(None, told)))
+    is_shown = is_shown or all(isinstance(item, _VALUES) for item in items)
+    return (text if is_shown else _Unshown(text)) or None
+
+
+def _may_be_printed(value: object, name: str) -> bool:
+    """False for a field that a dataclass or a Pydantic model declares with `repr=False`."""
+    kind = type(value)
+    declared = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "model_fields", None)
+    return not isinstance(declared, dict) or getattr(declared.get(name), "repr", True)
 
 
 def _fields(value: object) -> dict[str, Any]:
@@ -107,27 +161,8 @@ def _fields(value: object) -> dict[str, Any]:
     return {name.lstrip("_"): part for name, part in fields.items() if isinstance(name, str)}
 
 
-def _first_given(value: object, fields: Mapping[str, Any]) -> str | None:
-    """The field that holds the constructor's first argument, if that is required."""
-    parameters = Parameters(type(value))
-    first = next(iter(parameters.named), None)
-    if first is None or first in parameters.defaults:
-        return None
-    if first in _fields(value):
-        return first
-    return next(iter(fields), None)  # it is kept under another name
-
-
 def _printed(value: object) -> str:
     with contextlib.suppress(Exception):
         if type(value).__repr__ is not object.__repr__:
             return repr(value)
     return ""
-
-
-async def _without_secrets(value: object) -> object:
-    if isinstance(value, dict):
-        return {name: await _without_secrets(part) for name, part in value.items()}
-    if isinstance(value, str):
-        return shortened(await _SECRETS.redact(value), _LONGEST_SHOWN)
-    return value

@@ -207,3 +207,67 @@ def test_an_object_is_told_by_an_id_that_is_no_text(store, make):
     with pytest.raises(ConfigurationError, match="another Orders"):
         Orders(make(2)).cancel.resume(id)
     assert Orders(make(1)).cancel.resume(id) == "Cancelled"
+
+
+class Seat:
+    def __init__(self, flight, row=None):
+        self.flight, self.row = flight, row
+        self.calls, self.cache = 0, {}
+
+
+class Renaming:
+    def __init__(self, flight, row):
+        self.flight, self._at = flight, row
+
+
+class Passing(Seat):
+    def __init__(self, *args):
+        super().__init__(*args)
+
+
+@dataclasses.dataclass
+class Booking:
+    flight: str
+    rows: object
+    calls: int = dataclasses.field(default=0, init=False)
+    log: list = dataclasses.field(default_factory=list)
+
+
+@pytest.mark.parametrize(
+    ("base", "make"),
+    [
+        *((base, int) for base in (Seat, Renaming, Passing, Booking)),
+        (Seat, float),
+        (Seat, Decimal),
+        (Seat, lambda row: datetime.date(2027, 1, row)),
+        (Seat, lambda row: (0.5, row + 0.5)),
+        (Booking, lambda row: [7, row]),
+        (Booking, lambda row: {"row": row}),
+        (Booking, lambda row: Seat("LH2", row)),
+    ],
+)
+def test_an_object_is_told_by_all_that_its_constructor_was_given(store, base, make):
+    seat = with_close(base, store)
+    id = approved(store, seat("LH1", make(12)).close)
+    assert "12" in str(store.get(id).about)
+    with pytest.raises(ConfigurationError, match="another Account"):
+        seat("LH1", make(13)).close.resume(id)
+    same = seat("LH1", make(12))
+    if base in (Seat, Booking):
+        same.calls, same.cache, same.log = 7, {"id": 1}, ["asked"]
+    assert same.close.resume(id) == "closed"
+
+
+def test_what_may_be_private_tells_objects_apart_and_is_not_stored(store):
+    @dataclasses.dataclass
+    class Card:
+        owner: str
+        login: object
+        pin: int = dataclasses.field(repr=False)
+
+    card = with_close(Card, store)
+    id = approved(store, card("jo", Seat("db", "hunter2"), 4711).close)
+    assert store.get(id).about == {"Account": {"owner": "jo", "login": {"flight": "db"}}}
+    for other in card("jo", Seat("db", "hunter3"), 4711), card("jo", Seat("db", "hunter2"), 4712):
+        with pytest.raises(ConfigurationError, match="another Account"):
+            other.close.resume(id)
