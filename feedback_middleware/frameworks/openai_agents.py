@@ -34,12 +34,13 @@ from agents import (
     OpenAIResponsesCompactionSession,
     OpenAIResponsesModel,
     OpenAIResponsesWSModel,
+    RunConfig,
     SessionABC,
     Usage,
 )
 from agents.models.default_models import get_default_model_settings
 from agents.models.fake_id import FAKE_RESPONSES_ID
-from agents.tracing import get_current_trace, get_trace_processors
+from agents.tracing import get_current_trace, get_trace_processors, get_trace_provider
 from agents.tracing.traces import NoOpTrace
 from openai.types import responses
 from openai.types.responses import Response
@@ -192,6 +193,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
         self._steps.refuse_conversation_in(model_settings.extra_args, model_settings.extra_body)
         setup = current_setup() if self._needs_setup else None
         if self._steps.keeps_values:
+            self._refuse_traced_resumption(tools)
             self._refuse_leaks(tracing, setup)
             self._refuse_bare_targets(handoffs, setup)
         model = self.wrapped
@@ -220,6 +222,18 @@ class FeedbackModel(Model):  # type: ignore[misc]
         return self._get_request_settings(
             defaults.resolve(settings), prompt=prompt, has_tools=has_tools, implicit_fields=implicit
         )
+
+    def _refuse_traced_resumption(self, tools: list[Any]) -> None:
+        """A resumed run has a `RunConfig` of its own, and runs its tools before any model."""
+        if not (self._steps.hides_values and is_in_run() and _may_pause(tools, set())):
+            return
+        is_traced = get_trace_processors() and not get_trace_provider().is_disabled()
+        if is_traced and RunConfig().trace_include_sensitive_data:
+            raise self._steps.leak(
+                "the SDK's traces of a run that is resumed after an approval",
+                "In every process that starts or resumes one, set "
+                'os.environ["OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"] = "false".',
+            )
 
     def _refuse_leaks(self, tracing: Any, setup: Setup | None) -> None:
         trace = get_current_trace()
@@ -334,6 +348,20 @@ class FeedbackModel(Model):  # type: ignore[misc]
         for made in attempts:
             usage.add(made.usage)
         return passed, source, usage
+
+
+def _may_pause(tools: list[Any], seen: set[int]) -> bool:
+    """Whether one of the tools may wait for an approval, or is an agent that may."""
+    for tool in tools:
+        if getattr(tool, "needs_approval", False) and not getattr(tool, "on_approval", None):
+            return True
+        agent = getattr(tool, "_agent_instance", None)
+        if agent is not None and id(agent) not in seen:
+            seen.add(id(agent))
+            # The tools of its servers and of its handoffs are known only once it runs.
+            if agent.mcp_servers or agent.handoffs or _may_pause(agent.tools, seen):
+                return True
+    return False
 
 
 # An attempt

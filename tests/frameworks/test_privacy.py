@@ -28,6 +28,7 @@ from tests.frameworks.test_manual import PAGE
 
 MASKING = {"input_validators": [pii(action="mask")]}
 CHECKED = {**MASKING, "validators": CHECKS}
+SENSITIVE_DATA = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"
 PROMPT = f"I am {ADDRESS}."
 SCRIPT = [calling("mail <EMAIL_1>"), Say("No, <EMAIL_1>."), Say("A refund for <EMAIL_1>.")]
 
@@ -528,6 +529,45 @@ def test_its_default_traces_are_refused(how, collector):
     assert_nothing_left(agent, traces=collector.received)
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    "config", [{"trace_include_sensitive_data": False}, {"tracing_disabled": True}]
+)
+def test_an_agent_that_can_pause_needs_safe_traces_by_default(config, is_nested, collector):
+    agent = OpenAIAgents("chat", SCRIPT[0])
+    import agents
+
+    tool = agents.function_tool(agent.shell, needs_approval=True)
+    if is_nested:
+        tool = agents.Agent("inner", tools=[tool]).as_tool("shell", "Run a command.")
+    agent.build(MASKING, [tool])
+    with default_traces(collector), pytest.raises(ConfigurationError, match=SENSITIVE_DATA):
+        agent.run(PROMPT, session=None, run_config=agents.RunConfig(**config))
+    assert agent.server.bodies == []
+    assert_nothing_left(agent, traces=collector.received)
+
+
+@pytest.mark.parametrize("is_tracing_off", [False, True])
+async def test_a_run_resumed_with_no_config(is_tracing_off, collector, monkeypatch, request):
+    agent = OpenAIAgents("chat", SCRIPT[0], GOOD)
+    import agents
+
+    agent.build(MASKING, [agents.function_tool(agent.shell, needs_approval=True)])
+    if is_tracing_off:
+        agents.set_tracing_disabled(True)
+        request.addfinalizer(lambda: agents.set_tracing_disabled(False))
+    else:
+        monkeypatch.setenv(SENSITIVE_DATA, "false")
+    with default_traces(collector):
+        paused = await agents.Runner.run(agent.agent, PROMPT)
+        state = paused.to_state()
+        state.approve(*paused.interruptions)
+        await agents.Runner.run(agent.agent, state)
+    assert agent.ran == [f"mail {ADDRESS}"]
+    assert (b"shell" in collector.received) != is_tracing_off
+    assert_nothing_left(agent, traces=collector.received)
+
+
 @contextlib.contextmanager
 def traced_safely(agent, options, collector, request, *, pauses=False):
     """Build the agent with its framework's own tracing. It gives the settings for the run."""
@@ -551,6 +591,8 @@ def traced_safely(agent, options, collector, request, *, pauses=False):
         import agents
 
         agent.build(options, [agents.function_tool(agent.shell, needs_approval=pauses)])
+        if pauses:
+            request.getfixturevalue("monkeypatch").setenv(SENSITIVE_DATA, "false")
         with default_traces(collector):
             yield {"run_config": agents.RunConfig(trace_include_sensitive_data=False)}
     spans = [span.to_json() for span in trace.spans]
