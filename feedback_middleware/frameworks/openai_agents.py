@@ -40,7 +40,12 @@ from agents import (
 )
 from agents.models.default_models import get_default_model_settings
 from agents.models.fake_id import FAKE_RESPONSES_ID
-from agents.tracing import get_current_trace, get_trace_processors, get_trace_provider
+from agents.tracing import (
+    TraceProvider,
+    get_current_trace,
+    get_trace_processors,
+    get_trace_provider,
+)
 from agents.tracing.traces import NoOpTrace
 from openai.types import responses
 from openai.types.responses import Response
@@ -227,7 +232,9 @@ class FeedbackModel(Model):  # type: ignore[misc]
         """A resumed run has a `RunConfig` of its own, and runs its tools before any model."""
         if not (self._steps.hides_values and is_in_run() and _may_pause(tools, set())):
             return
-        is_traced = get_trace_processors() and not get_trace_provider().is_disabled()
+        provider = get_trace_provider()
+        can_tell = type(provider).is_disabled is not TraceProvider.is_disabled  # that one says yes
+        is_traced = not can_tell or (get_trace_processors() and not provider.is_disabled())
         if is_traced and RunConfig().trace_include_sensitive_data:
             raise self._steps.leak(
                 "the SDK's traces of a run that is resumed after an approval",
