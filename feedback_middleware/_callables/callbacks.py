@@ -12,7 +12,7 @@ import inspect
 import re
 import types
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast, get_origin
 from weakref import WeakKeyDictionary
 
 from feedback_middleware._callables.arguments import Parameters, signature_of
@@ -157,13 +157,36 @@ class Callback:
                 )
 
 
+def _refuse_type_as_extract(given: object) -> None:
+    """Called with a response, a type would put it in its first field, and check nothing."""
+    marks = ("model_fields", "__dataclass_fields__", "__required_keys__", "_fields")
+    if get_origin(given) is not None:  # such as `list[Receipt]`
+        name = inspect.formatannotation(given)
+    elif isinstance(given, type) and any(hasattr(given, mark) for mark in marks):
+        name = given.__name__
+    else:
+        return
+    raise ConfigurationError(
+        f"Write extract=validators.parse_as({name}). To call the type with the unparsed answer, "
+        f"wrap it in a function."
+    )
+
+
+def _refuse_store_as_hook(given: object) -> None:
+    is_class = isinstance(given, type)
+    if (is_class or not callable(given)) and callable(getattr(given, "record", None)):
+        raise ConfigurationError("on_finish takes a store's method, as in Store().record.")
+
+
 def _inspect(function: Callable[..., Any], role: Role) -> _Signature:
+    if role is EXTRACT:
+        _refuse_type_as_extract(function)
+    if role is ON_FINISH:
+        _refuse_store_as_hook(function)
     if not callable(function):
         raise ConfigurationError(f"{role.name} must be callable, as {role}; got {function!r}.")
     if type(function) is types.FunctionType and function in _factories:
         raise ConfigurationError(f"Call {function.__name__} first: write {function.__name__}(...).")
-    if role is EXTRACT and isinstance(function, type) and hasattr(function, "model_fields"):
-        raise ConfigurationError(f"Write extract=validators.parse_as({function.__name__}).")
     try:
         parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):  # builtins such as `int` have no signature

@@ -1,9 +1,13 @@
 """A newcomer's mistakes get an error that names the mend."""
 
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypedDict
+
 import pydantic
 import pytest
 
 from feedback_middleware import Budget, ConfigurationError, Usage, record_usage, with_feedback
+from feedback_middleware.oversight import Store
 from feedback_middleware.policies import secrets
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import contains, length, parse_as
@@ -14,18 +18,48 @@ class Ticket(pydantic.BaseModel):
     title: str
 
 
+@dataclass
+class Note:
+    title: str
+
+
+class Row(TypedDict):
+    title: str
+
+
+class Pair(NamedTuple):
+    title: str
+
+
 @pytest.mark.parametrize(
     ("options", "mend"),
     [
         ({"input_validators": [secrets]}, r"write secrets\(\.\.\.\)"),
         ({"validators": [contains]}, r"write contains\(\.\.\.\)"),
         ({"extract": Ticket}, r"parse_as\(Ticket\)"),
+        ({"extract": Note}, r"parse_as\(Note\)"),
+        ({"extract": Row}, r"parse_as\(Row\)"),
+        ({"extract": Pair}, r"parse_as\(Pair\)"),
+        ({"extract": list[int]}, r"parse_as\(list\[int\]\)"),
+        ({"extract": int | None}, r"parse_as\((int \| None|Optional\[int\])\)"),
+        ({"extract": Literal["a"]}, r"parse_as\(Literal\['a'\]\)"),
+        ({"on_finish": Store}, r"Store\(\)\.record"),
         ({"validators": [parse_as(Ticket)]}, "goes in extract="),
     ],
 )
 def test_a_misplaced_part_fails_at_decoration(options, mend):
     with pytest.raises(ConfigurationError, match=mend):
         with_feedback(**options)(ScriptedModel())
+
+
+def test_a_store_in_place_of_its_method_fails_at_decoration(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"Store\(\)\.record"):
+        with_feedback(on_finish=[Store(str(tmp_path / "calls.db"))])(ScriptedModel())
+
+
+@pytest.mark.parametrize(("extract", "output"), [(int, 7), (lambda raw: Note(raw), Note("7"))])
+def test_a_converter_or_a_wrapped_type_may_extract(extract, output):
+    assert with_feedback(extract=extract)(ScriptedModel("7"))(TASK) == output
 
 
 def test_a_request_that_cannot_hold_feedback_fails_at_decoration():
