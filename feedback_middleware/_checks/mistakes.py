@@ -17,6 +17,8 @@ from feedback_middleware._types.failures import is_a_judges
 from feedback_middleware.adapters._api import holds_a_response
 from feedback_middleware.exceptions import ConfigurationError, _OwnError
 
+_PARSE_IT = "To check the fields of a JSON answer, set extract=validators.parse_as(YourType)."
+
 
 def refuse_mistaken(validator: Any) -> None:
     name = name_of(validator)
@@ -56,8 +58,18 @@ def add_hint(error: BaseException, name: str, value: object) -> None:
             f"feedback_on={type(error).__name__}. The model is then told, and tries again."
         )
     elif isinstance(error, (AttributeError, TypeError)) and holds_a_response(value):
-        hint = f"{name} was given a {type(value).__name__}, which is not text. {READ_THE_TEXT}"
+        given = f"{name} was given a {type(value).__name__}, which is not text."
+        hint = f"{given} {READ_THE_TEXT}\n{_PARSE_IT}"
+    elif isinstance(value, str) and _sought_a_field(error, value):
+        hint = f"{name} was given text. {_PARSE_IT}"
     else:
         return
     notes = vars(error).setdefault("__notes__", [])  # Python 3.10 has no `add_note`
     notes += [] if hint in notes else [hint]
+
+
+def _sought_a_field(error: BaseException, text: str) -> bool:
+    """As `text.total` and `text["total"]` do."""
+    if isinstance(error, AttributeError):
+        return error.obj is text
+    return isinstance(error, TypeError) and str(error).startswith("string indices")

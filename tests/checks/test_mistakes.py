@@ -267,12 +267,23 @@ def asserts(answer):
         (asserts, "bad", AssertionError, "feedback_on=AssertionError"),
         (lambda answer: reject_if(int(answer)), "bad", ValueError, "feedback_on=ValueError"),
         (lambda answer: reject_if(answer.lower()), completion("a"), AttributeError, "text_of"),
+        (lambda answer: reject_if(answer.total), completion("{}"), AttributeError, "parse_as("),
+        (lambda answer: reject_if(answer.total), '{"total": 1}', AttributeError, "parse_as("),
+        (lambda answer: reject_if(answer["total"]), '{"total": 1}', TypeError, "parse_as("),
     ],
 )
 def test_a_crash_comes_out_unchanged_with_a_note_on_what_to_write(validator, answer, kind, hint):
     with pytest.raises(kind) as caught:
         with_feedback(validators=[validator])(ScriptedModel(answer))(TASK)
     assert hint in caught.value.__notes__[0]
+
+
+def test_a_crash_that_parsing_would_not_mend_gets_no_note():
+    with pytest.raises(AttributeError) as caught:
+        with_feedback(validators=[lambda answer: reject_if(PATTERN.total)])(ScriptedModel("a"))(
+            TASK
+        )
+    assert not hasattr(caught.value, "__notes__")
 
 
 def calls_a_check(answer):
