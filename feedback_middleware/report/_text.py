@@ -168,14 +168,14 @@ def _feedback(figures: FunctionFigures) -> Iterator[str]:
             f"and the holdout {held_out.calls:,}."
         )
     elif figures.strategies:
-        yield "Feedback against a holdout: too few calls to tell. Set holdout=0.1 to find out."
+        yield "To measure what feedback gains over a plain retry, give with_feedback holdout=0.1."
 
 
 def _advice(figures: FunctionFigures) -> Iterator[str]:
     if figures.for_the_prompt:
         yield "Put in the prompt:"
     for name in figures.for_the_prompt:
-        rule = figures.checks[name].rule or "(It has no rule. Give it one with named(..., rule=).)"
+        rule = figures.checks[name].rule or "(Say in your own words what this check wants.)"
         line = f"{printable(name)}: {printable(' '.join(rule.split()))}"
         yield from _wrapped(line, initial_indent="  ", subsequent_indent="    ")
 

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from feedback_middleware import named, shadow
+from feedback_middleware import RetryableFailure, named, shadow
 from feedback_middleware.cli._main import main
 from feedback_middleware.validators import length
 from tests.report.samples import BRIEF, LONG, POLITE, called
@@ -55,7 +55,7 @@ def test_the_whole_report(store, report):
         "  SHADOW CHECK  WOULD REJECT  SHARE  CRASHED",
         "  polite        1 of 4 calls  25.0%        0",
         "",
-        "  Feedback against a holdout: too few calls to tell. Set holdout=0.1 to find out.",
+        "  To measure what feedback gains over a plain retry, give with_feedback holdout=0.1.",
         "",
         "  Put in the prompt:",
         "    brief: Use ten characters at most.",
@@ -64,6 +64,17 @@ def test_the_whole_report(store, report):
     assert figures["checks"]["brief"]["retries"]["tokens"] == 300
     assert figures["outcomes"] == {"passed": 3, "exhausted": 1}
     assert figures["for_the_prompt"] == ["brief"] and figures["holdout"]["gain"] is None
+
+
+def test_a_check_without_a_rule_is_left_to_the_readers_words(store, report):
+    def adds_up(answer):
+        raise RetryableFailure("The total must be 48.")
+
+    called("a", "b", "c", validators=[adds_up], on_finish=store.record)
+    assert report().splitlines()[-2:] == [
+        "  Put in the prompt:",
+        "    adds_up: (Say in your own words what this check wants.)",
+    ]
 
 
 def test_filters(store, url, report):
