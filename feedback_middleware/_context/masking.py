@@ -19,7 +19,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Call
@@ -36,6 +36,10 @@ _TOKEN = re.compile(r'[\\"{}\[\],:]|[^\\"{}\[\],:]+')
 
 #: So many characters in a row are taken for a value's, wherever they stand. Fewer may be chance.
 _TELLING = 8
+#: A text is sampled for values: so many characters at every `_STRIDE`th place. One such sample lies
+#: within any `_TELLING` characters.
+_SAMPLE = 4
+_STRIDE = _TELLING - _SAMPLE + 1
 #: Beside the mark of a cut, even so few are.
 _TELLING_AT_A_CUT = 2
 _CUT = re.compile(r"(?:…|\.\.\.)\n?")
@@ -64,9 +68,11 @@ class _Value(NamedTuple):
 class Mask:
     def __init__(self) -> None:
         self._locators: list[Locator] = []
-        #: What the rules found, in each text under each of its names, and under any.
-        self._read: dict[NamedText, list[Place]] = {}
-        self._places: dict[str, list[Place]] = {}
+        #: What the rules have read, and what they found in a text under each name, and under any.
+        self._read: set[NamedText] = set()
+        self._texts_read: set[str] = set()
+        self._found: dict[NamedText, list[Place]] = defaultdict(list)
+        self._places: dict[str, list[Place]] = defaultdict(list)
         self._placeholders: dict[_Value, str] = {}
         self._values: dict[str, _Value] = {}
         #: Those that JSON must escape, and that were restored somewhere as they are.
@@ -83,13 +89,18 @@ class Mask:
         #: The request's values, and those of them that the person's own turns gave.
         self.given = Spellings()
         self._own_values: set[str] = set()
+        #: Kept for the walks over the request, so that each attempt need not read it anew.
+        self.messages_read: dict[bytes, Any] = {}
 
     # Before the first attempt
 
     async def add_locator(self, locate: Locator, texts: Iterable[NamedText]) -> bool:
         """Whether it finds anything in the request's texts."""
         self._locators.append(locate)
-        return any([await self._read_with(locate, named) for named in dict.fromkeys(texts)])
+        has_found = False
+        for named in dict.fromkeys(texts):
+            has_found |= self._note(named, await locate(named[1], named[0]))
+        return has_found
 
     def start(
         self, texts: Sequence[NamedText], thinking: Collection[str], own_texts: Iterable[str]
@@ -103,19 +114,19 @@ class Mask:
         self._taken.clear()
         for name, text in dict.fromkeys(texts):
             if text not in lookalikes and text not in thinking:
-                lookalikes[text] = list(self._reserve_lookalikes(text))
-            if found := self._read.get((name, text)):
+                lookalikes[text] = list(self._reserve_lookalikes(text)) if "<" in text else []
+            if found := self._found.get((name, text)):
                 self._replaced(text, _without_overlaps(found))
         self.first_texts = list(lookalikes)
         self._with_lookalikes = [text for text, late in lookalikes.items() if late]
         own = set(own_texts)
         for text in dict.fromkeys(text for _, text in texts):
             places = self._all_places(text)
-            if text in own:
+            if places and text in own:
                 self._own_values.update(text[start:end] for _, start, end in places)
             if late := lookalikes.get(text):
                 places = _without_overlaps([*places, *late])
-            self._first[text] = self._replaced(text, places)
+            self._first[text] = self._replaced(text, places) if places else text
         # A value that was given inside JSON may come back outside it, and the other way round.
         for value in [value for value in self._placeholders if self._own_values & set(value)]:
             self._own_values.update(value)
@@ -136,12 +147,12 @@ class Mask:
         """Find the values in texts that are about to leave. Call it before `hide`."""
         for named in [named for named in dict.fromkeys(texts) if named not in self._read]:
             for locate in self._locators:
-                await self._read_with(locate, named)
+                self._note(named, await locate(named[1], named[0]))
 
     def holds_a_value(self, text: str) -> bool:
         if text in self._first:
             return self._first[text] != text and bool(self._all_places(text))
-        return text in self._places and bool(self._all_places(text))
+        return text in self._texts_read and bool(self._all_places(text))
 
     def hide(self, text: str) -> str:
         """The text with a placeholder for each value, or part of one, that it is known to hold."""
@@ -159,7 +170,8 @@ class Mask:
 
     def are_first(self, texts: Iterable[NamedText]) -> bool:
         """Whether these are all texts of the caller's request, under names that were read."""
-        return all(named in self._read and named[1] in self._first for named in texts)
+        distinct = set(texts)
+        return distinct <= self._read and all(text in self._first for _, text in distinct)
 
     def hide_first(self, text: str) -> str:
         """As `hide` for a text of the caller's request. Any other stays as it is."""
@@ -214,15 +226,17 @@ class Mask:
         """Whether restored text holds a value that would end a string in single quotes."""
         return any("'" in value.in_json and value.in_json in text for value in self._placeholders)
 
-    async def _read_with(self, locate: Locator, named: NamedText) -> bool:
-        name, text = named
+    def _note(self, named: NamedText, located: Sequence[Place]) -> bool:
+        """Whether what a rule has located in the text is a value."""
+        text = named[1]
         if "<" in text:
             self._taken.update(set(PLACEHOLDER.findall(text)) - self._values.keys())
-        found = _outside_placeholders(await locate(text, name), text)
-        self._read.setdefault(named, []).extend(found)
-        self._places.setdefault(text, []).extend(found)
-        if not found:
+        self._read.add(named)
+        self._texts_read.add(text)
+        if not (found := located and _outside_placeholders(located, text)):
             return False
+        self._found[named] += found
+        self._places[text] += found
         for kind, value, _, _ in _values_at(text, found):
             for spelling in value:
                 if self._known.add(spelling, kind):
@@ -260,6 +274,7 @@ class Spellings:
     def __init__(self) -> None:
         self.kinds: dict[str, str] = {}
         self._lengths_by_opening: dict[str, set[int]] = defaultdict(set)
+        self._samples: set[str] = set()
         self._short_lengths: set[int] = set()
 
     def add(self, spelling: str, kind: str) -> bool:
@@ -271,19 +286,25 @@ class Spellings:
             self._short_lengths.add(len(spelling))
         else:
             self._lengths_by_opening[spelling[:_TELLING]].add(len(spelling))
+            self._samples.update(spelling[at : at + _SAMPLE] for at in range(_STRIDE))
         return True
 
     def places_in(self, text: str) -> Iterator[Place]:
         """They may overlap. A short one must be a whole word, so "Al" is not found in "Also"."""
-        for start in _starts_of(self._lengths_by_opening, text):
-            for length in self._lengths_by_opening[text[start : start + _TELLING]]:
-                if start + length <= len(text) and text[start : start + length] in self.kinds:
-                    yield self.kinds[text[start : start + length]], start, start + length
+        for at in range(_STRIDE - 1, len(text) - _SAMPLE + 1, _STRIDE) if self._samples else ():
+            if text[at : at + _SAMPLE] in self._samples:
+                yield from self._places_from(range(at - _STRIDE + 1, at + 1), text)
         for word in _WORD_START.finditer(text) if self._short_lengths else ():
             for end in (word.start() + length for length in self._short_lengths):
                 kind = self.kinds.get(text[word.start() : end])
                 if kind and end <= len(text) and not _IN_WORD.match(text, end):
                     yield kind, word.start(), end
+
+    def _places_from(self, starts: range, text: str) -> Iterator[Place]:
+        for start in starts:
+            for length in self._lengths_by_opening.get(text[start : start + _TELLING], ()):
+                if start + length <= len(text) and text[start : start + length] in self.kinds:
+                    yield self.kinds[text[start : start + length]], start, start + length
 
 
 class _Parts:

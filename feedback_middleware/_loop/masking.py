@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
 
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._checks.check import CheckSpec
@@ -44,7 +43,7 @@ async def create_mask(state: CallState, runner: CheckRunner) -> Mask | None:
     if not checks:
         return None
     request, mask = outgoing_of(state.invocation), Mask()
-    outgoing = outgoing_in(request)
+    outgoing = outgoing_in(request, mask.messages_read)
     if outgoing.is_compacted or is_server_held(state.request, state.call()):
         does = "compacts" if outgoing.is_compacted else "holds"
         raise ConfigurationError(
@@ -69,17 +68,20 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
     request = outgoing_of(sent)
     written: set[str] = set()
 
-    def hide_with(hide: Callable[[str], str], text: str) -> str:
-        if (hidden := hide(text)) != text:
-            written.add(hidden)
-        return hidden
+    def noting(hide: Callable[[str], str]) -> Callable[[str], str]:
+        def hide_and_note(text: str) -> str:
+            if (hidden := hide(text)) != text:
+                written.add(hidden)
+            return hidden
+
+        return hide_and_note
 
     # As a rule, a first attempt has no text but the caller's, and so needs only one pass.
-    hidden = masked(request, partial(hide_with, mask.hide_first), mask.hide_known)
+    hidden = masked(request, mask.messages_read, noting(mask.hide_first), mask.hide_known)
     if not mask.are_first(hidden.before):
         await mask.read(hidden.before)
-        hidden = masked(request, partial(hide_with, mask.hide), mask.hide_known)
-    left = set(hidden.after) - written
+        hidden = masked(request, mask.messages_read, noting(mask.hide), mask.hide_known)
+    left = hidden.after - written
     if any(map(mask.holds_a_value, left)):
         raise ConfigurationError(
             f"{name} cannot mask a value that is a number, an enum, a property or a "

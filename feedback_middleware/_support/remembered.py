@@ -19,7 +19,7 @@ class Remembered(Generic[T]):
     """The latest results, each under a keyed digest. Threads may share it."""
 
     def __init__(self) -> None:
-        self._key = os.urandom(16)
+        self._keyed = hashlib.blake2b(os.urandom(16), digest_size=16)
         self._results: OrderedDict[bytes, T] = OrderedDict()
         self._entries = 0
 
@@ -45,8 +45,9 @@ class Remembered(Generic[T]):
             self._entries = 0
 
     def _digest(self, text: str | bytes) -> bytes:
-        data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-        return hashlib.blake2b(self._key + data, digest_size=16).digest()
+        hashed = self._keyed.copy()
+        hashed.update(text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text)
+        return hashed.digest()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy for another process starts empty."""

@@ -5,51 +5,74 @@ each of its texts lies in those bytes, and later ones cut the texts out again. S
 offsets are kept, and a message that was edited is a new one.
 
 Only plain data and the SDKs' own records are written out. Any other message is walked every time,
-and so is one with a text that is not in the bytes as it stands, such as an escaped one in JSON.
+and so is one with a text that is not in the bytes, such as the digits of a long number.
 """
 
 from __future__ import annotations
 
-import contextlib
 import datetime
+import decimal
 import enum
 import functools
-import marshal
+import json
+import pickle
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._support.remembered import Remembered
+from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware.adapters._layout import Layout
 from feedback_middleware.adapters._registry import sdk_packages
-from feedback_middleware.adapters._request_walk import RequestWalk, Whose
+from feedback_middleware.adapters._request_walk import RequestWalk
 from feedback_middleware.adapters._walk import AS_KEY, Change
 
-#: The start and end of a text's name, and of the text.
-_Offsets = tuple[int, int, int, int]
-
-_known: Remembered[tuple[_Offsets, ...]] = Remembered()
 #: Looking for each text takes a pass over the message.
 _MOST_TEXTS = 200
-#: The last version of `marshal` that writes equal values alike.
-_VERSION = 2
 _SCALARS = {str, bytes, int, float, bool, type(None)}
+#: The one name that a message does not hold itself.
+_OF_A_KEY = AS_KEY.encode()
+
+_Named = tuple[str, str]
+#: The start and end of a text's name and of the text, and whether it has JSON's escapes there, is
+#: the person's own, and is the model's thinking.
+_Place = tuple[int, int, int, int, bool, bool, bool]
+
+_known: Remembered[tuple[_Place, ...]] = Remembered()
+
+
+class _Reading(NamedTuple):
+    """The texts of a message."""
+
+    named: list[_Named]
+    own: list[_Named]
+    thinking: list[str]
+    #: In bytes of UTF-8.
+    size: int
 
 
 class KnownMessagesWalk(RequestWalk):
-    def __init__(self, whose: Whose, change: Change | None = None) -> None:
+    """`in_call` has the messages that one call has read, by their bytes. The walk adds to it."""
+
+    def __init__(
+        self,
+        whose: Literal["all", "person"],
+        in_call: dict[bytes, Any],
+        change: Change | None = None,
+    ) -> None:
         super().__init__(whose, change)
-        self._opening = f"{whose}{AS_KEY}".encode()
-        #: By identity, each message and its bytes.
-        self._messages: dict[int, tuple[object, bytes | None]] = {}
+        self._writer, self._in_call = _Writer(), in_call
+        #: By identity. Each holds its object, so that no other can take its id.
+        self._readings: dict[int, tuple[object, _Reading | None]] = {}
         self._layouts: dict[int, tuple[object, Layout | None]] = {}
 
-    def texts_again(self, request: object, whose: Whose) -> list[str]:
+    def texts_again(self, request: object, whose: Literal["all", "person"]) -> set[str]:
         """A second walk, straight after this one, so that no message can have been edited."""
-        walk = KnownMessagesWalk(whose)
-        walk._messages, walk._layouts = self._messages, self._layouts
+        walk = KnownMessagesWalk(whose, self._in_call)
+        walk._readings, walk._layouts = self._readings, self._layouts
         walk.request(request)
-        return walk.texts
+        return set(walk.texts)
 
     def _layout_of(self, value: object) -> Layout | None:
         """Asking every adapter is most of what a row of someone's data costs."""
@@ -57,92 +80,164 @@ class KnownMessagesWalk(RequestWalk):
             self._layouts[id(value)] = value, super()._layout_of(value)
         return self._layouts[id(value)][1]
 
-    def _written(self, message: object) -> bytes | None:
-        if id(message) not in self._messages:
-            try:
-                self._messages[id(message)] = message, _marshalled(message)
-            except (ValueError, AttributeError, RecursionError):
-                self._messages[id(message)] = message, None
-        _, written = self._messages[id(message)]
-        return written and self._opening + written
-
     def data(
         self, value: object, depth: int = 0, may_hold_envelopes: bool = True, name: str = ""
     ) -> Any:
-        may_be_a_message = depth == 1 and may_hold_envelopes and type(value) not in _SCALARS
-        written = self._written(value) if may_be_a_message else None
-        if written is None:
+        if depth != 1 or not may_hold_envelopes or type(value) in _SCALARS:
             return super().data(value, depth, may_hold_envelopes, name)
-        if (offsets := _known.get(written)) is None:
-            return self._walk_and_note(value, name, written)
-        count, size = len(self.named), self._size
-        for name_start, name_end, start, end in offsets:
-            text = written[start:end].decode()
-            if self.text(text, written[name_start:name_end].decode()) is not text:
-                del self.named[count:]
-                self._size = size
-                return super().data(value, depth, may_hold_envelopes, name)
+        if (entry := self._readings.get(id(value))) is None:
+            entry = self._readings[id(value)] = value, self._reading_of(value)
+        reading = entry[1]
+        if reading is None or (self._change and _would_change(self._change, reading)):
+            return super().data(value, depth, may_hold_envelopes, name)
+        self.named += reading.named if self.whose == "all" else reading.own
+        self.thinking.update(reading.thinking)
+        self._size += reading.size
+        if self._size > MAX_BYTES:
+            raise too_large()
         return value
 
-    def _walk_and_note(self, value: object, name: str, written: bytes) -> Any:
-        count, had_summary = len(self.named), self.has_summary
-        # An object that an earlier message holds too is read again, or its texts would be missing.
-        objects, self._objects, self.has_summary = self._objects, {}, False
-        changed = super().data(value, 1, True, name)
-        named = self.named[count:]
-        is_only_text = not (self.has_summary or any(text in self.thinking for _, text in named))
-        self._objects, self.has_summary = objects, self.has_summary or had_summary
-        if is_only_text and len(named) <= _MOST_TEXTS and self._layout_of(value):
-            offsets = [(*_span_of(key, written), *_span_of(text, written)) for key, text in named]
-            if all(min(each) >= 0 for each in offsets):
-                _known.add(written, tuple(offsets))
-        return changed
+    def _reading_of(self, value: object) -> _Reading | None:
+        """None for what is no message, or has to be walked."""
+        if (written := self._writer.write(value)) is None:
+            return None
+        if written not in self._in_call:
+            places = _known.get(written)
+            reading = self._walked(value, written) if places is None else _cut_out(places, written)
+            self._in_call[written] = reading
+        return self._in_call[written]
+
+    def _walked(self, value: object, written: bytes) -> _Reading | None:
+        if self._layout_of(value) is None:
+            return None
+        everyone, person = RequestWalk("all"), RequestWalk("person")
+        everyone.data(value, 1)
+        if everyone.has_summary:
+            return None
+        person.data(value, 1)
+        own, thinking = set(person.texts), everyone.thinking
+        reading = _Reading(
+            everyone.named,
+            [named for named in everyone.named if named[1] in own],
+            [text for text in everyone.texts if text in thinking],
+            everyone._size,
+        )
+        if len(reading.named) <= _MOST_TEXTS:
+            _note(reading, written)
+        return reading
 
 
-def _span_of(text: str, written: bytes) -> tuple[int, int]:
+def _would_change(change: Change, reading: _Reading) -> bool:
+    """If so, only a real walk can make the copy."""
+    for _, text in reading.named:  # noqa: SIM110 - any() takes twice as long
+        if change(text) != text:
+            return True
+    return False
+
+
+def _note(reading: _Reading, written: bytes) -> None:
+    places = []
+    for name, text in reading.named:
+        of_name, of_text = _span_of(name, written), _span_of(text, written)
+        if is_escaped := of_text is None:
+            of_text = _span_of(json.dumps(text, ensure_ascii=False)[1:-1], written)
+            of_text = of_text or _span_of(json.dumps(text)[1:-1], written)
+        if of_name is None or of_text is None:
+            return
+        is_own, is_thinking = (name, text) in reading.own, text in reading.thinking
+        places.append((*of_name, *of_text, is_escaped, is_own, is_thinking))
+    if _cut_out(tuple(places), written) == reading:  # JSON joins the halves of a surrogate pair
+        _known.add(written, tuple(places))
+
+
+def _span_of(text: str, written: bytes) -> tuple[int, int] | None:
     try:
         encoded = text.encode()
     except UnicodeEncodeError:
-        return -1, -1
+        return None
     start = written.find(encoded)
-    return start, start + len(encoded)
+    return None if start < 0 else (start, start + len(encoded))
 
 
-def _marshalled(value: Any) -> bytes:
-    """Raises `ValueError` for what a walk might read more of than can be written here."""
-    if type(value) is dict:
-        with contextlib.suppress(ValueError):
-            return b"plain" + marshal.dumps(value, _VERSION)
-    return marshal.dumps(_as_plain(value), _VERSION)
+def _cut_out(places: tuple[_Place, ...], written: bytes) -> _Reading:
+    named, own, thinking, size = [], [], [], 0
+    for name_start, name_end, start, end, is_escaped, is_own, is_thinking in places:
+        text = written[start:end].decode()
+        if is_escaped:
+            text = json.loads(f'"{text}"')
+        size += len(text.encode(errors="replace")) if is_escaped else end - start
+        named.append((written[name_start:name_end].decode(), text))
+        if is_own:
+            own.append(named[-1])
+        if is_thinking:
+            thinking.append(text)
+    return _Reading(named, own, thinking, size)
 
 
-def _as_plain(value: Any) -> Any:
-    """In the result, every tuple is the name of a class and what its instance holds."""
-    kind: type = type(value)
-    if kind is dict:
-        return {k: v if type(v) in _SCALARS else _as_plain(v) for k, v in value.items()}
-    if kind is list:
-        return [_as_plain(item) for item in value]
-    if kind in _SCALARS:
-        return value
-    label, state_of = _reader_of(kind)
-    return label, _as_plain(state_of(value))
+class _Instance(NamedTuple):
+    """What is written in place of an object."""
+
+    class_name: str
+    state: object
+
+
+class _Writer:
+    """Pickles a message, as nothing else goes through one as quickly. It is never unpickled."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._pickler: pickle.Pickler | None = None
+
+    def write(self, message: object) -> bytes | None:
+        """None if a walk might read more of it than can be written."""
+        self._pickler = self._pickler or self._new_pickler()
+        self._pieces[:] = [_OF_A_KEY]
+        try:
+            self._pickler.dump(message)
+        except Exception:  # another class, a cycle, a function that has no name
+            self._pickler = None
+            return None
+        return b"".join(self._pieces)
+
+    def _new_pickler(self) -> pickle.Pickler:
+        pickler = pickle.Pickler(SimpleNamespace(write=self._pieces.append), protocol=5)
+        pickler.dispatch_table = _Reducers()  # type: ignore[assignment]
+        # Only this class gets into the memo, as looking a class up is slow. So no message refers
+        # to an earlier one, and equal values are written alike.
+        pickler.dump(_Instance)
+        pickler.fast = True
+        return pickler
 
 
 @functools.lru_cache(maxsize=1024)
-def _reader_of(kind: type) -> tuple[str, Callable[[Any], object]]:
-    """The name of a class, and what gives all that an instance holds."""
-    label = f"{kind.__module__}.{kind.__qualname__}"
-    if kind is tuple:
-        return label, list
+def _reducer_of(kind: type) -> Callable[[Any], object]:
+    name, state_of = f"{kind.__module__}.{kind.__qualname__}", _state_reader_of(kind)
+    return lambda value: (_Instance, (name, state_of(value)))
+
+
+class _Reducers:
+    """Answers for every class, so that the pickler never runs an object's own code."""
+
+    __getitem__ = staticmethod(_reducer_of)
+
+
+def _state_reader_of(kind: type) -> Callable[[Any], object]:
+    """What gives all that an instance holds."""
     if kind is datetime.datetime:
-        return label, datetime.datetime.isoformat
-    if kind.__module__.partition(".")[0] in {name.partition(".")[0] for name in sdk_packages()}:
+        return lambda moment: (moment.timestamp(), str(moment.tzinfo))
+    if kind in (datetime.timedelta, decimal.Decimal):
+        return str
+    if kind.__module__.partition(".")[0] in _sdks():
         if issubclass(kind, enum.Enum):
-            return label, attrgetter("name")
+            return attrgetter("name")
         if hasattr(kind, "__pydantic_private__"):
-            return label, attrgetter("__dict__", "__pydantic_extra__", "__pydantic_private__")
+            return attrgetter("__dict__", "__pydantic_extra__", "__pydantic_private__")
         has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
         if hasattr(kind, "__dataclass_fields__") and not has_slots:
-            return label, vars
-    raise ValueError(label)
+            return vars
+    raise TypeError(kind)
+
+
+@functools.cache
+def _sdks() -> set[str]:
+    return {name.partition(".")[0] for name in sdk_packages()}

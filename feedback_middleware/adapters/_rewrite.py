@@ -84,11 +84,12 @@ class Outgoing(NamedTuple):
     #: Whether the provider replaces earlier turns by a summary, or has done so.
     is_compacted: bool
     #: Those of the person's own turns.
-    own_texts: list[str]
+    own_texts: set[str]
 
 
-def outgoing_in(request: Request) -> Outgoing:
-    walk = KnownMessagesWalk("all")
+def outgoing_in(request: Request, messages_read: dict[bytes, Any]) -> Outgoing:
+    """`messages_read` is empty at first, and spares the later walks of the same call some work."""
+    walk = KnownMessagesWalk("all", messages_read)
     walk.request(request)
     edits = repr(request.kwargs.get("context_management"))
     is_compacted = walk.has_summary or "compact" in edits
@@ -115,12 +116,14 @@ class Masked(NamedTuple):
     request: Request
     #: Its texts as they were, with their names, and as they are now.
     before: list[tuple[str, str]]
-    after: list[str]
+    after: set[str]
 
 
-def masked(request: Request, hide: Change, hide_in_schemas: Change) -> Masked:
+def masked(
+    request: Request, messages_read: dict[bytes, Any], hide: Change, hide_in_schemas: Change
+) -> Masked:
     """As `rewritten`, for everything that leaves for the model, its tools' schemas too."""
-    walk = KnownMessagesWalk("all", hide)
+    walk = KnownMessagesWalk("all", messages_read, hide)
     walk.change_in_schemas = hide_in_schemas
     hidden = walk.request(request)
     return Masked(hidden, walk.named, walk.texts_again(hidden, "all"))

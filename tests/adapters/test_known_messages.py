@@ -1,6 +1,7 @@
 """A message that was sent before reads exactly as it would the first time."""
 
 import dataclasses
+import decimal
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,8 @@ from feedback_middleware.adapters._request_walk import RequestWalk
 from feedback_middleware.policies import secrets
 from tests.policies.values import TOKENS
 
-TEXTS = st.sampled_from(["", "a", "b a", "é語", "\ud800", '{"a": "\\u0062"}', '{"a": 12345678}'])
+JSON = ['{"a": "\\u0062"}', '{"a": "é\\n\\""}', '{"a": "\\u00e9\\ud800"}', '{"a": 12345678}']
+TEXTS = st.sampled_from(["", "a", "b a", "é語", "\ud800", "\ud83d\ude00", *JSON])
 KEYS = st.sampled_from(
     "content text name thinking reasoning_content arguments tool_calls signature input a".split()
 )
@@ -36,17 +38,21 @@ MESSAGES = st.builds(
 )
 
 
-def reading(kind, whose, change, messages):
-    walk = kind(whose, change)
+def reading(walk, messages):
     changed = walk.request(Request(messages=messages))
-    return changed, walk.named, walk.thinking, walk.has_summary
+    return changed, walk.named, walk.thinking, walk.has_summary, walk._size
 
 
 def assert_read_alike(messages):
-    for whose in ("all", "person"):
-        for change in (None, str.upper, None, str):
-            expected = reading(RequestWalk, whose, change, messages)
-            assert reading(KnownMessagesWalk, whose, change, messages) == expected
+    own = RequestWalk("person")
+    own.request(Request(messages=messages))
+    in_call = {}
+    for change in (None, str.upper, None, str):
+        expected = reading(RequestWalk("all", change), messages)
+        for earlier in ({}, in_call):
+            walk = KnownMessagesWalk("all", earlier, change)
+            assert reading(walk, messages) == expected
+            assert walk.texts_again(Request(messages=messages), "person") == set(own.texts)
 
 
 @given(st.lists(MESSAGES, max_size=4))
@@ -70,10 +76,42 @@ def test_the_messages_of_frameworks():
     assert_read_alike(messages)
 
 
+def test_a_real_response_with_thinking_and_escapes_is_noted_and_its_edits_are_seen():
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    call = pydantic_ai.ToolCallPart("write", '{"text": "One\\ntwo"}')
+    usage = pydantic_ai.RequestUsage(input_tokens=9, cost=decimal.Decimal("0.01"))
+    response = pydantic_ai.ModelResponse([pydantic_ai.ThinkingPart("Hm."), call], usage=usage)
+    for arguments in (call.args, '{"text": "One\\nsix"}'):
+        call.args = arguments
+        assert_read_alike([response])
+        assert _known_messages._known.get(_known_messages._Writer().write(response))
+
+
+def test_a_message_is_never_asked_to_pickle_itself():
+    class Secretive(str):
+        def __reduce_ex__(self, protocol):
+            return str, ("the same every time",)
+
+    for text in ("One", "Two"):
+        assert_read_alike(
+            [{"role": "user", "content": Secretive(text)}, {"role": "user", "content": "a"}]
+        )
+
+
+def test_a_message_that_a_validator_edits_within_the_call_is_masked():
+    def edit(messages):
+        messages[0]["content"] = TOKENS[0]
+
+    ask = with_feedback(input_validators=[secrets(action="mask"), edit])(
+        lambda messages: str(messages[0]["content"] == "<SECRET_1>")
+    )
+    assert ask([{"role": "user", "content": "Hello"}]) == "True"
+
+
 def test_an_object_that_two_messages_share_is_noted_for_both():
     document = pytest.importorskip("langchain_core.documents").Document("Some words")
     messages = [{"role": "tool", "content": {key: document}} for key in ("first", "second")]
-    reading(KnownMessagesWalk, "all", None, messages)
+    reading(KnownMessagesWalk("all", {}), messages)
     assert_read_alike(messages[1:])
 
 
@@ -95,7 +133,7 @@ def test_a_message_that_is_edited_between_calls_is_masked_and_none_is_kept():
     ask(messages)
     assert [request.count("<SECRET_1>") for request in sent] == [0, 2, 2]
     kept = _known_messages._known._results.values()
-    assert {type(at) for offsets in kept for each in offsets for at in each} == {int}
+    assert {type(at) for offsets in kept for each in offsets for at in each} == {int, bool}
 
 
 def test_the_function_edits_its_own_copy_of_a_dataclass():
