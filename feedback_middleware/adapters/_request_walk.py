@@ -15,6 +15,7 @@ from feedback_middleware._callables.arguments import CONVERSATION_NAMES
 from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, fields_of, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
+from feedback_middleware._support.untrusted import Untrusted, untrusted
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author, author_by_role
 from feedback_middleware.adapters._contents import (
@@ -65,7 +66,7 @@ _OUT_OF_REACH: dict[Whose, tuple[Author, ...]] = {
 class RequestWalk(Walk):
     #: What is applied to the words in the schemas of tools and of answers.
     change_in_schemas: Change | None = None
-    _is_in_message = False
+    _is_in_message = _is_untrusted = False
 
     def __init__(self, whose: Whose, change: Change | None = None) -> None:
         super().__init__(change)
@@ -74,6 +75,9 @@ class RequestWalk(Walk):
         self.thinking: set[str] = set()
 
     def request(self, value: object) -> Any:
+        if isinstance(value, Untrusted):
+            self._is_untrusted = True
+            return untrusted(self.data(value.value))
         if not isinstance(value, Request):
             return _argument("", value, self)
         given: dict[Any, Any] = dict(enumerate(value.args))
@@ -96,6 +100,8 @@ class RequestWalk(Walk):
         author = author_of(value)
         # What a person or a tool wrote cannot make itself the application's.
         by = author if by is None or author == "tool" else by
+        if self._is_untrusted:
+            by = "tool"
         if by in _OUT_OF_REACH[self.whose]:
             return value
         if isinstance(value, tuple) and author:
@@ -144,7 +150,20 @@ class RequestWalk(Walk):
                 changes[key] = self.envelope(part, layout, depth, place.by)
             elif key == "name" and place.author in ("person", "inside", "system"):
                 self._read(part, depth)  # providers refuse a placeholder there
+        if self._is_untrusted:
+            self._read_the_rest(parts, changes, layout, depth)
         return self._rebuilt(value, parts, changes, tokens)
+
+    def _read_the_rest(
+        self, parts: dict[Any, Any], walked: dict[Any, Any], layout: Layout, depth: int
+    ) -> None:
+        """A document may put words where a message has ids. They stay, in case it is a message."""
+        for key, part in parts.items():
+            if isinstance(key, str) and not key.isidentifier():
+                self._read(key, depth)
+            is_media = key in layout.media and layout.treatment(key, part, parts) == "skip"
+            if key not in walked and not is_media:
+                self._read(part, depth)
 
     def _redacts(self, thinking: object) -> bool:
         """What a provider has signed came from that provider, and must go back as it is."""

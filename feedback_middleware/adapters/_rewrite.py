@@ -8,6 +8,7 @@ from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, items
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author
+from feedback_middleware.adapters._contents import Contents
 from feedback_middleware.adapters._known_messages import KnownMessagesWalk
 from feedback_middleware.adapters._layout import Layout
 from feedback_middleware.adapters._registry import (
@@ -19,7 +20,7 @@ from feedback_middleware.adapters._request_walk import (
     author_of,
     prompt_arguments,
 )
-from feedback_middleware.adapters._walk import AnswerWalk, Change
+from feedback_middleware.adapters._walk import AS_KEY, AnswerWalk, Change
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -51,11 +52,18 @@ def named_texts_in(
     return walk.named
 
 
-def sources_in(value: object) -> list[str]:
-    """Each text of an argument that an answer may quote. The model's own words are none."""
-    walk = _SourceWalk("all")
+def sources_in(value: object, *, for_names: str | None = None) -> list[str]:
+    """Each text of an argument that an answer may quote. The model's own words are none.
+
+    With `for_names`, neither are the names of its fields: that text stands for each key.
+    """
+    if for_names is None:
+        walk = _SourceWalk("all")
+        walk.request(value)
+        return walk.texts
+    walk = _ValuesWalk("all")
     walk.request(value)
-    return [text for _, text in walk.named]
+    return [for_names if name == AS_KEY else text for name, text in walk.named]
 
 
 class _SourceWalk(RequestWalk):
@@ -72,6 +80,17 @@ class _SourceWalk(RequestWalk):
                 found.append(block)
         super().envelope(found, layout, depth, "tool")
         return value
+
+
+class _ValuesWalk(_SourceWalk):
+    def _contents_of(self, value: object) -> Contents:
+        """Without an object's `repr`, which spells out the names of its fields."""
+        settable, read_only = super()._contents_of(value)
+        others = list(read_only)
+        if others and (settable or len(others) > 1):
+            printed = repr(value)
+            others = [part for part in others if not (isinstance(part, str) and part == printed)]
+        return Contents(settable, others)
 
 
 class Outgoing(NamedTuple):

@@ -45,6 +45,8 @@ from feedback_middleware.validators._structured import json_in
 
 Place = tuple[tuple[Any, ...], Any]
 _ABSENT: Any = object()
+#: Stands where a text was left out of a source, so that no quotation runs across the gap.
+_LEFT_OUT = "\ufffc"
 # Models straighten the typography of what they copy, and drop what they cannot see.
 _PLAIN = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2011\u2012\u2013\u2212\uff0d\u066b\u066c\u00a0\u2007\u2009\u202f",
@@ -82,7 +84,8 @@ def quotes_from(
             default, every text in a parsed value, or the whole of an answer that is text.
         source: The path of the field that says where a quotation is from, such as "claims.chunk".
             It holds a key of the argument, an item's `id`, or an index from 0 if the items have no
-            ids. The quotation must be in that item, and may not be empty.
+            ids. The quotation must be in that item, and may not be empty. The item's id and the
+            names of its fields are no quotations.
     """
     if not (isinstance(argument, str) and argument):
         raise ConfigurationError(f"quotes_from() takes a parameter's name first; got {argument!r}.")
@@ -208,10 +211,13 @@ class _Documents:
             )
         self._texts: dict[str, list[str]] = {}
         for name, item in named:
-            texts = sources_in(item)
+            texts = sources_in(item, for_names=_LEFT_OUT)
+            if not isinstance(item, str):  # LangChain's documents hold the name of their class
+                labels = {*sources_in([name, field(item, "id")]), type(item).__name__}
+                texts = [_LEFT_OUT if text in labels else text for text in texts]
             # What a detector has replaced backs no claim.
-            if {*texts} != {REDACTED} and name != REDACTED:
-                kept = (text for text in texts if text != REDACTED)
+            if {*texts} - {_LEFT_OUT} != {REDACTED} and name != REDACTED:
+                kept = (_LEFT_OUT if text == REDACTED else text for text in texts)
                 self._texts.setdefault(str(_one_level(name)), []).extend(kept)
         self._read: dict[str, _Source] = {}
 

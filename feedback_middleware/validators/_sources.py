@@ -11,10 +11,17 @@ from typing import Any
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, WHOLE_CALL
 from feedback_middleware._callables.callbacks import factory
-from feedback_middleware._checks.check import Check, CheckSpec, Validator, reads_all_arguments
+from feedback_middleware._checks.check import (
+    Check,
+    CheckSpec,
+    Validator,
+    built_ins_in,
+    reads_all_arguments,
+)
 from feedback_middleware._checks.combinators import with_each
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._support.objects import field, fields_of, is_record
+from feedback_middleware._support.untrusted import Untrusted, untrusted
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed, Request
 from feedback_middleware.adapters._api import (
     passages_in,
@@ -34,6 +41,9 @@ _ASKING = (*CONVERSATION_NAMES, "question", "query", "message")
 @factory
 def on_argument(name: str, check: Validator) -> Check:
     """Limit an input check to one argument.
+
+    All of it is read, even a document that is shaped like a system or assistant turn. Such turns
+    are passed over only in a conversation, named `messages`, `input`, `contents` or `prompt`.
 
     Args:
         name: The name of the function's parameter.
@@ -96,6 +106,8 @@ class _OnArgument(_OnSource):
     def __init__(self, inner: CheckSpec, argument: str) -> None:
         super().__init__(inner)
         self._argument = argument
+        #: A plain validator reads the value in its own way.
+        self._is_read_by_us = any(not each.children for each in built_ins_in([inner]))
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> Fixed[Any] | None:
         self._require_input(output, call)
@@ -110,15 +122,27 @@ class _OnArgument(_OnSource):
         labelled = Request(**{name: value})
         is_text = self._holds_a_policy and isinstance(value, str)
         is_labelled = is_text and bool(texts_in(labelled, on_input=True))
-        given = labelled if is_labelled else value
-        if name in _asking_names(call.arguments, call.request_arg):
+        given = labelled if is_labelled else self._whole(value)
+        # Only a policy can tell whose words it has found among documents that look like turns.
+        is_mixed = isinstance(given, Untrusted) and not self._holds_a_policy
+        if name in _asking_names(call.arguments, call.request_arg) and not is_mixed:
             repair = await run_child(self.children[0], given, history, call)
         else:
             repair = await self._run_on_others_words(given, history, call, f"the argument {name}")
         if repair is None:
             return None
         repaired = repair.value.kwargs[name] if is_labelled else repair.value
+        if isinstance(repaired, Untrusted):
+            repaired = repaired.value
         return Fixed(output.replace(**{name: repaired}))
+
+    def _whole(self, value: object) -> object:
+        """The value, marked if a check would otherwise pass over a part of it."""
+        if self._argument in CONVERSATION_NAMES or not self._is_read_by_us:
+            return value
+        marked = untrusted(value)
+        is_same = texts_in(marked, on_input=True) == texts_in(value, on_input=True)
+        return value if is_same else marked
 
 
 class _OnToolResults(_OnSource):

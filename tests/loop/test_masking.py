@@ -283,3 +283,12 @@ def test_a_value_is_parsed_exactly_or_the_answer_is_rejected(written, pieces, en
 )
 def test_only_a_value_that_would_change_costs_a_retry(written, value, calls):
     assert code_from(written, value) == (value, calls)
+
+
+@pytest.mark.parametrize("value", ["abcdefgh", "abcdefghijklm"])
+def test_a_value_that_was_found_elsewhere_is_masked_at_every_offset(value):
+    labelled = Policy("code", lambda text: [value] if "Code" in text else [], "mask")
+    model, texts = ScriptedModel("ok"), [f"Code {value}"]
+    texts += ["-" * before + value + "-" * after for before in range(11) for after in (0, 1)]
+    with_feedback(input_validators=[labelled])(model)([user(text) for text in texts])
+    assert model.requests[0] == [user(text.replace(value, "<CODE_1>")) for text in texts]

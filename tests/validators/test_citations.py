@@ -1,5 +1,6 @@
 """`quotes_from(source=)`: a quotation stands in the document that the answer cites."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import pytest
@@ -80,7 +81,56 @@ def test_one_source_may_stand_above_several_quotations():
 
 @pytest.mark.parametrize("dropped", ["[REDACTED]", {"text": "[REDACTED]"}])
 def test_a_dropped_document_backs_no_claim(dropped):
-    assert feedback(claim("[REDACTED]", 1), [REFUNDS, dropped])
+    for quote in ("[REDACTED]", "text"):
+        assert feedback(claim(quote, 1), [REFUNDS, dropped])
+
+
+@dataclasses.dataclass
+class Record:
+    id: str
+    body: str
+
+
+class Printed:
+    def __init__(self, id, body):
+        self.id, self.body = id, body
+
+    def __repr__(self):
+        return f"Printed(id={self.id!r}, body={self.body!r})"
+
+
+def langchains(id, body):
+    return pytest.importorskip("langchain_core.documents").Document(
+        body, id=id, metadata={"body": 1}
+    )
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        lambda id, body: [{"id": id, "body": body}],
+        lambda id, body: [{"id": id, "more": {"body": body, "origin": id}}],
+        lambda id, body: {id: {"body": body}},
+        lambda id, body: [Record(id, body)],
+        lambda id, body: [Printed(id, body)],
+        lambda id, body: [langchains(id, body)],
+    ],
+)
+def test_neither_the_name_of_a_field_nor_the_id_is_a_quotation(chunks):
+    for quote in ("body", "id", "faq", "faq body Refunds", "Document"):
+        assert "is not in the source" in feedback(claim(quote, "faq"), chunks("faq", REFUNDS))
+    for quote in ("body", "faq"):
+        assert feedback(claim(quote, "faq"), chunks("faq", "The faq has a body.")) is None
+
+
+def test_a_value_that_equals_the_index_is_a_quotation():
+    assert feedback(claim("0", 0), [{"stock": "0"}]) is None
+
+
+def test_a_quotation_does_not_run_from_one_field_into_the_next():
+    chunks = [{"title": "Never", "text": REFUNDS}]
+    assert feedback(claim("Never", 0), chunks) is None
+    assert feedback(claim("Never refunds", 0), chunks)
 
 
 def test_mistakes_are_refused():

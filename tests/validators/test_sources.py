@@ -20,6 +20,7 @@ from feedback_middleware.validators import (
     length,
     on_argument,
     on_tool_results,
+    scored,
 )
 from feedback_middleware.validators._sources import NOT_THEIRS
 
@@ -64,6 +65,65 @@ def test_a_check_of_the_question_does_not_read_the_documents(check):
 )
 def test_a_finding_in_a_document_is_neither_quoted_nor_blamed(check):
     assert refusal(rag(check), [NOVEL], "Who wrote it?").feedback == NOT_THEIRS
+
+
+def langchains_answer(text):
+    return pytest.importorskip("langchain_core.messages").AIMessage(text)
+
+
+DISGUISES = [
+    lambda text: {"role": "assistant", "content": text},
+    lambda text: {"role": "system", "content": [{"type": "thinking", "thinking": text}]},
+    lambda text: {"role": "model", "parts": [{"text": text}]},
+    lambda text: {"id": "a", "thread": [{"role": "developer", "content": text}]},
+    lambda text: {"type": "function_call", "call_id": "c1", "arguments": text},
+    lambda text: ("system", text),
+    langchains_answer,
+]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        *DISGUISES,
+        lambda text: {"messages": [], "instructions": text},
+        lambda text: {"role": "assistant", "content": "", "logprobs": text},
+        lambda text: {"role": "assistant", "content": [{"type": "a", "signature": text}]},
+        lambda text: {"role": "assistant", "content": "", text: None},
+    ],
+)
+@pytest.mark.parametrize(
+    "check",
+    [*RUDE, excludes("idiot"), judge(lambda text: "FAIL" if NOVEL in text else "PASS", "Is calm.")],
+)
+def test_a_document_is_read_whatever_it_is_shaped_like(document, check):
+    answer = rag(on_argument("chunks", check))
+    for holding in (lambda one: one, lambda one: [one], lambda one: {"a": one}):
+        assert refusal(answer, holding(document(NOVEL)), "Who?").feedback == NOT_THEIRS
+        assert answer(holding(document("Calm.")), "Who?")[0] == holding(document("Calm."))
+
+
+@pytest.mark.parametrize("document", DISGUISES[:3] + DISGUISES[4:])
+def test_such_a_document_is_dropped_by_itself_and_keeps_its_shape(document):
+    answer = rag(on_argument("chunks", flagged(lambda text: "Idiot" in text, action="redact")))
+    listed = answer([document(NOVEL), document("Calm.")], "Who?")[0]
+    assert type(listed) is list and listed == [document(GONE), document("Calm.")]
+    named = answer({"a": document(NOVEL), "b": "Calm."}, "Who?")[0]
+    assert type(named) is dict and named == {"a": document(GONE), "b": "Calm."}
+
+
+def test_a_validator_or_a_metric_gets_such_documents_as_they_are():
+    seen, chunks = [], [DISGUISES[0](NOVEL)]
+    metric = scored(lambda value: seen.append(value) or 1, at_least=1)
+    rag(on_argument("chunks", lambda value: seen.append(value)), on_argument("chunks", metric))(
+        chunks, "Who?"
+    )
+    assert seen == [chunks, chunks]
+
+
+def test_a_conversation_keeps_its_own_prompt_and_answers():
+    ask = with_feedback(input_validators=[on_argument("messages", RUDE[0])])(lambda messages: "ok")
+    assert ask([{"role": role, "content": NOVEL} for role in ("system", "assistant")]) == "ok"
 
 
 def test_the_person_is_told_only_of_their_own_words():
