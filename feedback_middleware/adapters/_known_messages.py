@@ -31,6 +31,8 @@ from feedback_middleware.adapters._walk import AS_KEY, Change
 #: Looking for each text takes a pass over the message.
 _MOST_TEXTS = 200
 _SCALARS = {str, bytes, int, float, bool, type(None)}
+#: Their own pickles hold all that they show.
+_VALUES = (datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal)
 #: The one name that a message does not hold itself.
 _OF_A_KEY = AS_KEY.encode()
 
@@ -62,7 +64,8 @@ class KnownMessagesWalk(RequestWalk):
         change: Change | None = None,
     ) -> None:
         super().__init__(whose, change)
-        self._writer, self._in_call = _Writer(), in_call
+        self._writer = _Writer()
+        self._in_call: dict[bytes, _Reading | None] = in_call
         #: By identity. Each holds its object, so that no other can take its id.
         self._readings: dict[int, tuple[object, _Reading | None]] = {}
         self._layouts: dict[int, tuple[object, Layout | None]] = {}
@@ -202,30 +205,30 @@ class _Writer:
     def _new_pickler(self) -> pickle.Pickler:
         pickler = pickle.Pickler(SimpleNamespace(write=self._pieces.append), protocol=5)
         pickler.dispatch_table = _Reducers()  # type: ignore[assignment]
-        # Only this class gets into the memo, as looking a class up is slow. So no message refers
+        # Only these get into the memo, as they are frequent and slow to write. So no message refers
         # to an earlier one, and equal values are written alike.
-        pickler.dump(_Instance)
+        pickler.dump((_Instance, *_VALUES, datetime.timezone.utc))
         pickler.fast = True
         return pickler
 
 
 @functools.lru_cache(maxsize=1024)
 def _reducer_of(kind: type) -> Callable[[Any], object]:
+    if kind in _VALUES:
+        return kind.__reduce__
     name, state_of = f"{kind.__module__}.{kind.__qualname__}", _state_reader_of(kind)
     return lambda value: (_Instance, (name, state_of(value)))
 
 
 class _Reducers:
-    """Answers for every class, so that the pickler never runs an object's own code."""
+    """Answers for every class, so that the pickler never asks an object to pickle itself."""
 
     __getitem__ = staticmethod(_reducer_of)
 
 
 def _state_reader_of(kind: type) -> Callable[[Any], object]:
     """What gives all that an instance holds."""
-    if kind is datetime.datetime:
-        return lambda moment: (moment.timestamp(), str(moment.tzinfo))
-    if kind in (datetime.timedelta, decimal.Decimal):
+    if issubclass(kind, datetime.tzinfo):
         return str
     if kind.__module__.partition(".")[0] in _sdks():
         if issubclass(kind, enum.Enum):

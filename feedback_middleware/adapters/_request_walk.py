@@ -95,7 +95,7 @@ class RequestWalk(Walk):
             return self._string(value)
         if depth >= MAX_DEPTH:
             raise self._too_deep()
-        if is_client(value):
+        if self._skips(value):
             return value
         author = author_of(value)
         # What a person or a tool wrote cannot make itself the application's.
@@ -176,7 +176,7 @@ class RequestWalk(Walk):
         return changed
 
     def _skips(self, value: object) -> bool:
-        return is_client(value)
+        return type(value) not in (dict, list) and is_client(value)
 
     def _contents_of(self, value: object) -> Contents:
         contents = contents_of(value, on_input=True)

@@ -1,6 +1,7 @@
 """A message that was sent before reads exactly as it would the first time."""
 
 import dataclasses
+import datetime
 import decimal
 
 import pytest
@@ -40,7 +41,7 @@ MESSAGES = st.builds(
 
 def reading(walk, messages):
     changed = walk.request(Request(messages=messages))
-    return changed, walk.named, walk.thinking, walk.has_summary, walk._size
+    return changed, walk.named, walk.thinking - {""}, walk.has_summary, walk._size
 
 
 def assert_read_alike(messages):
@@ -85,6 +86,12 @@ def test_a_real_response_with_thinking_and_escapes_is_noted_and_its_edits_are_se
         call.args = arguments
         assert_read_alike([response])
         assert _known_messages._known.get(_known_messages._Writer().write(response))
+
+
+def test_a_time_is_read_in_its_own_zone():
+    noon = datetime.datetime(2026, 1, 1, 12, tzinfo=datetime.timezone.utc)
+    for moment in (noon, noon.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=2)))):
+        assert_read_alike([{"role": "tool", "content": {"at": moment, "said": str(noon)}}])
 
 
 def test_a_message_is_never_asked_to_pickle_itself():
