@@ -8,6 +8,7 @@ from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, items
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author
+from feedback_middleware.adapters._contents import Contents
 from feedback_middleware.adapters._known_messages import KnownMessagesWalk
 from feedback_middleware.adapters._layout import Layout
 from feedback_middleware.adapters._registry import (
@@ -19,7 +20,7 @@ from feedback_middleware.adapters._request_walk import (
     author_of,
     prompt_arguments,
 )
-from feedback_middleware.adapters._walk import AnswerWalk, Change
+from feedback_middleware.adapters._walk import AS_KEY, AnswerWalk, Change
 from feedback_middleware.exceptions import ConfigurationError
 
 
@@ -51,11 +52,18 @@ def named_texts_in(
     return walk.named
 
 
-def sources_in(value: object) -> list[str]:
-    """Each text of an argument that an answer may quote. The model's own words are none."""
-    walk = _SourceWalk("all")
+def sources_in(value: object, *, for_names: str | None = None) -> list[str]:
+    """Each text of an argument that an answer may quote. The model's own words are none.
+
+    With `for_names`, neither are the names of its fields: that text stands for each key.
+    """
+    if for_names is None:
+        walk = _SourceWalk("all")
+        walk.request(value)
+        return walk.texts
+    walk = _ValuesWalk("all")
     walk.request(value)
-    return [text for _, text in walk.named]
+    return [for_names if name == AS_KEY else text for name, text in walk.named]
 
 
 class _SourceWalk(RequestWalk):
@@ -74,6 +82,17 @@ class _SourceWalk(RequestWalk):
         return value
 
 
+class _ValuesWalk(_SourceWalk):
+    def _contents_of(self, value: object) -> Contents:
+        """Without an object's `repr`, which spells out the names of its fields."""
+        settable, read_only = super()._contents_of(value)
+        others = list(read_only)
+        if others and (settable or len(others) > 1):
+            printed = repr(value)
+            others = [part for part in others if not (isinstance(part, str) and part == printed)]
+        return Contents(settable, others)
+
+
 class Outgoing(NamedTuple):
     """Everything in a request that leaves for the model."""
 
@@ -84,11 +103,12 @@ class Outgoing(NamedTuple):
     #: Whether the provider replaces earlier turns by a summary, or has done so.
     is_compacted: bool
     #: Those of the person's own turns.
-    own_texts: list[str]
+    own_texts: set[str]
 
 
-def outgoing_in(request: Request) -> Outgoing:
-    walk = KnownMessagesWalk("all")
+def outgoing_in(request: Request, messages_read: dict[bytes, Any]) -> Outgoing:
+    """`messages_read` is empty at first, and spares the later walks of the same call some work."""
+    walk = KnownMessagesWalk("all", messages_read)
     walk.request(request)
     edits = repr(request.kwargs.get("context_management"))
     is_compacted = walk.has_summary or "compact" in edits
@@ -115,12 +135,14 @@ class Masked(NamedTuple):
     request: Request
     #: Its texts as they were, with their names, and as they are now.
     before: list[tuple[str, str]]
-    after: list[str]
+    after: set[str]
 
 
-def masked(request: Request, hide: Change, hide_in_schemas: Change) -> Masked:
+def masked(
+    request: Request, messages_read: dict[bytes, Any], hide: Change, hide_in_schemas: Change
+) -> Masked:
     """As `rewritten`, for everything that leaves for the model, its tools' schemas too."""
-    walk = KnownMessagesWalk("all", hide)
+    walk = KnownMessagesWalk("all", messages_read, hide)
     walk.change_in_schemas = hide_in_schemas
     hidden = walk.request(request)
     return Masked(hidden, walk.named, walk.texts_again(hidden, "all"))
