@@ -94,49 +94,78 @@ class _Process:
 
     def __init__(self) -> None:
         self._joins_threads = not _is_a_fork() or bool(_ORDERLY_FORKERS & _main_threads_modules())
-        self._holds_sigterm = False
+        self._hold: _SigtermHold | None = None
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
         forker = sys._getframe().f_back
         self._joins_threads = bool(forker and forker.f_globals.get("__name__") in _ORDERLY_FORKERS)
-        if self._holds_sigterm:  # the thread that would pass it on is gone
-            faulthandler.unregister(signal.SIGTERM)
-            self._holds_sigterm = False
+        if self._hold is not None:  # the thread that would pass the signal on is gone
+            self._hold.release()
+            self._hold = None
 
     def will_wait(self) -> bool:
         if not (self._joins_threads and threading.main_thread().is_alive()):
             return False
         multiprocessing = sys.modules.get("multiprocessing")
-        if multiprocessing and multiprocessing.current_process().daemon:
-            return self._hold_sigterm()
-        return True
-
-    def _hold_sigterm(self) -> bool:
-        """`faulthandler` is here only to write to a pipe when the signal comes.
-
-        A handler in Python would run on the main thread, which can miss a signal as it begins to
-        wait for its next task. The pool would then wait for that worker for ever.
-        """
-        if sys.platform == "win32" or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        if not (multiprocessing and multiprocessing.current_process().daemon):
+            return True
+        if sys.platform == "win32" or not _is_sigterm_unhandled():
             return False
-        if not self._holds_sigterm:
-            reading, writing = os.pipe()
-            os.set_blocking(writing, False)
-            threading.Thread(target=_end_after_writers, args=[reading], daemon=True).start()
-            faulthandler.register(signal.SIGTERM, writing, all_threads=False)
-            self._holds_sigterm = True
+        self._hold = self._hold or _SigtermHold()
+        self._hold.take()
         return True
 
 
-def _end_after_writers(pipe: int) -> None:
-    os.read(pipe, 1)
-    with _lock:  # so that no other starts
-        for writer in _writers():
-            writer.join()
+class _SigtermHold:
+    """Puts SIGTERM off while there are writers, and no longer.
+
+    Passing it on takes the interpreter's lock, which a task that is stuck in native code may keep.
+    `faulthandler` is here only to write to a pipe when the signal comes. A handler in Python would
+    run on the main thread, which can miss a signal as it begins to wait for its next task.
+    """
+
+    def __init__(self) -> None:
+        reading, self._writing = os.pipe()
+        os.set_blocking(self._writing, False)
+        self._is_held = False
+        threading.Thread(target=self._end_after_writers, args=[reading], daemon=True).start()
+
+    def take(self) -> None:
+        """Under `_lock`, as a writer is about to start."""
+        if not self._is_held:
+            threading.Thread(target=self._release_after_writers, daemon=True).start()
+            self._is_held = True
+        # A handler that came and went has displaced this one, which only registering anew restores.
         faulthandler.unregister(signal.SIGTERM)
-        os.kill(os.getpid(), signal.SIGTERM)
+        faulthandler.register(signal.SIGTERM, self._writing, all_threads=False)
+
+    def release(self) -> None:
+        if self._is_held and _is_sigterm_unhandled():  # a newer handler would be removed with it
+            faulthandler.unregister(signal.SIGTERM)
+        self._is_held = False
+
+    def _release_after_writers(self) -> None:
+        while True:
+            with _lock:
+                if not (writers := _writers()):
+                    self.release()
+                    return
+            for writer in writers:
+                writer.join()
+
+    def _end_after_writers(self, pipe: int) -> None:
+        os.read(pipe, 1)
+        with _lock:  # so that no other starts
+            for writer in _writers():
+                writer.join()
+            self.release()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _is_sigterm_unhandled() -> bool:
+    return signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
 def _is_a_fork() -> bool:

@@ -88,6 +88,61 @@ assert worker.exitcode == -signal.SIGTERM
     assert run(program) == ["a"]
 
 
+def test_a_worker_that_is_stuck_after_its_writer_has_finished_can_be_terminated(run):
+    program = """
+import app, ctypes, multiprocessing, os, threading, time
+reading, writing = os.pipe()
+def work():
+    assert app.call("a")
+    while threading.active_count() > 2:
+        time.sleep(0.01)
+    libc = ctypes.PyDLL(None)  # it keeps the interpreter's lock, as a runaway regex does
+    libc.write(writing, b"!", 1)
+    while True:
+        libc.pthread_mutex_lock(mutex)
+mutex = ctypes.create_string_buffer(128)
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start()
+os.read(reading, 1)
+time.sleep(0.2)
+worker.terminate()
+worker.join(20)
+has_ended = not worker.is_alive()
+worker.kill()
+assert has_ended
+"""
+    assert run(program) == ["a"]
+
+
+def test_a_handler_that_came_and_went_loses_no_case(run):
+    program = """
+import app, multiprocessing, signal
+def work(prompt):
+    signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: None))
+    return app.call(prompt)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert all(pool.map(work, "ab"))
+"""
+    assert sorted(run(program)) == list("ab")
+
+
+def test_a_handler_that_is_set_beside_a_writer_outlasts_it(run):
+    program = """
+import app, multiprocessing, os, signal, threading, time
+def work():
+    assert app.call("a")
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+    while threading.active_count() > 2:
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGTERM)
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start()
+worker.join()
+assert worker.exitcode == 7
+"""
+    assert run(program) == ["a"]
+
+
 def test_a_workers_own_handler_is_left_alone(run):
     program = """
 import app, multiprocessing, os, signal
