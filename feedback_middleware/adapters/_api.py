@@ -71,7 +71,7 @@ from feedback_middleware.adapters._read import (
     usable_answer_of,
     with_ending_of,
 )
-from feedback_middleware.adapters._registry import find_owner, identify
+from feedback_middleware.adapters._registry import find_owner, identify, sdk_packages
 from feedback_middleware.adapters._rewrite import (
     masked,
     named_texts_in,
@@ -139,6 +139,7 @@ __all__ = [  # noqa: RUF022
     "parsed_arguments",
     "require_known",
     "role_of",
+    "sdk_packages",
     "text_of",
     "tool_calls_of",
     "usable_answer_of",

@@ -6,12 +6,17 @@ secret, as `SecretStr` is. Each of its names then counts as a credential's.
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
+import sys
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._support.clients import is_credential_in_data
+from feedback_middleware._support.objects import descends_from
+from feedback_middleware.adapters._api import sdk_packages
 
 #: From a name that is no credential's to one that is.
 Aliases = Mapping[str, str]
@@ -55,9 +60,20 @@ def _aliases_below(top: type) -> Aliases:
 
 
 def _fields_of(kind: type) -> Mapping[str, Any]:
-    """Of a model, or of one of Pydantic's dataclasses."""
+    """Of a model, and as Pydantic would read a program's dataclass, TypedDict or named tuple."""
     fields = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "model_fields", None)
-    return fields if isinstance(fields, dict) else {}
+    if isinstance(fields, dict):
+        return fields
+    pydantic = sys.modules.get("pydantic.fields")
+    is_record = dataclasses.is_dataclass(kind) or issubclass(kind, (dict, tuple))
+    # An SDK has hundreds of TypedDicts, which would take long to read.
+    if pydantic is None or not is_record or descends_from(kind, sdk_packages()):
+        return {}
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+        return {name: pydantic.FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+    except Exception:  # a name that is imported only under TYPE_CHECKING
+        return {}
 
 
 def _names_in(alias: Any) -> Iterator[str]:
@@ -69,9 +85,12 @@ def _names_in(alias: Any) -> Iterator[str]:
     yield from [step for step in getattr(alias, "path", ()) if isinstance(step, str)][-1:]
 
 
-def _classes_in(annotation: object) -> Iterator[type]:
+def _classes_in(annotation: Any, enclosing: tuple[object, ...] = ()) -> Iterator[type]:
     parts = typing.get_args(annotation)
     for part in parts:
-        yield from _classes_in(part)
+        yield from _classes_in(part, enclosing)
     if not parts and isinstance(annotation, type):
         yield annotation
+    elif type(annotation).__name__ == "TypeAliasType" and annotation not in enclosing:
+        with contextlib.suppress(NameError):  # its value is worked out only now
+            yield from _classes_in(annotation.__value__, (*enclosing, annotation))

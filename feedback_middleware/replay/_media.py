@@ -4,7 +4,8 @@ Media says what it is. It is base64 in a `data:` URL, what stands in a provider'
 file that begins with the signature of a known format, as bytes or in base64. Any other string is
 text, however it looks. Other binary data is `unknown`: it can be neither read nor trusted.
 
-Only the two ends of a value are read to decide that. The rest is checked as it is written.
+Only a value's ends, and a quick search for separators, decide that. The rest is checked as it is
+written.
 """
 
 from __future__ import annotations
@@ -36,8 +37,12 @@ _SIGNATURE = re.compile(
 )
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
-#: OpenAI's files, and the sealed thinking of Gemini and Bedrock, which a replay has to send back.
-_FIELDS = ("b64_json", "file_data", "thought_signature", "thoughtSignature", "redactedContent")
+#: OpenAI's, which hold base64. Bytes under such a name are a program's own, and may be text.
+_FILE_FIELDS = ("b64_json", "file_data")
+#: The sealed thinking of Gemini and Bedrock, which a replay has to send back.
+_SEALED_FIELDS = ("thought_signature", "thoughtSignature", "redactedContent")
+#: So far in, a string is searched for the place where a second file is joined to it.
+_FIRST_FILE = 4_000_000
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 _CONTROL = re.compile(rb"[\0-\x08]")
 #: A multiple of 3, so that the pieces join. Other threads can run between two pieces.
@@ -53,6 +58,11 @@ class Media:
         """About how many bytes it takes in the file."""
         size = len(self._content)
         return size * 4 // 3 if isinstance(self._content, bytes) else size
+
+    @property
+    def tail(self) -> str:
+        """A key that is joined to a file's base64 looks like more of it."""
+        return self._content[-_SHORTEST_TEXT:] if isinstance(self._content, str) else ""
 
     def pieces(self) -> Iterator[bytes]:
         """As it stands between the quotes of a JSON string."""
@@ -79,8 +89,10 @@ def _escaped(piece: bytes) -> bytes:
 
 def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
     """Whether a provider keeps binary data there. A raw sound has no signature to be known by."""
+    if name in _FILE_FIELDS:
+        return isinstance(fields[name], str)
     if name not in ("data", "base64"):
-        return name in _FIELDS
+        return name in _SEALED_FIELDS
     if any(str(fields.get(key)).startswith(_MEDIA_TYPES) for key in _TYPE_FIELDS):
         return True
     is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")
@@ -110,7 +122,11 @@ def _media_in_text(text: str, in_media_field: bool) -> Media | None:
     if not (url or in_media_field or _SIGNATURE.match(base64.urlsafe_b64decode(start[0]))):
         return None
     finish = text[max(len(prefix), len(text) - _SHORTEST_TEXT) :]
-    has_more_lines = "\n" in finish.rstrip() and not _WRAPPED.match(text, len(prefix))
-    if has_more_lines or not _FINISH.fullmatch(finish) or " " in text:
+    if not _FINISH.fullmatch(finish) or " " in text:
         return None
+    end = len(text) - len(finish) + len(finish.rstrip("=\r\n"))
+    for separator in "=," if _WRAPPED.match(text, len(prefix)) else "=,\n":
+        is_in_finish = separator in finish.rstrip("=\r\n")
+        if is_in_finish or text.find(separator, len(prefix), min(end, _FIRST_FILE)) >= 0:
+            return None
     return Media(text, prefix)

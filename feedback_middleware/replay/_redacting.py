@@ -25,7 +25,7 @@ from feedback_middleware.replay._aliases import aliases_within
 from feedback_middleware.replay._calling import annotations_of
 from feedback_middleware.replay._credentials import JSON_STRING, Search, unescaped
 from feedback_middleware.replay._media import Media
-from feedback_middleware.replay._values import CLASS, VALUE, Emptied
+from feedback_middleware.replay._values import CLASS, HIDDEN, VALUE, Emptied
 from feedback_middleware.validators._structured import TypeSchema, _Conforms, _Parser
 
 _SECRET = "SECRET"
@@ -104,7 +104,7 @@ class Redaction:
         if isinstance(data, list):
             return [self.hidden(item) for item in data]
         if isinstance(data, Media):
-            return data
+            return data if self._text(data.tail) == data.tail else HIDDEN
         if isinstance(data, str):
             return self._text(data)
         digits = _digits_of(data)

@@ -11,11 +11,13 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import Annotated
 
 import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from typing_extensions import TypeAliasType, TypedDict
 
 from feedback_middleware import with_feedback
 from feedback_middleware.policies import Policy, pii, secrets
@@ -229,6 +231,30 @@ def test_a_credential_in_a_url_or_a_printed_dict_is_replaced(path, text):
     assert case["input"]["prompt"] == text % "<SECRET_1>"
 
 
+@dataclasses.dataclass
+class Session:
+    login: Login
+    number: int
+
+
+class Entry(TypedDict):
+    password: Annotated[str, pydantic.Field(alias="pw")]
+    number: int
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        (Session, '{"login": {"pw": "%s"}}'),
+        (Entry, '{"pw": "%s"}'),
+        (TypeAliasType("Sessions", list[Session]), '[{"login": {"pw": "%s"}}]'),
+    ],
+)
+def test_an_alias_is_known_in_any_type_that_is_parsed(path, kind, answer):
+    case = saved(path, answer % "plumqzvorkatwix", options={"extract": parse_as(kind)})
+    assert case["answers"][0]["text"] == answer % "<SECRET_1>"
+
+
 @pytest.mark.parametrize(
     ("options", "owner"),
     [
@@ -363,8 +389,25 @@ def test_what_only_looks_like_media_is_text(path):
     assert case["input"]["prompt"] == f"{RUN},<EMAIL_1>,{RUN}"
 
 
-@pytest.mark.parametrize("middle", [",mira@example.org,", "\nmira\n", "=mira"])
-def test_media_with_text_in_its_middle_is_not_saved(path, caplog, middle):
+@pytest.mark.parametrize("separator", ["\n", ",data:image/png;base64,", "=="])
+def test_files_that_are_joined_into_one_string_are_text(path, separator):
+    pages = f"data:image/png;base64,{RUN}{separator}plumqzvorkatwix{separator}{RUN}"
+    case = saved(path, prompt=pages, password="plumqzvorkatwix")
+    assert case["input"]["prompt"] == pages.replace("plumqzvorkatwix", "<SECRET_1>")
+
+
+def test_a_credential_that_is_joined_to_a_file_is_not_saved(path):
+    photo = base64.encodebytes(b"\x89PNG" + NOISE[:1136]).decode()
+    case = saved(path, prompt=photo + "plumqzvorkatwix", password="plumqzvorkatwix")
+    assert "plumqzvo" not in all_text_in(case) and case["metadata"]["altered"] == ["prompt"]
+
+
+def test_bytes_of_text_are_scanned_under_the_name_of_a_media_field(path):
+    case = saved(path, upload={"name": "cards.csv", "file_data": f"card\n{CARD}\n".encode()})
+    assert "<CARD_1>" in all_text_in(case) and "4111" not in all_text_in(case["input"])
+
+
+def test_media_with_text_in_its_middle_is_not_saved(path, caplog):
     ask = echoing(max_attempts=1, on_finish=save_cases(path))
-    ask.full(f"data:image/png;base64,{RUN}{middle}{RUN}")
+    ask.full(f"data:image/png;base64,{RUN}<mira@example.org>{RUN}")
     assert not path.exists() and "base64 only at its ends" in caplog.text
