@@ -18,6 +18,7 @@ from typing import Any
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import current_scope
+from feedback_middleware._support.objects import field
 from feedback_middleware._types.records import Usage
 from feedback_middleware.adapters._base import (
     STOPPED_SHORT,
@@ -61,6 +62,10 @@ def record_usage(response: Any, *, model: str | None = None) -> None:
         return
     if reader:
         _charge(ledger, *reader, response, model)
+        # An event that ends a stream may hold the whole response, with the tools that have run.
+        whole = field(response, "response") or field(response, "interaction")
+        if whole is not None and reader[1].usage is not None:
+            ledger.mark_counted(whole)
         if _tells_the_ending(*reader, response):
             ledger.mark_counted(reader[1])
     elif adapter:

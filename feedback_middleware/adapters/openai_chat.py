@@ -164,7 +164,7 @@ def _usage_from(counts: object) -> Usage | None:
     # xAI and Gemini leave reasoning out of completion_tokens, which only the total shows.
     completion += reasoning if reasoning > completion and not total else 0
     has_cost = get("cost") is not None or get("cost_in_usd_ticks") is not None
-    cost = stated_cost(counts) if has_cost else None
+    cost = stated_cost(fields_of(counts)) if has_cost else None
     return Usage(prompt, max(completion, total - prompt), cost, cached, written, reasoning)
 
 

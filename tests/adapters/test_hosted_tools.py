@@ -86,6 +86,22 @@ def test_a_response_that_is_only_counted_shows_the_call(options, is_nested, usag
     assert "already run for this request: send_email" in history[1].request[-1]["content"]
 
 
+def test_a_streams_last_event_that_is_only_counted_shows_the_call():
+    events = pytest.importorskip("openai.types.responses")
+    usage, texts = {"input_tokens": 5, "output_tokens": 5}, ["bad", "good"]
+    whole = {"object": "response", "status": "completed", "output": [OF_OPENAI], "usage": usage}
+
+    @with_feedback(validators=[GOOD], apply_feedback=auto.restate())
+    def ask(messages):
+        event = events.ResponseCompletedEvent.construct(type="response.completed", response=whole)
+        record_usage(event)
+        return texts.pop(0)
+
+    result = ask.full([{"role": "user", "content": "Mail Jo."}])
+    assert result.history[1].strategy == "append" and result.usage.total_tokens == 20
+    assert "already run for this request: send_email" in result.history[1].request[-1]["content"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [
