@@ -52,8 +52,8 @@ async def judge_choices(run: Run, runner: CheckRunner, draft: Draft) -> None:
         is_response = adapters.find_owner(given.raw) is whole.adapter
         if draft.failed or not (is_response and given.has_choices):
             return await judging.validate(state, runner, draft, cut_off)
-        if given.raw is not whole.raw:  # a copy, perhaps with changes
-            whole, choices = given, adapters.each_choice(given, state.invocation)
+        # It may be a changed copy, or have been edited in place.
+        whole, choices = given, adapters.each_choice(given, state.invocation)
         is_extracted = gets_response = True
 
     judged = []

@@ -146,6 +146,17 @@ def test_what_gemini_has_parsed_is_of_a_choice_that_passed(provider, first):
 
 
 @OPENAI
+def test_choices_are_checked_as_an_extract_has_edited_them(provider):
+    def first_sentences(response):
+        for choice in response.choices:
+            choice.message.content = choice.message.content.partition(".")[0]
+        return response
+
+    provider.serve(several("No. A refund.", "My refund. Bye."))
+    assert texts(provider.full(extract=first_sentences, validators=REFUND).output) == ["My refund"]
+
+
+@OPENAI
 def test_an_extract_that_copies_the_response_hides_no_choice(provider):
     provider.serve(several("A refund.", "No.", "My refund."))
     result = provider.full(extract=lambda response: response.model_copy(), validators=REFUND)
