@@ -5,7 +5,7 @@ each of its texts lies in those bytes, and later ones cut the texts out again. S
 offsets are kept, and a message that was edited is a new one.
 
 Only plain data and the SDKs' own records are written out. Any other message is walked every time,
-and so is one with a text that is not in the bytes, such as the digits of a long number.
+and so is a huge one, and one with a text that is not in the bytes, such as a long number's digits.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ from feedback_middleware.adapters._walk import AS_KEY, Change
 
 #: Looking for each text takes a pass over the message.
 _MOST_TEXTS = 200
+#: A call keeps what it has written, and a part that is shared is written wherever it stands.
+_MOST_BYTES = 1_000_000
 _SCALARS = {str, bytes, int, float, bool, type(None)}
 #: Their own pickles hold all that they show.
 _VALUES = (datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal)
@@ -193,23 +195,32 @@ class _Writer:
 
     def write(self, message: object) -> bytes | None:
         """None if a walk might read more of it than can be written."""
-        self._pickler = self._pickler or self._new_pickler()
-        self._pieces[:] = [_OF_A_KEY]
         try:
+            self._pickler = self._pickler or self._new_pickler()
+            self._pieces[:] = [_OF_A_KEY]
             self._pickler.dump(message)
-        except Exception:  # another class, a cycle, a function that has no name
+        except Exception:  # another class, a cycle, a test that has replaced `datetime`
             self._pickler = None
+            self._pieces.clear()
             return None
         return b"".join(self._pieces)
 
     def _new_pickler(self) -> pickle.Pickler:
-        pickler = pickle.Pickler(SimpleNamespace(write=self._pieces.append), protocol=5)
+        add = functools.partial(_add_piece, self._pieces)
+        pickler = pickle.Pickler(SimpleNamespace(write=add), protocol=5)
         pickler.dispatch_table = _Reducers()  # type: ignore[assignment]
         # Only these get into the memo, as they are frequent and slow to write. So no message refers
         # to an earlier one, and equal values are written alike.
         pickler.dump((_Instance, *_VALUES, datetime.timezone.utc))
         pickler.fast = True
         return pickler
+
+
+def _add_piece(pieces: list[bytes], piece: bytes) -> None:
+    """The pickler hands over a piece at every 64 KiB, so this stops it early."""
+    pieces.append(piece)
+    if sum(map(len, pieces)) > _MOST_BYTES:
+        raise OverflowError
 
 
 @functools.lru_cache(maxsize=1024)

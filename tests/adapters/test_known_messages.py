@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import decimal
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -103,6 +104,33 @@ def test_a_message_is_never_asked_to_pickle_itself():
         assert_read_alike(
             [{"role": "user", "content": Secretive(text)}, {"role": "user", "content": "a"}]
         )
+
+
+def test_masking_works_while_a_test_has_replaced_the_clock(monkeypatch):
+    class Frozen(datetime.datetime):
+        pass
+
+    ask = with_feedback(input_validators=[secrets(action="mask")])(
+        lambda messages: str(messages[0]["content"] == "<SECRET_1>")
+    )
+    monkeypatch.setattr(datetime, "datetime", Frozen)  # as freezegun does
+    assert ask([{"role": "user", "content": TOKENS[0]}]) == "True"
+
+
+def test_shared_parts_are_not_written_out_without_end():
+    documents = pytest.importorskip("langchain_core.documents")
+    document = documents.Document(TOKENS[0])
+    for _ in range(16):
+        document = documents.Document("A chapter", metadata={"a": document, "b": document})
+    walk = KnownMessagesWalk("all", {})
+    walk.request(Request(messages=[documents.Document("So that all is imported")]))
+    tracemalloc.start()
+    try:
+        walk.request(Request(messages=[document]))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert TOKENS[0] in walk.texts and peak < 5_000_000
 
 
 def test_a_message_that_a_validator_edits_within_the_call_is_masked():
