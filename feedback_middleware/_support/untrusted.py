@@ -16,15 +16,21 @@ class _List(Untrusted, list[Any]):
     pass
 
 
+class _Tuple(Untrusted, tuple[Any, ...]):
+    pass
+
+
 class _Dict(Untrusted, dict[Any, Any]):
     pass
 
 
 def untrusted(value: object) -> Untrusted:
-    """A list or a dict is still one, for a metric that is handed the value itself."""
+    """A list, a tuple or a dict is still one, for a metric that is handed the value itself."""
     marked = Untrusted()
     if isinstance(value, list):
         marked = _List(value)
+    elif isinstance(value, tuple):
+        marked = _Tuple(value)
     elif isinstance(value, dict):
         marked = _Dict(value)
     marked.value = value

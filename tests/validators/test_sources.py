@@ -14,6 +14,7 @@ from feedback_middleware import (
 from feedback_middleware.policies import flagged, keywords, secrets, topic
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import (
+    check,
     excludes,
     explained,
     judge,
@@ -119,6 +120,13 @@ def test_a_validator_or_a_metric_gets_such_documents_as_they_are():
         chunks, "Who?"
     )
     assert seen == [chunks, chunks]
+
+
+@pytest.mark.parametrize("holder", [list, tuple])
+def test_a_predicate_sees_such_a_document(holder):
+    answer = rag(on_argument("chunks", check(lambda value: NOVEL not in str(value), "Be calm.")))
+    assert refusal(answer, holder([DISGUISES[0](NOVEL)]), "Who?").feedback == NOT_THEIRS
+    assert answer(holder([DISGUISES[0]("Calm.")]), "Who?")
 
 
 def test_a_conversation_keeps_its_own_prompt_and_answers():
