@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import datetime
+import decimal
 import functools
 import json
 import reprlib
@@ -29,8 +30,7 @@ _DEEPEST_COPY = 100
 _MOST_CLASSES = 4096
 _NO_FIELDS: dict[str, Any] = {}
 _METHODS = (FunctionType, classmethod, staticmethod)
-_ONLY_TEXT = frozenset([str])
-_IMMUTABLE = frozenset([str, int, float, bool, type(None), datetime.datetime])
+_IMMUTABLE = frozenset([*SCALARS, bool, datetime.datetime, datetime.timedelta, decimal.Decimal])
 #: A class with any of these has its own way to be made or copied.
 _COPY_HOOKS = frozenset(
     ["__new__", "__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"]
@@ -222,9 +222,10 @@ def has_own_text(value: object) -> bool:
 
 def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """Fresh lists, dicts and messages, all the way down. Texts and other objects are shared."""
-    if (kind := type(value)) is dict and _ONLY_TEXT.issuperset(map(type, value.values())):
+    kind: type = type(value)
+    if kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
         return value.copy()  # as most messages are
-    if value is None or isinstance(value, (str, int, float)):
+    if kind in _IMMUTABLE or isinstance(value, (str, int, float)):
         return value
     if (identity := id(value)) in enclosing or len(enclosing) > _DEEPEST_COPY:
         return value
@@ -233,13 +234,13 @@ def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         return {k: v if type(v) is str else copied(v, enclosing) for k, v in value.items()}
     if kind is list or kind is tuple:
         return kind([copied(item, enclosing) for item in value])
-    if len(enclosing) > 1 and (names := _plain_fields_of(class_of(value))):
-        twin = object.__new__(kind)
-        own = vars(twin)
-        own.update(vars(value))
-        for name, part in vars(value).items():
-            if type(part) not in _IMMUTABLE and name in names:
+    if len(enclosing) > 1 and (names := _plain_fields_of(kind)):
+        own = vars(value).copy()
+        for name, part in own.items():
+            if part is not None and type(part) not in _IMMUTABLE and name in names:
                 own[name] = copied(part, enclosing)
+        twin: Any = object.__new__(kind)
+        object.__setattr__(twin, "__dict__", own)
         return twin
     if isinstance(value, Request):
         return Request(*copied(value.args, enclosing), **copied(value.kwargs, enclosing))
@@ -253,7 +254,7 @@ def copied(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         twin = copy.copy(value)
         extras = (twin.model_extra if is_model(twin) else None) or {}
         for name, part in fields_of(value).items():
-            if (new := copied(part, enclosing)) is not part:
+            if type(part) not in _IMMUTABLE and (new := copied(part, enclosing)) is not part:
                 extras.update({name: new}) if name in extras else object.__setattr__(
                     twin, name, new
                 )
