@@ -1,11 +1,21 @@
-"""Marks an argument as documents, which a check reads whole, whatever they look like.
+"""Which arguments are documents, which a check reads whole, whatever they look like.
 
-A request's walk passes over system and assistant turns, and a document may be shaped like one.
+A request's walk passes over system and assistant turns, and a document may be shaped like one. So
+only the name of an argument makes it a conversation. `untrusted` marks a value that has no name.
 """
 
 from __future__ import annotations
 
 from typing import Any
+
+#: Besides the names of a request, those under which an application keeps earlier turns.
+HISTORY_NAMES = (
+    "history",
+    "chat_history",
+    "message_history",
+    "conversation_history",
+    "conversation",
+)
 
 
 class Untrusted:

@@ -1,12 +1,14 @@
 """The walk over a call's arguments, which input policies and masking share.
 
 They differ only in `whose` words they reach. Clients and settings are passed over, and each turn of
-a conversation is known by its author.
+a conversation is known by its author. Any other argument is read whole, and so is an ORM's row,
+except for a relationship that has not been loaded.
 """
 
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -15,7 +17,7 @@ from feedback_middleware._callables.arguments import CONVERSATION_NAMES
 from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, fields_of, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
-from feedback_middleware._support.untrusted import Untrusted, untrusted
+from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author, author_by_role
 from feedback_middleware.adapters._contents import (
@@ -39,6 +41,14 @@ from feedback_middleware.adapters._registry import (
     is_from_an_sdk,
     model_in,
 )
+from feedback_middleware.adapters._text_files import (
+    FILE_FIELDS,
+    changed_bytes,
+    changed_file,
+    changed_url,
+    is_text_url,
+    text_type_in,
+)
 from feedback_middleware.adapters._thinking import is_sealed
 from feedback_middleware.adapters._walk import (
     Change,
@@ -53,6 +63,9 @@ from feedback_middleware.exceptions import ConfigurationError, InputRejected
 #: Whose words to reach. "outside" is the person and the tools, and "turns" adds the model.
 Whose = Literal["outside", "person", "turns", "all"]
 
+#: Only under these names is a system or an assistant turn taken for one.
+_OF_TURNS = frozenset([*CONVERSATION_NAMES, *HISTORY_NAMES])
+
 _ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")
 
 _OUT_OF_REACH: dict[Whose, tuple[Author, ...]] = {
@@ -66,7 +79,7 @@ _OUT_OF_REACH: dict[Whose, tuple[Author, ...]] = {
 class RequestWalk(Walk):
     #: What is applied to the words in the schemas of tools and of answers.
     change_in_schemas: Change | None = None
-    _is_in_message = _is_untrusted = False
+    _is_in_message = _is_untrusted = _may_hold_turns = False
 
     def __init__(self, whose: Whose, change: Change | None = None) -> None:
         super().__init__(change)
@@ -84,6 +97,35 @@ class RequestWalk(Walk):
         parts = _arguments(given | value.kwargs, self)
         args = [parts[position] for position in range(len(value.args))]
         return Request(*args, **{name: parts[name] for name in value.kwargs})
+
+    def named_argument(self, value: object, name: str) -> Any:
+        """Unless it or a field of it is named as a conversation, it is a document."""
+        if not name or name in _OF_TURNS or self.whose in ("person", "all"):
+            return self.data(value, name=name)
+        self._is_untrusted = self._may_hold_turns = True
+        changed = self.data(value, name=name)
+        self._is_untrusted = self._may_hold_turns = False
+        return changed
+
+    def _inside(self, value: object, depth: int, may_hold_envelopes: bool, name: str) -> Any:
+        if self._may_hold_turns and depth == 1 and name in _OF_TURNS:
+            self._is_untrusted = False
+            changed = super()._inside(value, depth, may_hold_envelopes, name)
+            self._is_untrusted = True
+            return changed
+        if type(value) is not dict or not (files := self._text_files_in(value)):
+            return super()._inside(value, depth, may_hold_envelopes, name)
+        rest = {key: part for key, part in value.items() if key not in files}
+        if (changed := super()._inside(rest, depth, may_hold_envelopes, name)) is rest:
+            return rebuilt(value, value, files)
+        return changed | files
+
+    def _text_files_in(self, block: dict[Any, Any]) -> dict[Any, Any]:
+        """Each field that holds a file of text, after the walk has been through that text."""
+        if block.keys().isdisjoint(FILE_FIELDS) or not (kind := text_type_in(block)):
+            return {}
+        files = (key for key in FILE_FIELDS if isinstance(block.get(key), (str, bytes)))
+        return {key: changed_file(block[key], self.text, kind) for key in files}
 
     def envelope(
         self, value: object, layout: Layout, depth: int = 0, by: Author | None = None
@@ -123,14 +165,16 @@ class RequestWalk(Walk):
     def _fields(
         self, value: object, parts: dict[Any, Any], layout: Layout, depth: int, place: _Place
     ) -> Any:
-        changes, tokens = {}, []
+        changes, tokens = self._text_files_in(parts), []
         for key, part in parts.items():
-            if part is None or (key in layout.echoed and is_echoed(key, value)):
+            if part is None or key in changes or (key in layout.echoed and is_echoed(key, value)):
                 continue
             if place.by is None and self.whose != "all" and key in layout.instructions:
                 continue
             treatment = _treatment(key, part, parts, layout, place)
-            if treatment == "json":
+            if (treatment == "skip" or key == "url") and _holds_a_text_url(part):
+                changes[key] = self.data(part, depth, False)
+            elif treatment == "json":
                 changes[key] = self._in_message(self.json, part, depth)
             elif treatment == "data":
                 name = name_of_data(key, part, layout)
@@ -213,9 +257,15 @@ class RequestWalk(Walk):
         return changed if changed is not digits and self._is_in_message else value
 
     def _string(self, value: str | bytes | bytearray | memoryview, name: str = "") -> Any:
-        if isinstance(value, str) and is_data_url(value):
-            return value
-        return super()._string(value, name)
+        if isinstance(value, str) and not value.startswith("data:"):
+            return self.text(value, name)
+        read = functools.partial(self.text, name=name)
+        if not isinstance(value, str):
+            data = bytes(value)
+            return value if (changed := changed_bytes(data, read)) is data else changed
+        if is_text_url(value):
+            return changed_url(value, read)
+        return value if is_data_url(value) else read(value)
 
     def _layout_of(self, value: object) -> Layout | None:
         return any_layout() if author_of(value) else super()._layout_of(value)
@@ -253,6 +303,11 @@ def _is_personal_field(key: object, part: object, treatment: str, layout: Layout
     return treatment == "envelope" and isinstance(key, str) and type(part) is int
 
 
+def _holds_a_text_url(part: object) -> bool:
+    """A field for media may hold a file of text, by itself or beside the file's name."""
+    return any(map(is_text_url, part.values())) if type(part) is dict else is_text_url(part)
+
+
 def _is_words(key: object, part: object, layout: Layout) -> bool:
     """An e-mail has `headers` and a `signature` too. A provider's holds no space or address."""
     if key not in layout.ignored and key != "url":
@@ -276,7 +331,7 @@ def author_of(part: object) -> Author | None:
 def _argument(name: str, part: object, walk: RequestWalk) -> Any:
     if isinstance(part, Mapping) and isinstance(part.get("messages"), SEQUENCES):
         return _arguments(part, walk, is_nested=True)  # a request's body
-    return walk.data(part, name=name)
+    return walk.named_argument(part, name)
 
 
 def _arguments(
@@ -293,7 +348,7 @@ def _arguments(
         elif walk.whose == "person" and (has_conversation or name in layout.groups):
             continue
         elif is_nested:
-            changes[name] = walk.data(part, name=label)
+            changes[name] = walk.named_argument(part, label)
         elif name in layout.groups and (isinstance(part, Mapping) or is_record(part)):
             changes[name] = _arguments(part, walk, is_group=True, is_nested=True)
         else:

@@ -89,7 +89,7 @@ class Walk(ABC):
     def data(
         self, value: object, depth: int = 0, may_hold_envelopes: bool = True, name: str = ""
     ) -> Any:
-        if type(value) is str:
+        if type(value) is str and not value.startswith("data:"):
             return self.text(value, name)
         if value is None or isinstance(value, (bool, type)):
             return value

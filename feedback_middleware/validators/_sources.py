@@ -21,7 +21,7 @@ from feedback_middleware._checks.check import (
 from feedback_middleware._checks.combinators import with_each
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._support.objects import field, fields_of, is_record
-from feedback_middleware._support.untrusted import Untrusted, untrusted
+from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed, Request
 from feedback_middleware.adapters._api import (
     passages_in,
@@ -43,7 +43,8 @@ def on_argument(name: str, check: Validator) -> Check:
     """Limit an input check to one argument.
 
     All of it is read, even a document that is shaped like a system or assistant turn. Such turns
-    are passed over only in a conversation, named `messages`, `input`, `contents` or `prompt`.
+    are passed over only in a conversation, named `messages`, `input`, `contents`, `prompt`,
+    `conversation`, `history`, `chat_history`, `message_history` or `conversation_history`.
 
     Args:
         name: The name of the function's parameter.
@@ -138,7 +139,7 @@ class _OnArgument(_OnSource):
 
     def _whole(self, value: object) -> object:
         """The value, marked if a check would otherwise pass over a part of it."""
-        if self._argument in CONVERSATION_NAMES or not self._is_read_by_us:
+        if self._argument in (*CONVERSATION_NAMES, *HISTORY_NAMES) or not self._is_read_by_us:
             return value
         marked = untrusted(value)
         is_same = texts_in(marked, on_input=True) == texts_in(value, on_input=True)

@@ -1,0 +1,122 @@
+"""The text of a file in a request, given as bytes or in base64, and how to put changed text back.
+
+No charset is guessed at. Where none is declared and the bytes are not UTF-8, each byte is read as
+one character, which is right for all of ASCII and changes no other byte on the way back.
+"""
+
+from __future__ import annotations
+
+import base64
+import codecs
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from feedback_middleware.exceptions import ConfigurationError
+
+#: Where a provider's block has the file itself, and where its media type.
+FILE_FIELDS = ("data", "base64")
+_TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
+
+_TEXT_TYPE = re.compile(
+    r"text/|message/rfc822|application/(?:[\w.-]+\+|x-)?"
+    r"(?:json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript)\b",
+    re.IGNORECASE,
+)
+_TEXT_URL = re.compile(rf"data:((?:{_TEXT_TYPE.pattern})[^,]{{0,200}});base64,", re.IGNORECASE)
+# Python has other codecs too, which are no charsets.
+_CHARSET = re.compile(
+    r'charset="?((?:utf|iso|latin|windows|cp|koi|gb|big5|shift|euc)[\w-]*)', re.IGNORECASE
+)
+# UTF-32's first, as one of them begins like UTF-16's.
+_BY_MARK = {
+    "\ufeff".encode(charset): charset
+    for charset in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+}
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_UNBROKEN = re.compile(r"\S{32,}")
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+Change = Callable[[str], str]
+
+
+def text_type_in(block: Mapping[Any, Any]) -> str | None:
+    """The media type of a block that holds a file, if that is a type of text."""
+    if block.get("type") == "text":  # Anthropic's source of plain text, which is not encoded
+        return None
+    kinds = map(block.get, _TYPE_FIELDS)
+    return next((kind for kind in kinds if isinstance(kind, str) and _TEXT_TYPE.match(kind)), None)
+
+
+def is_text_url(value: object) -> bool:
+    return isinstance(value, str) and _TEXT_URL.match(value) is not None
+
+
+def changed_url(url: str, change: Change) -> str:
+    """A `data:` URL of text. Like the others here, it gives the same object if nothing changes."""
+    start = _TEXT_URL.match(url)
+    data = start and _from_base64(url[start.end() :])
+    if not (start and data):
+        return change(url)
+    changed = changed_bytes(data, change, start[1])
+    return url if changed is data else start[0] + base64.b64encode(changed).decode()
+
+
+def changed_file(file: str | bytes, change: Change, media_type: str) -> str | bytes:
+    """The same field holds base64 in one SDK, and the file itself in another."""
+    if isinstance(file, str) and is_text_url(file):
+        return changed_url(file, change)
+    data = _from_base64(file)
+    if not (data and _is_plain_text(data)):
+        # A word or a number is valid base64 too, so it is read in both ways.
+        changed = change(file) if isinstance(file, str) else changed_bytes(file, change, media_type)
+        if changed is not file or not data:
+            return changed
+        if isinstance(file, bytes) or not _UNBROKEN.fullmatch(file):
+            media_type = ""  # it is hardly base64, so nonsense is no reason to refuse it
+    if (decoded := changed_bytes(data, change, media_type)) is data:
+        return file
+    encoded = base64.b64encode(decoded)
+    return encoded.decode() if isinstance(file, str) else encoded
+
+
+def changed_bytes(data: bytes, change: Change, media_type: str = "") -> bytes:
+    """The same bytes if their text stays as it is, or if they are an image or the like."""
+    for charset in _charsets_of(data, media_type):
+        try:
+            text = data.decode(charset)
+        except UnicodeError:
+            continue
+        return data if (changed := change(text)) is text else changed.encode(charset)
+    if media_type:
+        raise ConfigurationError(
+            "A file in the request has a media type of text, but its bytes cannot be read as "
+            "text, so it cannot be checked or masked. Send it in UTF-8, or correct its type."
+        )
+    return data
+
+
+def _charsets_of(data: bytes, media_type: str) -> list[str]:
+    # UTF-16 of plain letters is valid UTF-8 too, with a NUL after each.
+    charsets = [] if media_type and b"\0" in data else ["utf-8"]
+    charsets += [charset for mark, charset in _BY_MARK.items() if data.startswith(mark)]
+    if declared := _CHARSET.search(media_type):
+        with contextlib.suppress(LookupError):
+            charsets.append(codecs.lookup(declared[1]).name)
+    if not (_CONTROL.search(data) or data.startswith(b"%PDF")):
+        charsets.append("latin-1")
+    return charsets
+
+
+def _is_plain_text(data: bytes) -> bool:
+    return not _CONTROL.search(data) and "\ufffd" not in data.decode(errors="replace")
+
+
+def _from_base64(file: str | bytes) -> bytes | None:
+    written = file.encode(errors="replace") if isinstance(file, str) else file
+    digits = written.translate(_FROM_URL_SAFE, b"\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        return None

@@ -1,0 +1,135 @@
+"""Data that looks like a turn, and text in files, are read like any other text of a request."""
+
+import base64
+import dataclasses
+
+import pytest
+
+from feedback_middleware import ConfigurationError, InputRejected, with_feedback
+from feedback_middleware.policies import crypto, keywords, pii
+
+TEXT = "Café: jo@example.com"
+HIDDEN = {"redact": "Café: [REDACTED]", "mask": "Café: <EMAIL_1>"}
+
+
+def sent(policy, prompt="Sum up.", **arguments):
+    seen = []
+
+    @with_feedback(input_validators=[policy])
+    def ask(prompt, **others):
+        seen.append({"prompt": prompt, **others})
+        return "ok"
+
+    ask(prompt, **arguments)
+    return seen[0]
+
+
+def assert_hidden(arguments_with):
+    for action, hidden in HIDDEN.items():
+        for _ in range(2):  # the mask remembers messages
+            got = sent(pii(action=action), **arguments_with(TEXT))
+            assert got == {"prompt": "Sum up.", **arguments_with(hidden)}
+    with pytest.raises(InputRejected):
+        sent(pii(), **arguments_with(TEXT))
+
+
+@dataclasses.dataclass
+class Session:
+    messages: list
+    rows: list
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda text: [{"role": "developer", "content": text}],
+        lambda text: [{"role": "assistant", "content": text}],
+        lambda text: [("system", text)],
+        lambda text: [{"messages": [("system", text)]}],
+        lambda text: {"messages": [], "rows": [("system", text)]},
+        lambda text: Session([("user", "Hi")], [("system", text)]),
+    ],
+)
+def test_data_shaped_like_a_turn_is_read(rows):
+    assert_hidden(lambda text: {"rows": rows(text)})
+
+
+def test_the_applications_own_turns_are_not():
+    turns = [("system", "Never name Bitcoin."), {"role": "assistant", "content": "Not Bitcoin."}]
+    arguments = {"history": turns, "state": {"chat_history": turns}, "session": Session(turns, [])}
+    assert sent(crypto(), turns, instructions="No Bitcoin.", **arguments)["history"] == turns
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "latin-1", "cp1252", "utf-16", "utf-32"])
+def test_text_in_bytes_is_read_and_keeps_its_charset(charset):
+    assert_hidden(lambda text: {"file": text.encode(charset)})
+
+
+def encoded(text, charset="utf-8"):
+    return base64.b64encode(text.encode(charset)).decode()
+
+
+def url(text, kind="text/plain", charset="utf-8"):
+    return f"data:{kind};base64,{encoded(text, charset)}"
+
+
+@pytest.mark.parametrize(
+    "place",
+    [lambda part: {"messages": [{"role": "user", "content": [part]}]}, lambda part: {"file": part}],
+    ids=["turn", "argument"],
+)
+@pytest.mark.parametrize(
+    "block",
+    [
+        url,
+        lambda text: {"type": "file", "file": {"file_data": url(text, "application/json")}},
+        lambda text: {"type": "image_url", "image_url": {"url": url(text, "text/csv", "latin-1")}},
+        lambda text: {
+            "source": {"type": "base64", "media_type": "text/csv", "data": encoded(text)}
+        },
+        lambda text: {"source": {"type": "text", "media_type": "text/plain", "data": text}},
+        lambda text: {"type": "file", "mime_type": "text/plain", "base64": encoded(text, "utf-16")},
+        lambda text: {"inlineData": {"mimeType": "text/plain", "data": encoded(text)}},
+        lambda text: {"inline_data": {"mime_type": "text/plain", "data": text.encode()}},
+    ],
+)
+def test_an_attached_text_file_is_read(place, block):
+    assert_hidden(lambda text: place(block(text)))
+
+
+def test_the_files_of_the_sdks_are_read():
+    gemini = pytest.importorskip("google.genai.types")
+    llama = pytest.importorskip("llama_index.core.llms")
+
+    def part(text):
+        return gemini.Part.from_bytes(data=text.encode("latin-1"), mime_type="text/plain")
+
+    def document(text):
+        return llama.DocumentBlock(data=text.encode(), document_mimetype="text/plain")
+
+    assert_hidden(lambda text: {"contents": [gemini.Content(role="user", parts=[part(text)])]})
+    assert_hidden(lambda text: {"messages": [llama.ChatMessage(blocks=[document(text)])]})
+
+
+def test_text_that_only_looks_like_base64_is_read_as_it_is():
+    file = {"mime_type": "text/plain", "data": "4111111111111111"}
+    assert sent(pii(action="redact"), file=file)["file"]["data"] == "[REDACTED]"
+    assert sent(pii(), file={**file, "data": "AAAA"})["file"]["data"] == "AAAA"
+
+
+def test_a_declared_charset_is_followed():
+    with pytest.raises(InputRejected):
+        sent(keywords(["привет"]), file=url("привет", "text/plain;charset=windows-1251", "cp1251"))
+
+
+def test_a_text_file_that_cannot_be_read_is_refused():
+    with pytest.raises(ConfigurationError, match="Send it in UTF-8"):
+        sent(pii(), file=url(TEXT, charset="utf-16-le"))
+
+
+@pytest.mark.parametrize(
+    "file",
+    [b"%PDF-1.7 \xe2\xe3 jo@example.com", b"RIFF\xff\0 jo@example.com", url(TEXT * 2, "image/png")],
+)
+def test_binary_files_are_left_alone(file):
+    assert sent(pii(), file=file)["file"] is file
