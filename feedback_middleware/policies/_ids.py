@@ -113,6 +113,16 @@ def is_an_id(
     return _fail_too_often(_written_alike(text, start, end, ahead), passes)
 
 
+def has_invalid_peers(text: str, start: int, end: int, ahead: str, passes: Test) -> bool:
+    """Whether the numbers of its column, its row or its key show that it passed by chance."""
+    column = _column_at(text, start, ahead)
+    return (
+        (column is not None and _fail_too_often(column.numbers, passes))
+        or _fail_too_often(_row_around(text, start, ahead), passes)
+        or _fail_too_often(_written_alike(text, start, end, ahead), passes)
+    )
+
+
 def _is_a_key(text: str, start: int, end: int) -> bool:
     return text[start - 1 : start] in ("'", '"') and _ENDS_A_KEY.match(text, end) is not None
 

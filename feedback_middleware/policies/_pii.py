@@ -26,6 +26,7 @@ from feedback_middleware.policies._allow import Allow, AllowList
 from feedback_middleware.policies._findings import Finding, Span
 from feedback_middleware.policies._ids import (
     LATER_DATA,
+    has_invalid_peers,
     is_among_numbers,
     is_an_id,
     is_attached,
@@ -66,7 +67,9 @@ _AS_PRINTED = re.compile(
     r"[0-9]+|(?:(?:[0-9]{4}){1,3}(?P<gap>[ .-]{1,3}))(?:(?:[0-9]{4}){1,3}(?P=gap))*[0-9]+"
     r"|[0-9]{4}[ .-]{1,3}[0-9]{6}[ .-]{1,3}[0-9]{4,5}"
 )
-_OF_A_MAJOR_ISSUER = re.compile(r"(?:4[0-9]|5[1-5]|2[2-7]|6[025])[0-9]{14}|3[47][0-9]{13}")
+_OF_A_MAJOR_ISSUER = re.compile(
+    r"(?:4[0-9]|5[1-5]|2[2-7]|35|6[025])[0-9]{14}|3[47][0-9]{13}|3[068][0-9]{12}"
+)
 _DIGITS = re.compile("[0-9]+")
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _SSN_LABEL = re.compile(
@@ -155,9 +158,12 @@ def _is_a_card(text: str, start: int, end: int, digits: str, ahead: str) -> bool
     if end - start > len(digits):
         is_spaced = text[start:end].replace(" ", "") == digits
         return not (is_spaced and is_among_numbers(text, start, end, ahead, _is_issued))
-    # An id of nothing in particular may be a card's, and a noun may be what it paid for.
-    if name and not name["thing"] and _OF_A_MAJOR_ISSUER.fullmatch(digits):
-        return not is_attached(text, start, end)
+    # With a major issuer's prefix and length, no name clears it. Only other numbers can.
+    if _OF_A_MAJOR_ISSUER.fullmatch(digits) and not is_attached(text, start, end):
+        # An id of nothing in particular may be a card's, and a noun may be what it paid for.
+        is_vague = name and not name["thing"]
+        if is_vague or not has_invalid_peers(text, start, end, ahead, _is_issued):
+            return True
     return not is_an_id(text, start, end, ahead, _is_issued, _SPEAKS_OF_A_CARD)
 
 

@@ -55,7 +55,7 @@ PERSONAL = [
     "issues/7#issuecomment-2025550143, /orders/6175550142, 6175550142_front.jpg",
     "blk_4111111111111111110 blk_-4111111111111111110",
     "Widget~amd64~~7.2.1.0 FF:F2:9F:16:E2:23:00:0D",
-    "Order number 4111111111111111, and the card for this order is «4111111111111111»",
+    "Order number 4222222222222, and the card for this order is «4222222222222»",
     'order_id,name,phone\n6175550142,"Ng, Al",«4155552671»\n6175550143,Jo,«4155552672»',
     "| Item ID | Contact |\n|---|---|\n" + "| 6175550142 | «4155552671» |\n" * 2,
     "sku,qty\n" + "6175550142,1\n" * 250,

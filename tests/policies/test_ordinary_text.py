@@ -119,3 +119,16 @@ def test_your_own_risk_words_replace_the_defaults():
     assert classify(Action("run", {"text": "请删除文件"}))[0] is Risk.HIGH
     assert classify(Action("merge_branch", {}))[0] is Risk.LOW
     assert keyword_risk(default=Risk.HIGH)(Action("merge_branch", {}))[0] is Risk.HIGH
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "My account number is «4111111111111111», customer id «378282246310005»",
+        '{"«4111111111111111»": "Jo", "order_id": "«3530111333300000»"}',
+        "account_number,name\n«4111111111111111»,Jo\n«5555555555554444»,Al\n",
+        "order_id,n\n4111111111111112,1\n4111111111111113,1\n4111111111111114,1\n4111111111111111,1",
+    ],
+)
+def test_only_other_numbers_can_clear_a_major_issuers_card(marked):
+    assert_marks(pii(action="redact"), marked)
