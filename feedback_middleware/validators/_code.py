@@ -1,11 +1,12 @@
 """`code_block`: take the code out of an answer.
 
 It reads fences as models write them, and refuses an answer with two different blocks or one that is
-never closed.
+never closed. With no fence, an answer in Python must parse.
 """
 
 from __future__ import annotations
 
+import ast
 import re
 import textwrap
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ _OPENING = re.compile(
     r"(?P<fence>`{3,}(?!`)|~{3,}(?!~))[ \t]*(?P<label>[\w+#-]*)(?P<rest>[^\w+#`-][^`]*)?"
 )
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
+# "Sorry, no" parses too.
+_ONLY_WORDS = (ast.Module, ast.Expr, ast.Tuple, ast.Name, ast.Load)
 _SAME_LANGUAGE = (
     "python py python3 py3",
     "javascript js jsx node",
@@ -55,7 +58,8 @@ def code_block(language: str | None = None) -> Callable[..., str]:
 
     Args:
         language: The label of the block to take, such as "python". Blocks in other languages are
-            then ignored, and one with no label serves if there is no better.
+            then ignored, and one with no label serves if there is no better. For Python, an answer
+            with no fence must parse.
     """
     if not (
         language is None or (isinstance(language, str) and re.fullmatch(r"[\w+#-]+", language))
@@ -103,6 +107,8 @@ class _CodeBlock(Extractor):
             code = rest if label.lower() in (self._labels or ()) else in_backticks[2]
         else:
             code = text
+            if "python" in (self._labels or ()) and code.strip():
+                _require_python(code)
         if not code.strip():
             raise RetryableFailure("The answer holds no code.")
         lines = code.rstrip().split("\n")
@@ -119,6 +125,19 @@ class _CodeBlock(Extractor):
         if len(different := {block.code.strip() for block in fitting}) > 1:
             raise RetryableFailure(f"The answer holds {len(different)} code blocks.")
         return fitting[0].code
+
+
+def _require_python(text: str) -> None:
+    said = "The answer has no code block, and is not Python"
+    try:
+        # Without its escapes, of which Python would print warnings.
+        tree = ast.parse(textwrap.dedent(re.sub(r"\\.", "_", text)))
+    except SyntaxError as error:
+        raise RetryableFailure(f"{said}: {error.msg} in line {error.lineno}.") from None
+    except (ValueError, RecursionError, MemoryError):  # a NUL, or too much nesting
+        raise RetryableFailure(f"{said}.") from None
+    if all(isinstance(node, _ONLY_WORDS) for node in ast.walk(tree)):
+        raise RetryableFailure(f"{said}.")
 
 
 def _blocks(text: str) -> Iterator[_Block]:

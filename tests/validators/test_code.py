@@ -44,6 +44,7 @@ def test_a_block_in_a_list_loses_its_indent():
         'text = re.sub(r"<think>.*?</think>", "", text)',
         "import re\n# drop all up to </think>\nf()",
         "f()  # fences start with ```",
+        "    return re.findall('\\d\\'', text)",
     ],
 )
 def test_fences_and_tags_inside_code_are_kept(form, code):
@@ -65,6 +66,10 @@ def test_the_language_picks_the_block():
         ("```python\na(", "never closed"),
         ("```python\n\n```", "no code"),
         ("<think>Let me see", "no code"),
+        ("Sorry, I cannot help with that.", "is not Python"),
+        ("Sorry, no", "is not Python"),
+        ("Here it is:\nprint(1)", "in line 1"),
+        ("f(" * 500 + ")" * 500, "is not Python"),
         (completion("a()", finish="length"), "cut off"),
     ],
 )
