@@ -20,7 +20,7 @@ from feedback_middleware._checks.check import Check
 from feedback_middleware._loop.extract import Parser, Reading
 from feedback_middleware._strategies.patches import NoPatch
 from feedback_middleware._strategies.revision import Merge
-from feedback_middleware._support.documents import walk, with_numbers_quoted
+from feedback_middleware._support.documents import levels, read_float, walk, with_numbers_quoted
 from feedback_middleware._support.objects import field
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.failures import Rejection
@@ -305,7 +305,7 @@ class TypeSchema:
         """From JSON text where there is some, as strict types and decimals need."""
         places = maybe_non_finite(value)
         problems = non_finite(value, self.outline) if places else []
-        if problems := problems or echo_in(value, self.outline):
+        if problems := problems or echo_in(value, self.outline) or self._rounded(value, source):
             return None, problems
         loaded, problems = self._validate(value, source, context)
         if places and not problems:
@@ -316,6 +316,28 @@ class TypeSchema:
             if self._gives_the_same(retry, loaded, problems):  # or else an alias read those keys
                 return None, [found.problem(), *problems]
         return loaded, problems
+
+    def _rounded(self, value: object, source: str | None) -> list[Problem]:
+        """Decimals that have the look of a full float, as when an SDK has parsed them already."""
+        if not self._has_decimals:
+            return []
+        if not any(self._fills_a_float(part) for level in levels(value) for part in level):
+            return []
+        if source is not None:  # a number that no float spells so has come straight from the model
+            value = json.loads(source, strict=False, parse_float=read_float)
+        text = "has too many digits for a JSON number. Write it as a string, with all of its digits"
+        return [
+            Problem(dotted(path), text, self.outline.field_at(path), False)
+            for path, part in walk(value)
+            if type(part) is float and self._fills_a_float(part) and self._is_decimal(path)
+        ]
+
+    @staticmethod
+    def _fills_a_float(number: object) -> bool:
+        """A float is sure to keep only 15 digits."""
+        return isinstance(number, float) and (
+            abs(number) >= 1e14 or float(f"{number:.15g}") != number
+        )
 
     def _gives_the_same(self, retry: Callable[[], Any], loaded: object, problems: object) -> bool:
         try:

@@ -8,6 +8,7 @@ import pytest
 
 from feedback_middleware import Restart, RetryableFailure, with_feedback
 from feedback_middleware.policies import pii
+from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import (
     check,
     contains,
@@ -142,3 +143,26 @@ def test_redacting_one_argument_rounds_no_other():
     called = completion(None, calls=[("pay", f'{{"amount": {LARGE}, "to": "jo@example.com"}}')])
     ask = with_feedback(validators=[pii(action="redact")])(lambda prompt: called)
     assert f'{{"amount": {LARGE}, "to": "[REDACTED]"}}' in str(ask("task"))
+
+
+@pytest.mark.parametrize("amount", [LARGE, "10000000000000000.01", "0.123456789012345678"])
+def test_a_decimal_that_the_sdk_has_rounded_is_asked_for_as_a_string(amount):
+    types = pytest.importorskip("anthropic.types")
+
+    def called(price):
+        block = types.ToolUseBlock(type="tool_use", id="t", name="Invoice", input={"total": price})
+        usage = types.Usage(input_tokens=1, output_tokens=1)
+        fields = {"id": "m", "type": "message", "role": "assistant", "model": "m"}
+        return types.Message(content=[block], stop_reason="tool_use", usage=usage, **fields)
+
+    model = ScriptedModel(called(float(amount)), called(amount))
+    read = with_feedback(extract=parse_as(Invoice))(model)
+    assert read([{"role": "user", "content": "task"}]).total == Decimal(amount)
+    assert "Write it as a string" in str(model.requests[1])
+    assert parse_as(Invoice)(called(9999999999999.99)).total == Decimal("9999999999999.99")
+    with pytest.raises(RetryableFailure, match="price: has too many digits"):
+        parse_as(Line)({"price": float(amount)})
+
+
+def test_a_float_field_takes_any_float():
+    assert parse_as(Invoice)('{"total": 1, "rate": 0.30000000000000004}').rate == 0.1 + 0.2
