@@ -44,6 +44,7 @@ from feedback_middleware._entry.options import (
     Options,
     make_plan,
     refuse_async_parts,
+    refuse_unknown_names,
     refuse_unknown_options,
     with_lists_kept,
 )
@@ -222,6 +223,7 @@ class FeedbackCalls(Decorated):
         if self._mode is Mode.UNDECIDED:
             refuse_async_parts_of_sync(plan, self._may_be_async)
         refuse_misread_arguments(plan, self._parameters, request_arg)
+        refuse_unknown_names(plan, self.function)
         is_guessed = given is None and isinstance(options["apply_feedback"], Strategy)
         if is_guessed and _holds_no_prompt(self._parameters, request_arg):
             self._plan = _without_feedback(plan, request_arg)

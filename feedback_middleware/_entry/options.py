@@ -7,8 +7,8 @@ names the validators, and refuses combinations that could return a bad answer.
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypedDict, cast
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
@@ -17,6 +17,7 @@ from tenacity.retry import retry_base
 from tenacity.stop import stop_base
 from tenacity.wait import wait_base
 
+from feedback_middleware._callables.arguments import parameters_of
 from feedback_middleware._callables.callbacks import (
     APPLY_FEEDBACK,
     BEFORE_SLEEP,
@@ -32,6 +33,7 @@ from feedback_middleware._checks.check import (
     CheckSpec,
     Extractor,
     Validator,
+    built_ins_in,
     describe,
     members_of,
     severity_of_complete,
@@ -326,6 +328,24 @@ def _refuse_what_cannot_work(plan: Plan) -> None:
                 f'stream="live" would show chunks before {check.name} has read them. '
                 f'Use stream="guarded" or stream="buffered".'
             )
+
+
+class _NamesItsSources(Protocol):
+    """A check that names an argument and fields of the answer, as `quotes_from` does."""
+
+    def require_argument(self, names: Collection[str]) -> None: ...
+    def require_fields(self, extract: object) -> None: ...
+
+
+def refuse_unknown_names(plan: Plan, function: Callable[..., Any]) -> None:
+    """Or the model would be paid for answers that cannot pass. A shadow check stops nothing."""
+    enforced = [check for check in members_of(plan.checks) if check.severity != "shadow"]
+    for built_in in built_ins_in(enforced):
+        if hasattr(built_in, "require_fields"):
+            check, parameters = cast(_NamesItsSources, built_in), parameters_of(function)
+            if not parameters.takes_any_keyword:
+                check.require_argument(parameters.named)
+            check.require_fields(plan.extract and plan.extract.function)
 
 
 def async_parts(plan: Plan) -> list[str]:

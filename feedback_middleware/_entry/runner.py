@@ -15,6 +15,7 @@ from feedback_middleware._entry.options import (
     Options,
     make_plan,
     refuse_async_parts,
+    refuse_unknown_names,
     with_lists_kept,
 )
 from feedback_middleware._entry.strategies import DEFAULT_ATTEMPTS
@@ -53,6 +54,7 @@ def prepare(
     if options.get("extract") is _unchanged:
         options = {**options, "extract": None}
     plan = make_plan(invoke, options, stats)
+    refuse_unknown_names(plan, invoke)
     # agent-feedback's programs read streams in `extract`, and may annotate anything as `str`.
     stream = None if plan.extract is not None and "stream" not in options else plan.stream
     plan = plan._replace(stream=stream, trusts_annotations=False, may_return_none=True)

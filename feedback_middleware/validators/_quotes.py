@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import dataclasses
 import datetime
 import enum
 import functools
 import re
+import types
+import typing
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -41,7 +44,7 @@ from feedback_middleware.validators._schema_feedback import (
     dotted,
     with_wanted,
 )
-from feedback_middleware.validators._structured import json_in
+from feedback_middleware.validators._structured import TypeSchema, json_in
 
 Place = tuple[tuple[Any, ...], Any]
 _ABSENT: Any = object()
@@ -56,6 +59,7 @@ _PLAIN = str.maketrans(
 _SOFT_HYPHEN = re.compile(r"\u00ad(?:[ \t]*\r?\n\s*)?")
 _BEFORE_A_POWER = re.compile(r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070-\u2079])")
 _STARTS_AS_JSON = re.compile(r'(?:```\w*\s*)?(?:\{|\[\s*["{])')
+_BRACKETS = re.compile(r"\[(?:\*?|(\d+))\]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _DATE = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d)(?::00)?)?")
 
@@ -90,6 +94,13 @@ def quotes_from(
     if not (isinstance(argument, str) and argument):
         raise ConfigurationError(f"quotes_from() takes a parameter's name first; got {argument!r}.")
     paths = [] if fields is None else as_list("quotes_from", (fields,))
+    for path in (*paths, source):
+        if isinstance(path, str) and _BRACKETS.search(path):
+            plain = _BRACKETS.sub(lambda index: f".{index[1]}" if index[1] else "", path)
+            raise ConfigurationError(
+                f"A path of quotes_from() has only dots, and goes through every item of a list. "
+                f"Write {plain.lstrip('.')!r} for {path!r}."
+            )
     return _QuotesFrom(argument, paths) if source is None else _Cited(argument, paths, source)
 
 
@@ -98,16 +109,31 @@ class _QuotesFrom(Check):
     rule: str
 
     def __init__(self, argument: str, fields: list[str]) -> None:
-        self._argument, self._fields = argument, fields
+        self._argument, self._fields, self._paths = argument, fields, fields
         what = f"the values of {listed(fields)}" if fields else "your answer"
         self.rule = f"Copy {what} word for word from the text that you were given."
 
-    async def check(self, output: object, history: AttemptHistory, call: Call) -> None:
-        if self._argument not in call.arguments:
+    def require_argument(self, names: Collection[str]) -> None:
+        if self._argument not in names:
             raise ConfigurationError(
                 f"quotes_from({self._argument!r}) needs an argument of that name, but the call has "
-                f"{listed(call.arguments) or 'none'}."
+                f"{listed(names) or 'none'}."
             )
+
+    def require_fields(self, extract: object) -> None:
+        """No feedback could make the model give a field that `parse_as` then drops."""
+        schema = getattr(extract, "_schema", None)
+        if not isinstance(schema, TypeSchema):
+            return
+        for path in self._paths:
+            if lack := _lack_in(schema.kind, path.split(".")):
+                raise ConfigurationError(
+                    f"quotes_from() names the field {path!r}, but {lack}. Correct the path, or "
+                    f"add the field to the type."
+                )
+
+    async def check(self, output: object, history: AttemptHistory, call: Call) -> None:
+        self.require_argument(call.arguments)
         try:
             data = self._data(output, call)
         except RetryableFailure as failure:
@@ -158,7 +184,7 @@ class _Cited(_QuotesFrom):
                 f"source must be the path of a field beside the quotations, as in "
                 f'fields=["claims.quote"], source="claims.chunk"; got {source!r}.'
             )
-        self._source = source
+        self._source, self._paths = source, [*fields, source]
         self.rule += f" In {quoted(source)}, name the one source that has the quotation."
 
     def _problems(self, data: object, given: object) -> Iterator[Problem]:
@@ -352,6 +378,44 @@ def _places(
             yield from _places(value.get(key, _ABSENT), names[1:], (*steps, key), with_empty_lists)
     else:
         yield steps, _ABSENT if names and value is not None else value
+
+
+def _lack_in(kind: Any, names: list[str]) -> str | None:
+    """Why `_places` can find this path in no value of this type. None if it may."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if not names:
+        return None
+    if origin is typing.Annotated:
+        return _lack_in(inner[0], names)
+    if origin in (list, tuple, set, frozenset, Sequence):
+        names = names[1:] if names[0] == "*" or names[0].isdecimal() else names
+    elif origin not in (typing.Union, types.UnionType):
+        fields = _declared_fields(kind)
+        if not fields or names[0] == "*":
+            return None
+        if names[0] in fields:
+            return _lack_in(fields[names[0]], names[1:])
+        return f"{kind.__name__} has only {listed(fields)}"
+    lacks = [_lack_in(option, names) for option in inner if option not in (type(None), ...)]
+    return lacks[0] if lacks and all(lacks) else None
+
+
+def _declared_fields(kind: Any) -> dict[str, Any]:
+    """Their types by name, if a value can have no other fields."""
+    if not isinstance(kind, type):
+        return {}
+    record: Any = kind
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    if config.get("extra") == "allow":
+        return {}
+    if hasattr(kind, "model_fields"):
+        return {name: info.annotation for name, info in record.model_fields.items()}
+    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")):
+        return {}
+    try:
+        return typing.get_type_hints(kind)
+    except (NameError, TypeError):  # it names a class that is local to a function
+        return {}
 
 
 def _one_level(value: object) -> Any:

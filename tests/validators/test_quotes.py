@@ -6,9 +6,16 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from feedback_middleware import Call, ConfigurationError, RetryableFailure, with_feedback
+from feedback_middleware import (
+    Call,
+    ConfigurationError,
+    RetryableFailure,
+    run,
+    shadow,
+    with_feedback,
+)
 from feedback_middleware.testing import ScriptedModel
 from feedback_middleware.validators import parse_as, quotes_from
 from feedback_middleware.validators._quotes import _Source
@@ -220,3 +227,41 @@ def test_the_models_own_words_are_no_source(turn):
 )
 def test_instructions_and_what_tools_found_are_sources(turn):
     assert _quoting([turn]) == "passed"
+
+
+def decorated(kind, check):
+    return with_feedback(extract=parse_as(kind), validators=[check])(lambda text: "{}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "said"),
+    [
+        (Report, {"fields": ["vat"]}, 'Report has only "summary", "claims"'),
+        (list[Report] | None, {"fields": ["claims.*.qoute"]}, 'Claim has only "quote"'),
+        (Report, {"fields": ["claims.quote"], "source": "claims.chunk"}, "'claims.chunk', but"),
+        (Report, {"fields": ["claims[].quote"]}, "Write 'claims.quote'"),
+        (Report, {"fields": ["claims[*].quote"]}, "Write 'claims.quote'"),
+        (Report, {"fields": ["claims[0].quote"]}, "Write 'claims.0.quote'"),
+    ],
+)
+def test_a_path_that_no_answer_can_have_is_refused_at_once(kind, options, said):
+    with pytest.raises(ConfigurationError, match=said):
+        decorated(kind, quotes_from("text", **options))
+
+
+def test_a_path_that_an_answer_may_have_is_not_refused():
+    class Open(BaseModel, extra="allow"):
+        total: str = Field("", alias="Total")
+
+    for kind, path in [(Open, "vat"), (Open, "total"), (dict, "vat"), (Claim | Report, "summary")]:
+        assert decorated(kind, quotes_from("text", [path]))
+    assert decorated(Open, shadow(quotes_from("txt")))("a") == Open()
+
+
+def test_a_misspelt_argument_is_refused_before_the_model_is_called():
+    with pytest.raises(ConfigurationError, match='the call has "text"'):
+        decorated(Report, quotes_from("txt"))
+    with pytest.raises(ConfigurationError, match='the call has "text"'):
+        run(request="a", invoke=lambda text: pytest.fail(), validators=[quotes_from("txt")])
+    ask = with_feedback(validators=[quotes_from("txt")])(lambda prompt, **others: "a")
+    assert ask("task", txt="a b") == "a"
