@@ -38,7 +38,9 @@ def with_samples(
 ) -> Callable[[F], F]:
     """Call a `@with_feedback` function several times, and return an answer that samples agree on.
 
-    Only samples that pass vote. If too few of them agree, the call raises `NoAgreement`.
+    Only samples that pass vote. If too few of them agree, the call raises `NoAgreement`. A spent
+    budget starts no more samples, and the call raises `BudgetExceeded` unless those that are
+    running agree. If every sample ends in a transient error, that is raised.
 
     Args:
         count: The most samples of one call.

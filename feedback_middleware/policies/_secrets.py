@@ -210,6 +210,9 @@ ASSIGNMENT = Form(f"{_NAME}(?:{_OPERATOR}|{_IN_WORDS}){_OPENING}{_VALUE}", _assi
 def secrets(*, allow: Allow = None, **options: Unpack[PolicyOptions]) -> Policy:
     """Forbid API keys, tokens, private keys and passwords in their usual forms.
 
+    The known prefixes include those of AWS, GitHub, GitLab, Google, OpenAI, Anthropic, Groq, xAI,
+    Hugging Face, Stripe, Slack, SendGrid, npm and PyPI.
+
     Args:
         allow: Values that are neither findings nor masked, such as a public test key, or a function
             from the `Call` to those.

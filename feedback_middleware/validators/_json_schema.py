@@ -1,7 +1,8 @@
 """Check data against a JSON Schema, with the jsonschema library. Nothing is ever fetched.
 
 A few keywords are replaced, where the library strays from the specification or is slow. So are the
-formats that it lets through unless further packages are installed.
+formats that it lets through unless further packages are installed. Python's `re` reads every
+pattern if `regress` is missing, and always decides which keys `unevaluatedProperties` applies to.
 """
 
 from __future__ import annotations
