@@ -102,6 +102,8 @@ class Check(BuiltInCallback):
     judges_ending = False
     #: On input, it is given a `Request` of every argument, and not only the request.
     reads_all_arguments = False
+    #: It takes an object as it is, and not only its texts.
+    takes_objects = False
     #: The validators that it runs, with `run_child`. Its traits include theirs.
     children: tuple[CheckSpec, ...] = ()
 

@@ -58,6 +58,7 @@ def scored(metric: Callable[..., Any], *, at_least: float, feedback: str | None 
 
 class _Scored(Check):
     name = "scored"
+    takes_objects = True
 
     def __init__(self, metric: Callback, at_least: float, feedback: str | None) -> None:
         self._metric, self._at_least = metric, at_least

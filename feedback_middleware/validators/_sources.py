@@ -109,6 +109,7 @@ class _OnArgument(_OnSource):
         self._argument = argument
         #: A plain validator reads the value in its own way.
         self._is_read_by_us = any(not each.children for each in built_ins_in([inner]))
+        self._takes_objects = any(each.takes_objects for each in built_ins_in([inner]))
 
     async def check(self, output: Any, history: AttemptHistory, call: Call) -> Fixed[Any] | None:
         self._require_input(output, call)
@@ -142,6 +143,8 @@ class _OnArgument(_OnSource):
         if self._argument in (*CONVERSATION_NAMES, *HISTORY_NAMES) or not self._is_read_by_us:
             return value
         marked = untrusted(value)
+        if self._takes_objects and type(marked) is Untrusted:  # the mark would hide the object
+            return value
         is_same = texts_in(marked, on_input=True) == texts_in(value, on_input=True)
         return value if is_same else marked
 

@@ -215,6 +215,7 @@ def _json_text(output: object, call: Call) -> str:
 
 class _Conforms(Check):
     name = "conforms_to"
+    takes_objects = True
 
     def __init__(self, schema: object) -> None:
         self._parse = _Parser(schema)
@@ -229,6 +230,7 @@ class _Conforms(Check):
 
 class _HasFields(Check):
     name = "has_fields"
+    takes_objects = True
     rule: str
 
     def __init__(self, paths: list[str]) -> None:

@@ -254,6 +254,8 @@ def _plain(value: object) -> Any:
 
 
 class _Predicate(Check):
+    takes_objects = True
+
     def __init__(self, predicate: Callable[[Any], Any], feedback: object) -> None:
         if not callable(predicate) or not (
             feedback and (callable(feedback) or isinstance(feedback, str))

@@ -1,5 +1,7 @@
 """`on_argument`, `on_tool_results`, and what a person is told of words that are not theirs."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from feedback_middleware import (
@@ -127,6 +129,14 @@ def test_a_predicate_sees_such_a_document(holder):
     answer = rag(on_argument("chunks", check(lambda value: NOVEL not in str(value), "Be calm.")))
     assert refusal(answer, holder([DISGUISES[0](NOVEL)]), "Who?").feedback == NOT_THEIRS
     assert answer(holder([DISGUISES[0]("Calm.")]), "Who?")
+
+
+def test_a_predicate_or_a_metric_gets_an_object_that_holds_such_documents():
+    seen, ticket = [], SimpleNamespace(thread=[DISGUISES[0](NOVEL)])
+    predicate = check(lambda value: seen.append(value) or True, "Be calm.")
+    metric = scored(lambda value: seen.append(value) or 1, at_least=1)
+    rag(on_argument("chunks", predicate), on_argument("chunks", metric))(ticket, "Who?")
+    assert seen == [ticket, ticket]
 
 
 def test_a_conversation_keeps_its_own_prompt_and_answers():
