@@ -195,15 +195,21 @@ class RequestWalk(Walk):
             elif key == "name" and place.author in ("person", "inside", "system"):
                 self._read(part, depth)  # providers refuse a placeholder there
         if self._is_untrusted:
-            self._read_the_rest(parts, changes, layout, depth)
+            self._read_the_rest(value, parts, changes, layout, depth)
         return self._rebuilt(value, parts, changes, tokens)
 
     def _read_the_rest(
-        self, parts: dict[Any, Any], walked: dict[Any, Any], layout: Layout, depth: int
+        self,
+        value: object,
+        parts: dict[Any, Any],
+        walked: dict[Any, Any],
+        layout: Layout,
+        depth: int,
     ) -> None:
         """A document may put words where a message has ids. They stay, in case it is a message."""
+        own_fields = {"role", "type", "content", "text", *getattr(type(value), "model_fields", ())}
         for key, part in parts.items():
-            if isinstance(key, str) and not key.isidentifier():
+            if isinstance(key, str) and key not in own_fields:
                 self._read(key, depth)
             is_media = key in layout.media and layout.treatment(key, part, parts) == "skip"
             if key not in walked and not is_media:
