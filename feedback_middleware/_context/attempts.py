@@ -7,6 +7,7 @@ another person's work, so it borrows none, and an action on it must not run with
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from feedback_middleware._context.jobs import is_in_a_script, lacks_masks
@@ -58,13 +59,21 @@ def is_in_a_call(guard: RetryGuard) -> bool:
     return not all(each._has_ended for each in guard._outwards())
 
 
-def surroundings_of(scope: Scope) -> tuple[Scope, tuple[Mask, ...]]:
-    """The scope with the masks that it borrows, and the masks whose placeholders it must refuse."""
-    thread = threading.current_thread()
+def surroundings_of(scope: Scope) -> tuple[Scope, Callable[[str], bool] | None]:
+    """The scope with the masks that it borrows, and a test for placeholders that it must refuse."""
+    thread, is_lacking = threading.current_thread(), lacks_masks.get()
     calls = [call for call in _under_way.copy() if call.thread is not thread]
     around = [call for call in calls if call.has(scope.guard)]
-    if around and not lacks_masks.get():
-        return scope, ()
-    borrowed = next((call.masks for call in reversed(around) if call.lends_masks), ())
-    others = tuple(mask for call in calls for mask in call.masks)
-    return scope._replace(masks_around=scope.masks_around + borrowed), others
+    if around and scope.masks_around and not is_lacking:
+        return scope, None
+    if is_lacking:
+        lender = next((call for call in reversed(around) if call.lends_masks), None)
+        # The thread could be taking work from any other masked call, with the same placeholders.
+        rivals = (call for call in calls if call.masks and call not in around)
+        if lender is None or not all(lender.has(call._guards[0]) for call in rivals):
+            return scope, lambda placeholder: True  # its call may have ended, so any could be one
+        scope = scope._replace(masks_around=scope.masks_around + lender.masks)
+    others = [mask for call in calls for mask in call.masks]
+    if not others:
+        return scope, None
+    return scope, lambda placeholder: any(placeholder in mask.placeholders for mask in others)

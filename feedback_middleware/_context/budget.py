@@ -144,6 +144,10 @@ class Ledger:
     _deadline = _ended = math.inf
     _process = 0
     _seen: dict[int, Any] | None = None
+    #: The key in `_seen` of the latest response that did not come from a thread.
+    _last_id = 0
+    #: Of a thread, or of a job that one submitted. It may be doing another person's work.
+    _is_for_anyone = False
 
     def __init__(
         self,
@@ -190,12 +194,27 @@ class Ledger:
 
     def for_a_job(self) -> Ledger:
         """A pool's job keeps the caps even if its turn comes after the block has ended."""
-        return Ledger(self, started=tick())
+        job = Ledger(self._holder, started=min(self._started, tick()))
+        job._is_for_anyone = self._is_for_anyone
+        return job
 
     def for_a_thread(self) -> Ledger:
         """A thread may live on to serve others, so it is free of a block once that has ended."""
-        ledger = _OfAThread(self)
-        ledger._started = math.inf
+        ledger = Ledger(self._holder)
+        ledger._started, ledger._is_for_anyone = math.inf, True
+        return ledger
+
+    @property
+    def _is_a_link(self) -> bool:
+        """Of a thread, a job or a batch. It may last for good, so it holds no response."""
+        return self.parent is not None and self.caps is NO_CAPS and not self._is_call
+
+    @property
+    def _holder(self) -> Ledger:
+        """Its call or block. Or a timer that starts the next would build an endless chain."""
+        ledger = self
+        while ledger.parent and ledger._is_a_link:
+            ledger = ledger.parent
         return ledger
 
     # Counting
@@ -211,15 +230,15 @@ class Ledger:
         return next((ledger.caps.price for ledger in self._outwards() if ledger.caps.price), None)
 
     def has_counted(self, response: object) -> bool:
-        return id(response) in (self._seen or ())
+        ledger = self
+        if self._is_a_link:
+            ledger = next((each for each in self._outwards() if not each._is_a_link), self)
+        return id(response) in (ledger._seen or ())
 
     @property
     def last_counted(self) -> Any:
         """The latest response of this attempt, such as one given to `record_usage`."""
-        if not self._seen:  # most calls need no lock
-            return None
-        with _lock:
-            return next(reversed(self._seen.values()), None) if self._seen else None
+        return (self._seen or {}).get(self._last_id)
 
     @property
     def counted(self) -> list[Any]:
@@ -227,15 +246,20 @@ class Ledger:
         return list((self._seen or {}).copy().values())
 
     def mark_counted(self, response: object) -> None:
+        is_own = True
         with _lock:
             for ledger in self._outwards():
+                if is_own:
+                    ledger._last_id, is_own = id(response), not ledger._is_for_anyone
+                if ledger._is_a_link:
+                    continue
                 seen = ledger._seen = ledger._seen or {}
                 seen[id(response)] = response  # held, so that the id is not reused
                 if len(seen) > _RESPONSES_REMEMBERED:
                     del seen[next(iter(seen))]
 
     def forget_responses(self) -> None:
-        self._seen = None
+        self._seen, self._last_id = None, 0
 
     def charge(self, usage: Usage, model: str | None, estimate: Callable[[], float | None]) -> None:
         """Add one response's usage. `estimate` prices it if no budget and no response does."""
@@ -358,18 +382,6 @@ class Ledger:
 
     def _cannot_keep_max_cost(self) -> bool:
         return self.caps.max_cost is not None and self.usage.cost is None and self.usage != NO_USAGE
-
-
-class _OfAThread(Ledger):
-    """It lasts as long as its thread, so it holds no response."""
-
-    @property
-    def _seen(self) -> dict[int, Any] | None:
-        return None
-
-    @_seen.setter
-    def _seen(self, responses: dict[int, Any] | None) -> None:
-        pass
 
 
 def _plus(parts: Parts, usage: Usage) -> Parts:

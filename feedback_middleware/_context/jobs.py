@@ -5,7 +5,7 @@ Python does not record who that was. So once oversight is imported or a `Budget`
 
 - A job is given the attempt's guard and masks, and the ledger if that is inside a block.
 - A thread is given no mask, since it may go on to take other people's work from a queue.
-- A pool's own threads belong to nobody.
+- A pool's own threads belong to nobody, except that a script's block counts what they do.
 
 What a thread is given stands in its context. Work that brings a context of its own, as anyio's and
 an event loop's does, never sees it.
@@ -19,13 +19,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 
 from feedback_middleware._context.scope import Scope, current_scope, entered_scope
 from feedback_middleware._support.runtime import ForkSafeLock
 
-#: True on a thread that was given a guard without its masks, and in the jobs that it submits.
+#: True on a thread that a masked call started, and in the threads and jobs that it starts.
 lacks_masks = ContextVar("feedback_middleware.lacks_masks", default=False)
 _starts_workers = ContextVar("feedback_middleware.starts_workers", default=False)
 
@@ -105,7 +105,14 @@ def _starting_workers(plain: Callable[..., Any], /, *args: object, **kwargs: obj
 
 
 def _submit_to_thread_pool(plain: Any, pool: Any, func: Any, *rest: object, **named: object) -> Any:
+    # Callbacks are the caller's code too, and joblib submits most of its jobs from one.
+    rest = (*rest[:2], *map(_as_callback, rest[2:]))
+    named |= {name: _as_callback(named[name]) for name in named if name.endswith("callback")}
     return plain(pool, _as_job(func), *rest, **named)
+
+
+def _as_callback(given: object) -> object:
+    return _as_job(given) if callable(given) else given
 
 
 def _as_job(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,9 +133,24 @@ def _run_in(scope: Scope, is_lacking: bool, job: Any, /, *args: object, **kwargs
 
 
 def _start(plain_start: Callable[..., None], thread: threading.Thread) -> None:
-    if _starts_workers.get() or (inherited := _inherited()) is None:
+    has_own_context = isinstance(vars(thread).get("_context"), Context)  # `context=` of Python 3.14
+    inherited = _inherited() or Scope()
+    if has_own_context or not (inherited.ledger or inherited.guard or _starts_workers.get()):
         return plain_start(thread)
     scope = Scope(inherited.ledger and inherited.ledger.for_a_thread(), inherited.guard)
+    is_lacking = bool(inherited.masks_around) or lacks_masks.get()
+    if _starts_workers.get():
+        scope, is_lacking = Scope(scope.ledger if is_in_a_script() else None), False
+    # From Python 3.14 on, `start` may copy the context, with all of the call's data.
+    with entered_scope(Scope()), _set(lacks_masks, False), _set(_starts_workers, False):
+        if not (scope.ledger or scope.guard):
+            return plain_start(thread)
+        return _start_in(scope, is_lacking, plain_start, thread)
+
+
+def _start_in(
+    scope: Scope, is_lacking: bool, plain_start: Callable[..., None], thread: threading.Thread
+) -> None:
     plain_run, attributes = thread.run, vars(thread)
     had_own_run = "run" in attributes
 
@@ -139,7 +161,7 @@ def _start(plain_start: Callable[..., None], thread: threading.Thread) -> None:
 
     def run(_: threading.Thread) -> None:
         restore()
-        _run_in(scope, True, plain_run)
+        _run_in(scope, is_lacking, plain_run)
 
     attributes["run"] = types.MethodType(run, thread)  # other wrappers of `start` expect a method
     try:

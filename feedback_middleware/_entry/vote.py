@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 from opentelemetry.context import attach
 
-from feedback_middleware._context.attempts import Attempts
 from feedback_middleware._context.budget import Ledger
 from feedback_middleware._context.scope import RetryGuard, current_scope, scope_variable
 from feedback_middleware._entry.agreement import are_equal, key_of
@@ -57,7 +56,6 @@ class Vote:
         self._ledger = Ledger(around.ledger, plan.caps, is_call=True, started=called_at)
         self._guard = RetryGuard(around.guard, is_of_samples=True)
         self._scope = around._replace(ledger=self._ledger, guard=self._guard)
-        self._attempts = Attempts()
         attributes = {"feedback.function.name": plan.name}
         self._step = start_root(plan.telemetry.tracer(), "with_samples", plan.name, attributes)
         self._started = self._ended = 0
@@ -69,13 +67,10 @@ class Vote:
         self._ending: Result | None = None
 
     def __enter__(self) -> Vote:
-        if Attempts.are_wanted:  # a thread that a sample starts does not inherit the guard
-            self._attempts.begin(self._scope)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.stop()
-        self._attempts.end()
         if self._ending is not None:
             outcome, error = self._ending.outcome, self._ending.final_failure
         else:

@@ -200,6 +200,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
         if self._steps.keeps_values:
             self._refuse_traced_resumption(tools)
             self._refuse_leaks(tracing, setup)
+        if self._steps.hides_values:  # what a policy blocks gets to no handoff
             self._refuse_bare_targets(handoffs, setup)
         model = self.wrapped
         if isinstance(self._given, str) and setup and setup.agent._uses_implicit_model_settings():

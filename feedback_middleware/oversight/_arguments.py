@@ -41,8 +41,8 @@ def reviewed_arguments(run: ActionRun) -> Kwargs:
     run.use_given(named)
     if run.masks is not None:
         named = _unmasked(run, named, run.masks)
-    if run.other_masks is not None:
-        for placeholder in filter(run.other_masks.knows, placeholders_in(named)):
+    if run.is_foreign is not None:
+        for placeholder in filter(run.is_foreign, placeholders_in(named)):
             raise ConfigurationError(
                 f"{run.plan.name} did not run: its thread does not know whose value {placeholder} "
                 f"stands for. Run it in a ThreadPoolExecutor, or in contextvars.copy_context()."

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._support.clients import is_credential
+from feedback_middleware._support.clients import is_credential_in_data
 from feedback_middleware._support.objects import (
     COLLECTIONS,
     fields_of,
@@ -370,9 +370,9 @@ def for_a_model(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """As JSON data, less what is named like a credential, which is the application's own."""
 
     def cleared(name: str, part: Any) -> Any:
-        # A bare `key` mostly says what is acted on, and an object stands under its class's name.
+        # An object stands under its class's name.
         is_object = name[:1].isupper() and isinstance(part, dict)
-        if is_credential(name) and name != "key" and not is_object:
+        if is_credential_in_data(name) and not is_object:
             return OMITTED
         if isinstance(part, dict):
             return {key: cleared(key, item) for key, item in part.items()}

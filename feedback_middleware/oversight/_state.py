@@ -153,13 +153,14 @@ class ActionRun:
         self.plan, self.rules, self.origin, self.invocation = plan, rules, origin, invocation
         self.annotations = Annotations(invocation.binding.function, invocation.binding.parameters)
         self.journal = ActionJournal(rules.queue.store if rules.queue else None, rules.audit)
-        scope, other_masks = surroundings_of(current_scope())
+        scope, is_foreign = surroundings_of(current_scope())
         guard = scope.guard
         self.is_in_a_sample = guard is not None and guard.is_in_a_sample
         self.guard = None if guard and rules.idempotent and guard.is_abandoned else guard
-        #: Those that its caller is behind, and those of calls that may have started its thread.
+        #: Those that its caller is behind.
         self.masks: Masks | None = None
-        self.other_masks = Masks(other_masks) if other_masks and not rules.keeps_masks else None
+        #: Whether a placeholder may be that of a call whose masks its thread does not have.
+        self.is_foreign = None if rules.keeps_masks else is_foreign
         if scope.masks_around and not rules.keeps_masks:
             self.masks = Masks(scope.masks_around)
             of_models = Masks([*filter(None, [scope.mask]), *scope.masks_around])

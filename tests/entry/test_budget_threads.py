@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import gc
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import pytest
 
 from feedback_middleware import Budget, BudgetExceeded, Usage, record_usage, with_feedback
+from feedback_middleware._context.scope import current_scope
 
 
 @with_feedback()
@@ -106,3 +109,104 @@ with Budget():
     assert methods() != before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def completion(text, finish_reason="stop"):
+    chat = pytest.importorskip("openai.types.chat")
+    message = {"role": "assistant", "content": text}
+    return chat.ChatCompletion(
+        id="1",
+        created=0,
+        model="m",
+        object="chat.completion",
+        choices=[{"index": 0, "finish_reason": finish_reason, "message": message}],
+        usage={"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100},
+    )
+
+
+@pytest.mark.parametrize("is_in_a_server", [False, True])
+def test_joblib_submits_most_jobs_from_a_callback(is_in_a_server):
+    joblib = pytest.importorskip("joblib")
+
+    def endpoint(prompts):
+        with Budget() as spent:
+            joblib.Parallel(2, prefer="threads")(map(joblib.delayed(ask), prompts))
+        return spent.usage.total_tokens
+
+    total = in_a_thread(endpoint, ["a" * 50])[0] if is_in_a_server else endpoint("a" * 50)
+    assert total == 5000
+
+
+def test_in_a_script_what_a_new_pools_threads_do_besides_jobs_is_counted():
+    go = threading.Event()
+    with Budget() as spent:
+        with ThreadPoolExecutor(1, initializer=ask, initargs=["a"]) as executor:
+            executor.submit(go.wait, 30).add_done_callback(ask)
+            go.set()
+        with ThreadPool(1) as pool:
+            list(pool.imap(str, map(ask, "ab")))
+    assert spent.usage.total_tokens == 400
+
+
+def test_a_response_counts_once_on_a_thread():
+    response, inner = completion("ok"), with_feedback()(lambda prompt: response)
+    with Budget() as spent:
+        in_a_thread(lambda prompt: record_usage(inner(prompt)), "a")
+    assert spent.usage.total_tokens == 100
+    outer = with_feedback()(lambda prompt: in_a_thread(inner, [prompt])[0])
+    with Budget() as spent:
+        outer("a")
+    assert spent.usage.total_tokens == 100
+    with Budget() as spent:
+        in_an_executor(lambda prompt: record_usage(*in_an_executor(inner, prompt)), "a")
+    assert spent.usage.total_tokens == 100
+
+
+def test_a_workers_response_does_not_say_how_its_starters_answer_ended():
+    cut_off, strangers = completion("Half an", "length"), completion("Hello, Bob")
+
+    @with_feedback(max_attempts=1)
+    def alices(prompt):
+        record_usage(cut_off)
+        in_a_thread(with_feedback()(lambda prompt: strangers), ["Bob's"])
+        return "Half an"
+
+    with Budget():
+        assert alices.full("Go").outcome == "exhausted"
+
+
+@pytest.mark.parametrize("is_of_jobs", [False, True])
+def test_a_timer_or_a_job_that_starts_the_next_keeps_none_of_those_before(is_of_jobs):
+    ledgers, alive, done = [], [], threading.Event()
+
+    def step():
+        ledgers.append(weakref.ref(current_scope().ledger))
+        if len(ledgers) < 50:
+            pool.submit(step) if is_of_jobs else threading.Timer(0, step).start()
+        else:
+            gc.collect()
+            alive.extend({ledger() for ledger in ledgers[:25]} - {None})
+            done.set()
+
+    with ThreadPoolExecutor(1) as pool, Budget():
+        step()
+        assert done.wait(30)
+    assert len(alive) <= 2
+
+
+def test_a_thread_that_a_job_started_keeps_none_of_its_responses():
+    stop, kept = threading.Event(), []
+    exporter = threading.Thread(target=stop.wait)
+
+    def job(prompt):
+        exporter.start()
+        kept.append(weakref.ref(response := completion("Private")))
+        record_usage(response)
+
+    with Budget():
+        in_an_executor(job, "a")
+    gc.collect()
+    alive = kept[0]()
+    stop.set()
+    exporter.join()
+    assert alive is None

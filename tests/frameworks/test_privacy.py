@@ -12,7 +12,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from feedback_middleware import ConfigurationError, ExhaustedRetriesError, with_feedback
+from feedback_middleware import (
+    ConfigurationError,
+    ExhaustedRetriesError,
+    InputRejected,
+    with_feedback,
+)
 from feedback_middleware.policies import keywords, pii
 from tests.adapters.clients import openai_client
 from tests.adapters.wire import Fault, Say
@@ -741,3 +746,15 @@ def test_a_model_that_cannot_see_its_run_is_refused(needs):
     with pytest.raises(ConfigurationError, match="cannot see how its agent is set up"):
         agent.run(PROMPT, run_config=agents.RunConfig(model_provider=provider))
     assert agent.server.bodies == []
+
+
+@plain_and_streamed
+def test_an_agent_that_only_blocks_may_hand_off_what_has_passed(how):
+    billing = OpenAIAgents("chat", Say("Done."), validators=[])
+    agent = OpenAIAgents("chat", Say(calls=(("transfer_to_billing", {}),)))
+    billing.agent.name = "billing"
+    agent.build({"input_validators": [pii()]}, handoffs=[billing.agent])
+    with pytest.raises(InputRejected):
+        agent.run(PROMPT, how, session=None)
+    assert billing.server.bodies == []
+    assert agent.run("A refund, please.", how, session=None).output == "Done."

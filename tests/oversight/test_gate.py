@@ -341,6 +341,7 @@ def test_no_model_is_told_a_credential_among_the_arguments(mode):
 
     reset = with_oversight(risk=llm_risk(rater), approver=reviewer)(mode.function(reset))
     order, requests = ResetPassword("jo", "hunter2"), [{"Authorization": "Bearer hunter2"}]
+    requests.append({"dsn": "postgresql://app:hunter2@db/shop", "api_keys": ["hunter2"]})
 
     def step(prompt):
         return mode.wait(reset(model(prompt), Decimal("8.50"), order, requests))

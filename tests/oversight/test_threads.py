@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import gc
 import queue
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,13 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from feedback_middleware import Budget, ConfigurationError, TerminalFailure, with_feedback
+from feedback_middleware import (
+    Budget,
+    ConfigurationError,
+    TerminalFailure,
+    with_feedback,
+    with_samples,
+)
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware.oversight import ActionBlocked, Decision, Risk, with_oversight
 from feedback_middleware.policies import pii
@@ -296,3 +304,96 @@ def test_a_thread_keeps_none_of_the_calls_data():
     stop.set()
     thread.join()
     assert alive == [None, None]
+
+
+@pytest.mark.parametrize("start", [lambda work, to: work(to), in_a_pool, in_a_thread])
+def test_a_thread_that_outlives_a_masked_call_pays_no_placeholder(pay, paid, start):
+    go, threads, refusals = threading.Event(), [], []
+
+    def try_to_pay(to):
+        try:
+            pay(to)
+        except ConfigurationError as refusal:
+            refusals.append(str(refusal))
+        pay("the shop")
+
+    @masked
+    def agent(prompt):
+        threads.append(threading.Thread(target=lambda: go.wait(30) and start(try_to_pay, prompt)))
+        threads[0].start()
+        return ""
+
+    agent(JO)
+    go.set()
+    threads[0].join()
+    assert paid == ["the shop"] and "whose value" in refusals[0]
+
+
+def test_a_scripts_worker_lends_no_value_while_a_strangers_call_is_under_way(pay, paid):
+    jobs, ends, has_begun = queue.Queue(), queue.Queue(), threading.Event()
+
+    def work():
+        try:
+            ends.put(pay(jobs.get()))
+        except ConfigurationError as error:
+            ends.put(error)
+
+    als = masked(lambda to: has_begun.wait(30) and (jobs.put(to) or str(ends.get(timeout=30))))
+    with ThreadPoolExecutor(1) as server:
+        answer = server.submit(als, "al@example.org")
+
+        @masked
+        def jos(prompt):
+            threading.Thread(target=work).start()
+            has_begun.set()
+            answer.result()
+            return ""
+
+        jos(JO)
+    assert paid == [] and "whose value" in answer.result()
+
+
+def test_each_of_joblibs_jobs_gets_the_real_value(pay, paid):
+    joblib = pytest.importorskip("joblib")
+    parallel = joblib.Parallel(2, prefer="threads")
+    masked(lambda to: str(parallel(joblib.delayed(pay)(to) for _ in range(20))))(JO)
+    assert paid == [JO] * 20
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Threads take a context from Python 3.14.")
+def test_a_thread_keeps_the_context_that_it_is_given(pay, paid):
+    @masked
+    def agent(prompt):
+        thread = threading.Thread(target=pay, args=[prompt], context=contextvars.copy_context())
+        thread.start()
+        thread.join()
+        return ""
+
+    in_a_pool(agent, JO)
+    assert paid == [JO]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Threads can inherit from Python 3.14.")
+def test_where_threads_inherit_the_context_a_pools_worker_still_belongs_to_nobody():
+    tests = "outlives_the_call or serve_others or keeps_none or in_an_older_pool"
+    command = [sys.executable, "-X", "thread_inherit_context=1", "-m", "pytest", "-k", tests]
+    subprocess.run([*command, __file__], check=True)
+
+
+def test_a_samples_thread_cannot_act(pay, paid):
+    def refused(to):
+        with pytest.raises(ConfigurationError, match="sample"):
+            pay(to)
+
+    ask = with_feedback()(lambda prompt: in_a_thread(refused, prompt) or "ok")
+    assert with_samples(2)(ask)("jo") == "ok" and paid == []
+
+
+def test_an_older_worker_refuses_only_the_placeholders_of_a_call(pay, paid):
+    def work(to):
+        pay("<ITEM_1>")
+        with pytest.raises(ConfigurationError, match="whose value <EMAIL_1>"):
+            pay(to)
+
+    masked(lambda prompt: contextvars.Context().run(in_a_pool, work, prompt) or "")(JO)
+    assert paid == ["<ITEM_1>"]
