@@ -97,8 +97,8 @@ def _metered(ask: Ask, state: CallState, ledger: Ledger) -> Ask:
             adapters.meter(ledger, adapters.identify(adapters.answer_in(error)), sent)
             raise
         finally:
-            if ledger.last_counted is not None:  # by `record_usage`, or a call inside the function
-                state.note_hosted_calls(ledger.counted)
+            if counted := ledger.counted:  # by `record_usage`, or by a call inside the function
+                state.note_hosted_calls(counted)
         adapters.meter(ledger, reply, sent)
         if isinstance(reply.raw, str) and (recorded := ledger.last_counted) is not None:
             return adapters.with_ending_of(reply, recorded)

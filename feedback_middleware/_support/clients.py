@@ -67,14 +67,14 @@ _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[- ]")
 def is_client(value: Any) -> bool:
     """Whether this is something to work with: a function, a module, or of a listed class."""
     kind: type = type(value)
-    if _is_listed(kind) or inspect.isroutine(value) or inspect.ismodule(value):
+    if is_client_class(kind) or inspect.isroutine(value) or inspect.ismodule(value):
         return True
     # A proxy, such as Flask's `request`, gives the class of what it stands for.
-    return _is_listed(value.__class__)
+    return is_client_class(value.__class__)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_listed(kind: type) -> bool:
+def is_client_class(kind: type) -> bool:
     paths = (f"{base.__module__}.{base.__name__}." for base in kind.__mro__)
     return any(path.startswith(_PREFIXES) for path in paths)
 

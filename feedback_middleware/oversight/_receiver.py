@@ -1,10 +1,11 @@
 """The object whose method an action is: what tells it from others, and what a reviewer sees of it.
 
 An object is told by its texts, its ids, and the fields that hold its constructor's arguments. Any
-other number is taken for a counter, unless the constructor keeps an argument under another name, as
-any number could then be that one. A list or a dict may be a cache, so it counts in full only if the
-constructor requires it. Clients and credentials are left out, as they differ from process to
-process. A row of SQLAlchemy's is told by its primary key, since its fields come and go.
+other number is taken for a counter, unless the constructor keeps an argument under another name and
+does not annotate it as a text or a client, as any number could then be that one. A list or a dict
+may be a cache, so it counts in full only if the constructor requires it. Clients and credentials
+are left out, as they differ from process to process. A row of SQLAlchemy's is told by its primary
+key, since its fields come and go.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import Parameters
-from feedback_middleware._support.clients import is_client, is_credential
+from feedback_middleware._support.clients import is_client, is_client_class, is_credential
 from feedback_middleware._support.objects import field, fields_of
 from feedback_middleware._support.text import shortened
 from feedback_middleware.policies import secrets
@@ -113,10 +114,20 @@ def _given(
     if names and names[0] in required:
         first = names[0] if names[0] in fields else next(iter(fields), None)
     given, required = {*names, *filter(None, [first])}, {*required, *filter(None, [first])}
-    is_renamed = any(name not in fields and not is_credential(name) for name in names)
+    is_renamed = any(
+        name not in fields and not is_credential(name) and _may_be_a_value(parameter.annotation)
+        for name, parameter in zip(names, parameters.named.values(), strict=True)
+    )
     if is_outermost and (is_renamed or parameters.is_variadic):
         given |= {name for name, part in fields.items() if isinstance(part, (*_VALUES, tuple))}
     return given, required, first
+
+
+def _may_be_a_value(annotation: object) -> bool:
+    """False if it says that the argument is a text or a client."""
+    if isinstance(annotation, type):
+        return not (issubclass(annotation, _TEXTS) or is_client_class(annotation))
+    return annotation != "str"
 
 
 def _plain(value: object) -> int | str:

@@ -254,9 +254,9 @@ def test_the_receipt_reader_without_its_feedback_parameter(reader):
 
 
 def test_the_receipt_reader_with_a_renamed_parameter(reader):
-    @with_feedback(extract=parse_as(Receipt), validators=[quotes_from("text", fields=["tax"])])
     def read_receipt(scan, feedback=None):
         return reader(f"Receipt: {scan} {feedback or ''}")
 
+    quoted = quotes_from("text", fields=["tax"])
     with pytest.raises(ConfigurationError, match=r"quotes_from\('text'\).*scan"):
-        read_receipt("Subtotal 40, tax 8")
+        with_feedback(extract=parse_as(Receipt), validators=[quoted])(read_receipt)

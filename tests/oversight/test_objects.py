@@ -1,7 +1,9 @@
 """An approval of a method is for one object, and the reviewer sees which."""
 
+import contextlib
 import dataclasses
 import datetime
+import sqlite3
 import time
 from decimal import Decimal
 from pathlib import Path
@@ -256,6 +258,21 @@ def test_an_object_is_told_by_all_that_its_constructor_was_given(store, base, ma
     if base in (Seat, Booking):
         same.calls, same.cache, same.log = 7, {"id": 1}, ["asked"]
     assert same.close.resume(id) == "closed"
+
+
+def test_a_service_whose_arguments_are_no_numbers_may_count(store):
+    class Service:
+        def __init__(self, address: str, connection: sqlite3.Connection):
+            self.url, self.database, self.sent = address, connection, 0
+
+    service = with_close(Service, store)
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        first = service("https://a.example", connection)
+        id = approved(store, first.close)
+        with pytest.raises(ConfigurationError, match="another Account"):
+            service("https://b.example", connection).close.resume(id)
+        first.sent += 1
+        assert first.close.resume(id) == "closed"
 
 
 def test_what_may_be_private_tells_objects_apart_and_is_not_stored(store):
