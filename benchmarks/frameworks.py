@@ -15,6 +15,7 @@ import agents
 import httpx2
 import pydantic_ai
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -53,8 +54,24 @@ CLIENT = AsyncOpenAI(**SETTINGS, http_client=HTTP)
 
 
 def in_langchain(is_checked: bool, history: list[dict[str, str]]) -> Callable[[], Awaitable[Any]]:
-    model = ChatOpenAI(model="gpt-4o", **SETTINGS, http_async_client=HTTP)
     middleware = [langchain.FeedbackMiddleware(validators=CHECKS)] if is_checked else []
+    return _langchain_run(middleware, history)
+
+
+class DoesNothing(AgentMiddleware):
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        return await handler(request)
+
+
+def with_any_middleware(is_on: bool, history: list[dict[str, str]]) -> Callable[[], Awaitable[Any]]:
+    """What LangChain itself adds for a middleware."""
+    return _langchain_run([DoesNothing()] if is_on else [], history)
+
+
+def _langchain_run(
+    middleware: list[Any], history: list[dict[str, str]]
+) -> Callable[[], Awaitable[Any]]:
+    model = ChatOpenAI(model="gpt-4o", **SETTINGS, http_async_client=HTTP)
     agent = create_agent(model, [look_up], middleware=middleware)
     return lambda: agent.ainvoke({"messages": [*history, {"role": "user", "content": "Help."}]})
 
@@ -93,6 +110,7 @@ async def main() -> None:
     agents.set_tracing_disabled(True)
     frameworks = {
         "LangChain": in_langchain,
+        "LangChain, with a middleware that does nothing": with_any_middleware,
         "Pydantic AI": in_pydantic_ai,
         "OpenAI Agents SDK": in_agents_sdk,
     }

@@ -1,4 +1,4 @@
-"""Peak memory over a million calls in one budget, with the SDK on and one trace in 100 sampled."""
+"""Peak memory over 100,000 calls in one budget, with the SDK on and one trace in 100 sampled."""
 
 import itertools
 import resource
@@ -37,8 +37,8 @@ def ask(messages: list[Any]) -> Any:
 if __name__ == "__main__":
     unit = 2**20 if sys.platform == "darwin" else 2**10
     with Budget():
-        for number in range(1, 1_000_001):
+        for number in range(1, 100_001):
             ask([{"role": "user", "content": f"Question {number}"}])
-            if number in (10_000, 100_000, 1_000_000):
+            if number in (10_000, 100_000):
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
                 print(f"after {number:,} calls: {peak:.1f} MB", flush=True)

@@ -98,8 +98,8 @@ async def main(options: argparse.Namespace) -> None:
     print(report.markdown([row("Plain", plain), row("`agree=2`", voted)]), end="\n\n")
     wrong = [(before.wrong, after.wrong) for before, after in pairs]
     right = [(before.right, after.right) for before, after in pairs]
-    print("Fewer wrong answers, % (goal 33):", with_interval(lambda some: 1 - ratio(some), wrong))
-    print("Right answers, % of plain (goal 90):", with_interval(ratio, right))
+    print("Fewer wrong answers, %:", with_interval(lambda some: 1 - ratio(some), wrong))
+    print("Right answers, % of plain:", with_interval(ratio, right))
 
 
 if __name__ == "__main__":

@@ -126,7 +126,8 @@ def _given(
 def _may_be_a_value(annotation: object) -> bool:
     """False if it says that the argument is a text or a client."""
     if isinstance(annotation, type):
-        return not (issubclass(annotation, _TEXTS) or is_client_class(annotation))
+        kind: type = annotation
+        return not (is_client_class(kind) or issubclass(kind, _TEXTS))
     return annotation != "str"
 
 
