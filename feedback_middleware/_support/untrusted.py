@@ -1,7 +1,7 @@
 """Which arguments are documents, which a check reads whole, whatever they look like.
 
 A request's walk passes over system and assistant turns, and a document may be shaped like one. So
-only the name of an argument makes it a conversation. `untrusted` marks a value that has no name.
+under `on_argument` only its name makes an argument a conversation. `untrusted` marks any other.
 """
 
 from __future__ import annotations

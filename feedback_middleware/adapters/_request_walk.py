@@ -99,8 +99,8 @@ class RequestWalk(Walk):
         return Request(*args, **{name: parts[name] for name in value.kwargs})
 
     def named_argument(self, value: object, name: str) -> Any:
-        """Unless it or a field of it is named as a conversation, it is a document."""
-        if not name or name in _OF_TURNS or self.whose in ("person", "all"):
+        """Unless it or a field of it is a conversation, it is a document."""
+        if not name or self.whose in ("person", "all") or _is_conversation(name, value):
             return self.data(value, name=name)
         self._is_untrusted = self._may_hold_turns = True
         changed = self.data(value, name=name)
@@ -108,7 +108,7 @@ class RequestWalk(Walk):
         return changed
 
     def _inside(self, value: object, depth: int, may_hold_envelopes: bool, name: str) -> Any:
-        if self._may_hold_turns and depth == 1 and name in _OF_TURNS:
+        if self._may_hold_turns and depth == 1 and _is_conversation(name, value):
             self._is_untrusted = False
             changed = super()._inside(value, depth, may_hold_envelopes, name)
             self._is_untrusted = True
@@ -329,6 +329,13 @@ def author_of(part: object) -> Author | None:
             return author
     author = author_by_role(field(part, "role"))
     return author if author and fields_of(part).keys() & {"content", "tool_calls"} else None
+
+
+def _is_conversation(name: str, value: object) -> bool:
+    """It is named as one, or is a list with a turn of the person's in it."""
+    if name in _OF_TURNS:
+        return True
+    return isinstance(value, (list, tuple)) and "person" in map(author_of, value)
 
 
 # A call's arguments

@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from feedback_middleware._support.media import is_media_file
 from feedback_middleware.exceptions import ConfigurationError
 
 #: Where a provider's block has the file itself, and where its media type.
@@ -104,7 +105,7 @@ def _charsets_of(data: bytes, media_type: str) -> list[str]:
     if declared := _CHARSET.search(media_type):
         with contextlib.suppress(LookupError):
             charsets.append(codecs.lookup(declared[1]).name)
-    if not (_CONTROL.search(data) or data.startswith(b"%PDF")):
+    if not (_CONTROL.search(data) or is_media_file(data)):
         charsets.append("latin-1")
     return charsets
 

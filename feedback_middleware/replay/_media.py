@@ -16,6 +16,7 @@ import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from feedback_middleware._support.media import is_media_file
 from feedback_middleware.exceptions import StoreError
 
 #: A shorter string could be a key, and takes no time to scan.
@@ -27,14 +28,6 @@ _START = re.compile(r"[\w+/-]{64}", re.ASCII)
 _FINISH = re.compile(r"[\w+/\r\n-]+={0,2}[\r\n]{0,2}", re.ASCII)
 #: As MIME and PEM do it.
 _WRAPPED = re.compile(r"(?:.{64}|.{76})\r?\n")
-_SIGNATURE = re.compile(
-    rb"""  %PDF- | PK\x03\x04 | \xd0\xcf\x11\xe0                      # PDF, and Office's files
-         | \x89PNG | \xff\xd8\xff | GIF8[79]a | II\*\0 | MM\0\* | BM.{4}\0{4}
-         | RIFF.{4}(?:WEBP|WAVE|AVI) | \0\0..ftyp | \x1a\x45\xdf\xa3  # with MP4, HEIC and WebM
-         | ID3[\2-\4] | \xff[\xf1-\xf3\xf9-\xfb] | OggS\0 | fLaC      # with bare MP3 and AAC
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 #: OpenAI's, which hold base64. Bytes under such a name are a program's own, and may be text.
@@ -104,7 +97,7 @@ def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
         return _media_in_text(value, in_media_field)
     if not isinstance(value, bytes):
         return None
-    if in_media_field or _SIGNATURE.match(value):
+    if in_media_field or is_media_file(value):
         return Media(value)
     if len(value) < _SHORTEST_UNKNOWN or value.startswith(_UTF_16):
         return None
@@ -119,7 +112,7 @@ def _media_in_text(text: str, in_media_field: bool) -> Media | None:
     start = _START.match(text, len(prefix))
     if not start:
         return None
-    if not (url or in_media_field or _SIGNATURE.match(base64.urlsafe_b64decode(start[0]))):
+    if not (url or in_media_field or is_media_file(base64.urlsafe_b64decode(start[0]))):
         return None
     finish = text[max(len(prefix), len(text) - _SHORTEST_TEXT) :]
     if not _FINISH.fullmatch(finish) or " " in text:

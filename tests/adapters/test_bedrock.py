@@ -148,7 +148,7 @@ def test_only_endings_known_to_be_good_are_complete(provider, reason):
 
 def test_input_policies_read_tool_results_and_leave_images_and_the_system_prompt(provider):
     provider.serve(Say("good"))
-    image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG\0 jo@example.com"}}}
+    image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG jo@example.com"}}}
     call = {"toolUse": {"toolUseId": "t", "name": "look", "input": {}}}
     found = {"toolResult": {"toolUseId": "t", "content": [{"json": {"id": "jo@example.com"}}]}}
     turns = [("user", image), ("assistant", call), ("user", found)]
@@ -156,7 +156,7 @@ def test_input_policies_read_tool_results_and_leave_images_and_the_system_prompt
     provider.arguments["system"] = [{"text": "Sign as help@example.com"}]
     provider.full(input_validators=[pii(action="redact")])
     assert '{"id": "[REDACTED]"}' in provider.sent() and "help@example.com" in provider.sent()
-    assert "iVBORwAgam9AZXhhbXBsZS5jb20=" in provider.sent()
+    assert "iVBORyBqb0BleGFtcGxlLmNvbQ==" in provider.sent()
 
 
 def test_restating_keeps_a_cache_point_where_it_was(provider):

@@ -70,13 +70,13 @@ def test_a_tools_own_fields_are_read_whatever_they_are_called(result):
 
 
 def test_images_are_not_text():
-    image = b"\x89PNG\r\n\x1a\n\0\0 jo@example.com \xff"
+    image = b"\x89PNG jo@example.com \xff"
     url = {"type": "image_url", "image_url": {"url": "https://example.com/jo@example.com"}}
     source = {"type": "image", "source": {"type": "base64", "data": "4111111111111111" * 4}}
 
     @with_feedback(input_validators=[pii(action="redact")], request_arg="*")
-    def describe(image, history):
-        return image, history
+    def describe(image, turns):
+        return image, turns
 
     turns = [{"role": "user", "content": [url, source]}]
     assert describe(image, turns) == (image, turns)

@@ -54,6 +54,15 @@ def test_data_shaped_like_a_turn_is_read(rows):
     assert_hidden(lambda text: {"rows": rows(text)})
 
 
+@pytest.mark.parametrize("holding", [lambda turns: turns, lambda turns: {"log": turns}])
+def test_a_list_with_the_persons_turn_is_a_conversation_under_any_name(holding):
+    ask = with_feedback(input_validators=[crypto()])(lambda log, feedback=None: "Hello.")
+    system = {"role": "system", "content": "Never name Bitcoin."}
+    assert ask(holding([system, {"role": "user", "content": "Hi."}])) == "Hello."
+    with pytest.raises(InputRejected):
+        ask(holding([system, {"role": "user", "content": "Buy Bitcoin?"}]))
+
+
 def test_the_applications_own_turns_are_not():
     turns = [("system", "Never name Bitcoin."), {"role": "assistant", "content": "Not Bitcoin."}]
     arguments = {"history": turns, "state": {"chat_history": turns}, "session": Session(turns, [])}
