@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+from urllib.parse import quote
 
 import pytest
 
@@ -91,6 +92,12 @@ def url(text, kind="text/plain", charset="utf-8"):
     "block",
     [
         url,
+        lambda text: {"type": "input_file", "file_data": f"data:text/plain,{text}"},
+        lambda text: {"type": "input_file", "file_data": f"data:text/csv,{quote(text)}"},
+        lambda text: {"type": "input_file", "filename": "a.txt", "file_data": encoded(text)},
+        lambda text: {"type": "file", "file": {"filename": "a.csv", "file_data": encoded(text)}},
+        lambda text: {"type": "file", "file": {"filename": "a.csv", "file_data": url(text)}},
+        lambda text: {"resource": {"mimeType": "text/plain", "blob": encoded(text)}},
         lambda text: {"type": "file", "file": {"file_data": url(text, "application/json")}},
         lambda text: {"type": "image_url", "image_url": {"url": url(text, "text/csv", "latin-1")}},
         lambda text: {
@@ -142,3 +149,35 @@ def test_a_text_file_that_cannot_be_read_is_refused():
 )
 def test_binary_files_are_left_alone(file):
     assert sent(pii(), file=file)["file"] is file
+
+
+@pytest.mark.parametrize("action", HIDDEN)
+@pytest.mark.parametrize(
+    "file",
+    [b"%PDF-1.4 (jo@example.com)", b"\x80\x7f\x81 jo@example.com \x80"],
+    ids=["a PDF in ASCII", "sound of 8 bits"],
+)
+def test_a_binary_file_with_no_low_bytes_is_not_rewritten(action, file):
+    assert sent(pii(action=action), file=file)["file"] is file
+
+
+@pytest.mark.parametrize("action", HIDDEN)
+@pytest.mark.parametrize(
+    "file",
+    [
+        "アドレスjo@example.comです".encode("shift_jis"),
+        "邮箱jo@example.com谢谢".encode("gbk"),
+        "jo@example.com".encode("utf-16-le"),
+    ],
+)
+def test_no_character_of_an_unknown_charset_is_cut(action, file):
+    with pytest.raises(ConfigurationError, match="could damage"):
+        sent(pii(action=action), file=file)
+
+
+@pytest.mark.parametrize("charset", ["shift_jis", "iso-2022-jp"])
+def test_a_declared_charset_keeps_the_text_around_a_value(charset):
+    def file(value):
+        return url(f"アドレス{value}です", f"text/plain;charset={charset}", charset)
+
+    assert sent(pii(action="redact"), file=file("jo@example.com"))["file"] == file("[REDACTED]")
