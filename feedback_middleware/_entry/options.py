@@ -343,7 +343,8 @@ def refuse_unknown_names(plan: Plan, function: Callable[..., Any]) -> None:
     for built_in in built_ins_in(enforced):
         if hasattr(built_in, "require_fields"):
             check, parameters = cast(_NamesItsSources, built_in), parameters_of(function)
-            if not parameters.takes_any_keyword:
+            # A wrapper shows the signature of what it wraps, and may take more.
+            if not (parameters.takes_any_keyword or hasattr(function, "__wrapped__")):
                 check.require_argument(parameters.named)
             check.require_fields(plan.extract and plan.extract.function)
 

@@ -34,6 +34,9 @@ _OPENING = re.compile(
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
 # "Sorry, no" parses too.
 _ONLY_WORDS = (ast.Module, ast.Expr, ast.Tuple, ast.Name, ast.Load)
+# So do "This is impossible" and "Error: timeout".
+_SENTENCE = re.compile(r"(?!True|False|None)[A-Z][a-z]+[,:]?(?: [a-z]+,?)+|N/A")
+_ESCAPE = re.compile(r"\\(?:N\{[\w -]*\}|(?=[{}])|.)")
 _SAME_LANGUAGE = (
     "python py python3 py3",
     "javascript js jsx node",
@@ -130,13 +133,14 @@ class _CodeBlock(Extractor):
 def _require_python(text: str) -> None:
     said = "The answer has no code block, and is not Python"
     try:
-        # Without its escapes, of which Python would print warnings.
-        tree = ast.parse(textwrap.dedent(re.sub(r"\\.", "_", text)))
+        # Without its escapes, of which Python would print warnings. Only a string may hold "$".
+        tree = ast.parse(textwrap.dedent(_ESCAPE.sub("$", text)))
     except SyntaxError as error:
         raise RetryableFailure(f"{said}: {error.msg} in line {error.lineno}.") from None
     except (ValueError, RecursionError, MemoryError):  # a NUL, or too much nesting
         raise RetryableFailure(f"{said}.") from None
-    if all(isinstance(node, _ONLY_WORDS) for node in ast.walk(tree)):
+    is_only_words = all(isinstance(node, _ONLY_WORDS) for node in ast.walk(tree))
+    if is_only_words or _SENTENCE.fullmatch(text.strip()):
         raise RetryableFailure(f"{said}.")
 
 

@@ -386,7 +386,8 @@ def _lack_in(kind: Any, names: list[str]) -> str | None:
     if not names:
         return None
     if origin is typing.Annotated:
-        return _lack_in(inner[0], names)
+        is_converted = any(hasattr(note, "func") for note in inner[1:])  # by a Pydantic validator
+        return None if is_converted else _lack_in(inner[0], names)
     if origin in (list, tuple, set, frozenset, Sequence):
         names = names[1:] if names[0] == "*" or names[0].isdecimal() else names
     elif origin not in (typing.Union, types.UnionType):
@@ -409,7 +410,11 @@ def _declared_fields(kind: Any) -> dict[str, Any]:
     if config.get("extra") == "allow":
         return {}
     if hasattr(kind, "model_fields"):
-        return {name: info.annotation for name, info in record.model_fields.items()}
+        fields = {name: info.rebuild_annotation() for name, info in record.model_fields.items()}
+        for validator in record.__pydantic_decorators__.field_validators.values():
+            if validator.info.mode != "before":  # it may return another type
+                fields.update((name, Any) for name in validator.info.fields if name in fields)
+        return fields
     if not (dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")):
         return {}
     try:

@@ -2,11 +2,13 @@ import dataclasses
 import datetime
 import json
 from decimal import Decimal
+from functools import wraps
+from typing import Annotated
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from feedback_middleware import (
     Call,
@@ -265,3 +267,28 @@ def test_a_misspelt_argument_is_refused_before_the_model_is_called():
         run(request="a", invoke=lambda text: pytest.fail(), validators=[quotes_from("txt")])
     ask = with_feedback(validators=[quotes_from("txt")])(lambda prompt, **others: "a")
     assert ask("task", txt="a b") == "a"
+
+
+@pytest.mark.parametrize("path", ["first.text", "second.text"])
+def test_a_validator_may_give_a_field_another_type(path):
+    class Converted(BaseModel):
+        first: Annotated[Claim, AfterValidator(lambda claim: {"text": claim.quote})]
+        second: Claim
+
+        @field_validator("second")
+        @classmethod
+        def convert(cls, claim):
+            return {"text": claim.quote}
+
+    answer = '{"first": {"quote": "a"}, "second": {"quote": "a"}}'
+    checked = with_feedback(extract=parse_as(Converted), validators=[quotes_from("text", [path])])
+    assert checked(lambda text: answer)("a").second == {"text": "a"}
+
+
+def test_a_wrapper_may_take_the_argument():
+    @with_feedback(validators=[quotes_from("text")])
+    @wraps(lambda prompt: None)
+    def ask(prompt, *, text):
+        return "a"
+
+    assert ask("task", text="a b") == "a"
