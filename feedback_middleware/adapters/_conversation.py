@@ -10,7 +10,7 @@ The caller's conversation has none of what was added. Claude's thinking is signe
 request that it followed, so it would be refused there. `for_caller` and `ChunksForCaller` take it
 out of the answer that the caller gets.
 
-docs/strategies.md reports what the wordings in this file achieved.
+docs/strategies.md reports what the wordings in this file achieve.
 """
 
 from __future__ import annotations
