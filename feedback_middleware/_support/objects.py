@@ -128,7 +128,7 @@ def items(value: object, *path: str | int) -> list[Any]:
 
 
 def count(value: object, *path: str) -> int:
-    found = field(value, *path) if path else value
+    found = field(value, *path)
     return found if type(found) is int else 0
 
 

@@ -63,7 +63,7 @@ from feedback_middleware.exceptions import ConfigurationError, InputRejected
 #: Whose words to reach. "outside" is the person and the tools, and "turns" adds the model.
 Whose = Literal["outside", "person", "turns", "all"]
 
-#: Only under these names is a system or an assistant turn taken for one.
+#: An argument with one of these names is a conversation, whatever it holds.
 _OF_TURNS = frozenset([*CONVERSATION_NAMES, *HISTORY_NAMES])
 
 _ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")

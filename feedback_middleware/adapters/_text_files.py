@@ -10,11 +10,12 @@ import base64
 import codecs
 import contextlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from feedback_middleware._support.media import is_media_file
+from feedback_middleware.adapters._walk import Change
 from feedback_middleware.exceptions import ConfigurationError
 
 #: Where a provider's block has the file itself, and where its media type.
@@ -44,8 +45,6 @@ _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
 _UNDECLARED = "latin-1"  # `codecs` calls a declared one "iso8859-1"
 _UNBROKEN = re.compile(r"\S{32,}")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-
-Change = Callable[[str], str]
 
 
 def text_type_in(block: Mapping[Any, Any]) -> str | None:
