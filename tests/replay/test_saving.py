@@ -119,7 +119,8 @@ def test_no_private_finding_reaches_the_file(mode, path, options, answer):
         answer, max_attempts=1, labels=labels, on_finish=save_cases(path), **options
     )[2]
     full([{"role": "user", "content": f"I am {EMAIL}"}], note=f"card {CARD}")
-    text = path.read_text()
+    [case] = lines_in(path)
+    text = path.read_text().replace(case["id"], "")  # it is random, so it may hold any digits
     assert "mira" not in text and "4111" not in text and "<EMAIL_1>" in text
 
 
