@@ -98,10 +98,11 @@ class CallThrottle:
         """A soft check counts only where no hard one rejected, as that may still be mended."""
         if not isinstance(attempt.failure, RetryableFailure):
             return [self._cause(attempt, None)]
-        soft = {check.name for check in self._state.plan.members if check.severity == "soft"}
         checks = rejecting_checks(attempt)
-        hard = [check for check in checks if check not in soft]
-        return [self._cause(attempt, check) for check in hard or checks]
+        if len(checks) > 1:
+            soft = {check.name for check in self._state.plan.members if check.severity == "soft"}
+            checks = [check for check in checks if check not in soft] or checks
+        return [self._cause(attempt, check) for check in checks]
 
     def _causes_avoided_by(self, attempt: Attempt) -> list[Cause]:
         """Of those that have a tally."""

@@ -69,7 +69,7 @@ def hosted_calls_among(attempts: Iterable[Attempt] | None) -> list[str]:
     """The tools that the provider ran for the answers that were rejected."""
     names: list[str] = []
     for attempt in rejected_among(attempts):
-        names += [*attempt._hosted, *hosted_calls_in(answer_given(attempt).raw)]
+        names += [*attempt._hosted, *hosted_calls_in(answer_given(attempt))]
     return list(dict.fromkeys(names))
 
 

@@ -17,7 +17,6 @@ from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._strategies.patches import faulty_entries, patch_for
 from feedback_middleware._strategies.revision import Revision
 from feedback_middleware._strategies.room import Room
-from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import failures_in, places_of
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call
 from feedback_middleware.adapters import _api as adapters
@@ -127,7 +126,7 @@ def _whole_answer(rejected: Rejected) -> Revision:
         history = AttemptHistory(kept, max_attempts=history.max_attempts)
     placed = [part for each in failures for part in failures_in(each) if places_of(part)]
     entries = faulty_entries(whole._source, placed) if placed else None
-    offered = (adapters.encodable(feedback), copied(whole.request), failure, history)
+    offered = (adapters.encodable(feedback), whole.request, failure, history)
     hosted = rejections.hosted_calls_among(rejected.history)
     return rejected.strategy.revise(
         *offered, rejected.call, rejected.stats, rejected.rules, entries, hosted

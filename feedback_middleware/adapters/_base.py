@@ -138,6 +138,8 @@ class Reply(_ReplyFields):
     #: What checks share, once one has asked: `usable_answer_of` it, and its text less reasoning.
     usable: Answer | None = None
     final_text: str | None = None
+    #: Likewise `hosted_calls_in` it, which every later revision asks for again.
+    hosted: list[str] | None = None
 
     @property
     def answer(self) -> Answer | None:

@@ -31,7 +31,6 @@ from feedback_middleware._callables.arguments import (
 from feedback_middleware._support.objects import (
     field,
     fields_of,
-    getter_of,
     is_from,
     is_mapping,
     is_record,
@@ -395,11 +394,10 @@ def _answers_a_program(messages: Messages, at: int) -> bool:
 
 def is_plain_message(message: object) -> bool:
     """A role with text, or with content that no provider claims as its own kind."""
-    get = getter_of(message)
-    if not isinstance(get("role"), str):
-        return False
-    is_text = isinstance(message, dict) and isinstance(get("content"), str)
-    return is_text or not any(adapter.has_own_messages(message) for adapter in _formats())
+    if isinstance(message, dict) and isinstance(message.get("content"), str):
+        return isinstance(message.get("role"), str)
+    has_role = isinstance(field(message, "role"), str)
+    return has_role and not any(adapter.has_own_messages(message) for adapter in _formats())
 
 
 def tool_events_in(messages: Iterable[Any]) -> Iterator[ToolCall | ToolResult]:

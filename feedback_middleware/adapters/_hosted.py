@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedback_middleware._support.objects import field, getter_of, items
-from feedback_middleware.adapters._registry import owner_of
+from feedback_middleware.adapters._base import Adapter
+from feedback_middleware.adapters._registry import identify, owner_of
 
 Paths = tuple[tuple[Any, ...], ...]
 
@@ -40,8 +41,13 @@ _CLIENT_CALLS = frozenset(
 
 def hosted_calls_in(response: object) -> list[str]:
     """The tools' names, in order."""
-    if (adapter := owner_of(response)) is None:
-        return []
+    reply = identify(response)
+    if reply.hosted is None:
+        reply.hosted = _hosted_calls_in(reply.raw, reply.adapter) if reply.adapter else []
+    return reply.hosted
+
+
+def _hosted_calls_in(response: object, adapter: Adapter) -> list[str]:
     message = field(response, "candidates", 0, "content") or response
     names = [name for blocks in _lists_at(_PATHS, message) for name in _among(blocks)]
     names += [_name_of(tool) for tools in _lists_at(_LISTS, response) for tool in tools]

@@ -168,6 +168,16 @@ def _usage_from(counts: object) -> Usage | None:
     return Usage(prompt, max(completion, total - prompt), cost, cached, written, reasoning)
 
 
+def itemised(counts: object, *details: str) -> dict[str, Any]:
+    """A bill's `data`. It is empty where these details count nothing but what the cache gave."""
+    get = getter_of(counts)
+    for name in details:
+        for kind, tokens in fields_of(get(name) or {}).items():
+            if tokens and kind != "cached_tokens":
+                return {"model": None, "usage": as_wire(counts)}
+    return {}
+
+
 def stated_cost(usage: object) -> float | None:
     """In dollars, as OpenRouter, Perplexity and xAI give it."""
     cost = field(usage, "cost", "total_cost") or field(usage, "cost")
@@ -246,7 +256,7 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
         get = getter_of(response)
         if chunk := get("chunk"):
             return self.bills(chunk, answer)
-        data = {"model": None, "usage": as_wire(_counts_in(get))}
+        data = itemised(_counts_in(get), "prompt_tokens_details", "completion_tokens_details")
         seller = "groq" if get("x_groq") else None
         # These models search on every call, for a fee that the response does not count.
         uses = {"built_in_searches": 1} if "-search-" in str(answer.model) else None

@@ -42,7 +42,7 @@ from feedback_middleware.adapters._conversation import (
 from feedback_middleware.adapters._errors import being_parsed, nothing_to_parse, unparsed_response
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
 from feedback_middleware.adapters._quirks import TypesItsText
-from feedback_middleware.adapters.openai_chat import stated_cost, tier_of
+from feedback_middleware.adapters.openai_chat import itemised, stated_cost, tier_of
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure
 
 _REQUESTS = ("mcp_approval_request",)
@@ -143,7 +143,7 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
 
     def bills(self, response: object, answer: Answer) -> list[Bill]:
         response = field(response, "response") or response  # a stream's last event
-        data = {"model": None, "usage": as_wire(field(response, "usage"))}
+        data = itemised(field(response, "usage"), "input_tokens_details", "output_tokens_details")
         uses = hosted_uses(items(response, "output"))
         if (searches := field(response, "tool_usage", "web_search", "num_requests")) is not None:
             uses["web_searches"] = searches
