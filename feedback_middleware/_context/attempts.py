@@ -43,7 +43,7 @@ class Attempts:
     def end(self) -> None:
         _under_way.pop(self, None)
         for guard in self._guards:  # a thread may hold it for good, and these have arguments
-            guard._rejections = ()
+            guard.forget_rejections()
 
     def has(self, guard: RetryGuard | None) -> bool:
         """Whether code under this guard runs inside one of them."""
@@ -52,11 +52,6 @@ class Attempts:
 
 #: In the order in which they began.
 _under_way: dict[Attempts, None] = {}
-
-
-def is_in_a_call(guard: RetryGuard) -> bool:
-    """False for a thread or a task that has outlived every call around it."""
-    return not all(each._has_ended for each in guard._outwards())
 
 
 def surroundings_of(scope: Scope) -> tuple[Scope, Callable[[str], bool] | None]:

@@ -152,6 +152,11 @@ class RetryGuard:
         return any(guard._is_abandoned for guard in self._outwards())
 
     @property
+    def is_in_a_call(self) -> bool:
+        """False for a thread or a task that has outlived every call around it."""
+        return not all(guard._has_ended for guard in self._outwards())
+
+    @property
     def is_in_a_sample(self) -> bool:
         """Whether other samples of the same call are doing what this attempt does."""
         return any(guard.is_of_samples and not guard._has_ended for guard in self._outwards())
@@ -174,6 +179,9 @@ class RetryGuard:
         with _lock:
             for guard in self._outwards():
                 guard._rejections += (rejection,)
+
+    def forget_rejections(self) -> None:
+        self._rejections = ()
 
     def admit(self, action: StartedAction) -> bool:
         """Tell every enclosing attempt of the action. False if it may not start."""

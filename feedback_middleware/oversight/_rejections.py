@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from feedback_middleware._context.attempts import is_in_a_call
 from feedback_middleware.oversight._arguments import about_of
 from feedback_middleware.oversight._records import Action, Decision
 from feedback_middleware.oversight._state import ActionRun
@@ -24,7 +23,7 @@ class Rejected(NamedTuple):
 
 
 def remember(run: ActionRun, action: Action, decision: Decision) -> None:
-    if run.guard and is_in_a_call(run.guard) and decision.kind == "rejected" and decision.reason:
+    if run.guard and run.guard.is_in_a_call and decision.kind == "rejected" and decision.reason:
         run.guard.add_rejection(Rejected(_identity(run), run.journal.id, action, decision))
 
 
