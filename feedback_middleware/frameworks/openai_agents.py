@@ -30,12 +30,9 @@ from agents import (
     ModelResponse,
     MultiProvider,
     OpenAIChatCompletionsModel,
-    OpenAIConversationsSession,
-    OpenAIResponsesCompactionSession,
     OpenAIResponsesModel,
     OpenAIResponsesWSModel,
     RunConfig,
-    SessionABC,
     Usage,
 )
 from agents.models.default_models import get_default_model_settings
@@ -53,6 +50,11 @@ from openai.types.responses import Response
 from feedback_middleware.frameworks._agents_endings import Ending, fields_after
 from feedback_middleware.frameworks._agents_events import events_of
 from feedback_middleware.frameworks._agents_run import Setup, current_setup, is_in_run, note_setup
+from feedback_middleware.frameworks._agents_sessions import (
+    guard_sessions,
+    refuse_session,
+    target_of,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -114,6 +116,8 @@ class FeedbackModel(Model):  # type: ignore[misc]
             if not _is_on_same_provider(name, wrapped):
                 example = f"OpenAIChatCompletionsModel({name!r}, client)"
                 raise self._steps.unknown_provider(name, example)
+        if self._steps.keeps_values:
+            guard_sessions(_private_steps_of)
 
     @property
     def wrapped(self) -> Model:
@@ -255,27 +259,18 @@ class FeedbackModel(Model):  # type: ignore[misc]
             )
         if setup is None and is_in_run():
             raise self._unseen_run()
-        session = setup.session if setup else None
-        while isinstance(session, SessionABC) and "underlying_session" in vars(session):
-            if isinstance(session, OpenAIResponsesCompactionSession):
-                break
-            session = session.underlying_session  # an encrypted one is compacted in plain text
-        remedy = "Keep the history on your side, as with session=SQLiteSession(...)."
-        if isinstance(session, OpenAIConversationsSession):
-            # The runner saves the input before it reads anything from a model.
-            remedy += " The SDK has already stored this run's input in that conversation."
-        if isinstance(session, (OpenAIConversationsSession, OpenAIResponsesCompactionSession)):
-            raise self._steps.leak(f"OpenAI, through {type(session).__name__},", remedy)
+        if setup is not None:  # in case the session's own guard could not see this model
+            refuse_session(self._steps, setup.session)
 
     def _refuse_bare_targets(self, handoffs: list[Any], setup: Setup | None) -> None:
         """The target of a handoff is given the conversation, which has the real values."""
         if setup is None or setup.config.model is not None:
             return  # a model that is given for the run serves every agent
         for handoff in handoffs:
-            target = handoff._agent_ref() if handoff._agent_ref else None
+            target = target_of(handoff)
             if target is None:
                 continue  # a function of the user's own chooses it
-            if not (isinstance(target.model, FeedbackModel) and target.model._steps.keeps_values):
+            if _private_steps_of(target.model) is None:
                 raise self._steps.leak(
                     f"the model of the agent {target.name!r}, after a handoff,",
                     "Give it model=FeedbackModel(..., input_validators=[...]) too.",
@@ -356,6 +351,10 @@ class FeedbackModel(Model):  # type: ignore[misc]
         for made in attempts:
             usage.add(made.usage)
         return passed, source, usage
+
+
+def _private_steps_of(model: object) -> CheckedSteps | None:
+    return model._steps if isinstance(model, FeedbackModel) and model._steps.keeps_values else None
 
 
 def _may_pause(tools: list[Any], seen: set[int]) -> bool:

@@ -10,6 +10,7 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import pytest
 
 from feedback_middleware import (
@@ -19,7 +20,7 @@ from feedback_middleware import (
     with_feedback,
 )
 from feedback_middleware.policies import keywords, pii
-from tests.adapters.clients import openai_client
+from tests.adapters.clients import LOCAL, openai_client
 from tests.adapters.wire import Fault, Say
 from tests.frameworks.agents import (
     LangChain,
@@ -674,19 +675,116 @@ def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
     assert_nothing_left(agent)
 
 
+class Conversations:
+    """A real client on a mock transport, and every request that it makes."""
+
+    def __init__(self):
+        openai = pytest.importorskip("openai")
+        self.requests = []
+        http = httpx.AsyncClient(transport=httpx.MockTransport(self.answer))
+        self.client = openai.AsyncOpenAI(api_key="x", base_url=LOCAL, http_client=http)
+
+    def answer(self, request):
+        self.requests.append(f"{request.method} {request.url} {request.content.decode()}")
+        return httpx.Response(200, json={"id": "conv_1", "data": [], "has_more": False})
+
+    def session(self, kind="stored", **settings):
+        import agents
+
+        if kind == "compacted":
+            return agents.OpenAIResponsesCompactionSession(
+                "1",
+                agents.SQLiteSession("1"),
+                client=self.client,
+                should_trigger_compaction=lambda context: True,
+            )
+        stored = agents.OpenAIConversationsSession(openai_client=self.client, **settings)
+        return stored if kind == "stored" else Delegating(stored)
+
+
+class Delegating:
+    """A session of the user's own, which writes through to another."""
+
+    session_id, session_settings = "1", None
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    async def get_items(self, limit=None):
+        return []
+
+    async def add_items(self, items):
+        await self.inner.add_items(items)
+
+
+every_remote_session = pytest.mark.parametrize("kind", ["stored", "compacted", "delegating"])
+
+
+@every_remote_session
+@pytest.mark.parametrize("how", OpenAIAgents.ways)
+@pytest.mark.parametrize("action", ["mask", "redact", "block"])
+def test_a_session_at_openai_is_refused_before_any_request(action, how, kind):
+    agent, remote = OpenAIAgents("chat", input_validators=[pii(action=action)]), Conversations()
+    agent.session = remote.session(kind)
+    with pytest.raises(ConfigurationError, match=r"OpenAI, through .*SQLiteSession"):
+        agent.run(PROMPT, how)
+    assert remote.requests == agent.server.bodies == []
+
+
 @plain_and_streamed
-def test_a_session_that_openai_stores_is_refused_and_the_error_says_what_has_left(how, collector):
+@pytest.mark.parametrize("place", ["the config", "a dict", "a target", "a handoff"])
+def test_wherever_the_run_has_its_masking_model(place, how):
+    masking, first = OpenAIAgents("chat", **MASKING), OpenAIAgents("chat").bare()
+    import agents
+
+    remote, model = Conversations(), masking.agent.model
+    config = {"the config": agents.RunConfig(model=model), "a dict": {"model": model}}.get(place)
+    if config is None:
+        target = masking.agent if place == "a target" else agents.handoff(masking.agent)
+        first.agent.handoffs = [agents.Agent("between", handoffs=[target, first.agent])]
+    with pytest.raises(ConfigurationError, match="SQLiteSession"):
+        first.run(PROMPT, how, session=remote.session(), run_config=config)
+    assert remote.requests == first.server.bodies == masking.server.bodies == []
+
+
+@every_remote_session
+@plain_and_streamed
+def test_and_when_a_run_is_resumed_with_it(how, kind):
+    agent, remote = OpenAIAgents("responses", SCRIPT[0]), Conversations()
+    import agents
+
+    agent.build(MASKING, [agents.function_tool(agent.shell, needs_approval=True)])
+    agent.tool_result = f"Sent to {ADDRESS}."
+    agent.run(PROMPT, how, session=None)
+    state = agent.done.to_state()
+    state.approve(*agent.done.interruptions)
+    with pytest.raises(ConfigurationError, match="SQLiteSession"):
+        agent.run(state, how, session=remote.session(kind, conversation_id="conv_1"))
+    assert remote.requests == []
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("model", ["bare", "only checked", "replaced for the run"])
+def test_a_run_with_no_private_policy_keeps_its_session_at_openai(model, how):
+    masking, agent = OpenAIAgents("chat", **MASKING), OpenAIAgents("chat", GOOD, validators=CHECKS)
+    import agents
+
+    remote, config = Conversations(), None
+    if model == "bare":
+        agent.bare()
+    elif model == "replaced for the run":
+        agent.agent, config = masking.agent, agents.RunConfig(model=agent.model)
+    session = remote.session()
+    assert agent.run("In the open.", how, session=session, run_config=config).output == "A refund."
+    asyncio.run(session.add_items([{"role": "user", "content": "In no run."}]))
+    assert all(text in str(remote.requests) for text in ("In the open.", "A refund.", "In no run."))
+
+
+@plain_and_streamed
+def test_the_session_that_the_refusal_gives_works(how, collector):
     agent = OpenAIAgents("responses", *SCRIPT, **CHECKED)
     import agents
-    import openai
 
-    client = openai.AsyncOpenAI(api_key="x", base_url=collector.url, max_retries=0)
-    session = agents.OpenAIConversationsSession(conversation_id="conv_1", openai_client=client)
-    with pytest.raises(ConfigurationError, match=r"SQLiteSession.*already stored this run's input"):
-        agent.run(PROMPT, how, session=session)
-    assert agent.server.bodies == [] and collector.received.count(ADDRESS.encode()) == 1
-
-    collector.received = b""
     safe = agents.RunConfig(trace_include_sensitive_data=False)
     with default_traces(collector):
         run_with_values(agent, how, session=agents.SQLiteSession("1"), run_config=safe)
