@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedback_middleware._checks.check import members_of
 from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod
 from feedback_middleware.frameworks._steps import CheckedSteps
 
-_GUARDED = 'with_feedback(input_validators=[pii(action="mask")])'
+_GUARDED = "with_feedback(input_validators=[...])"
+_COUNTING_LOCALLY = ("langchain_core.", "langchain_openai.")
 #: These ask a model that no policy can be put in front of.
 _UNGUARDABLE = {
     "LLMToolEmulator",
@@ -25,45 +25,67 @@ _UNGUARDABLE = {
 def refuse_leaks(steps: CheckedSteps, ours: object, listed: list[Any]) -> None:
     """For the time when the agent is made."""
     for position, other in enumerate(listed):
-        if remedy := _remedy_for(other, is_before_ours=position < listed.index(ours)):
+        if remedy := _remedy_for(other, steps, is_before_ours=position < listed.index(ours)):
             raise steps.leak(f"the model of {type(other).__name__}", remedy)
 
 
-def _remedy_for(other: Any, *, is_before_ours: bool) -> str | None:
+def _remedy_for(other: Any, steps: CheckedSteps, *, is_before_ours: bool) -> str | None:
     """None if this middleware sends nothing that our policy has not seen."""
-    kinds = {kind.__name__ for kind in type(other).mro() if kind.__module__.startswith("langchain")}
-    if "SummarizationMiddleware" in kinds and not _is_guarded(other.summarizer):
+    kinds = _kinds_of(other)
+    if "SummarizationMiddleware" in kinds:
+        if missing := _missing_policies(other.summarizer, steps):
+            return (
+                f"Give it summarizer={_GUARDED}(summarise), with the same policies, where "
+                f"summarise(messages) asks the model and returns the text. It lacks {missing}."
+            )
+        if _asks_a_server(other.token_counter):
+            return "Leave out token_counter=, which sends the messages to be counted."
+    is_classifying = kinds & {"AutoModeMiddleware", "ModelRouterMiddleware"}
+    if is_classifying and (missing := _missing_policies(other.classifier, steps)):
         return (
-            f"Give it summarizer={_GUARDED}(summarise), where summarise(messages) asks the model "
-            f"and returns the text."
+            f"Give it classifier=RunnableLambda({_GUARDED}(classify)), with the same policies. "
+            f"It lacks {missing}."
         )
-    if kinds & {"AutoModeMiddleware", "ModelRouterMiddleware"} and not _is_guarded(
-        other.classifier
-    ):
-        return f"Give it classifier=RunnableLambda({_GUARDED}(classify))."
     if kinds & _UNGUARDABLE:
         return "Leave it out."
-    is_counted_by_model = (
-        "ContextEditingMiddleware" in kinds
-        and other.token_count_method != "approximate"
-        and other.token_counter is None
-    )
-    if is_before_ours and (is_counted_by_model or "LLMToolSelectorMiddleware" in kinds):
+    is_embedding = "EmbeddingToolRetriever" in _kinds_of(getattr(other, "retriever", None))
+    if is_embedding and steps.masks_values:  # the query is unmasked, as any tool's argument is
+        return "Leave out retriever=, so that it searches by keywords in this process."
+    is_counting = "ContextEditingMiddleware" in kinds and _counts_by_model(other)
+    if is_before_ours and (is_counting or "LLMToolSelectorMiddleware" in kinds):
         name = type(other).__name__
         return f"List it after ours: middleware=[FeedbackMiddleware(...), {name}(...)]."
     return None
 
 
-def _is_guarded(runnable: object) -> bool:
-    """Whether it runs only functions that have a private policy on their own input."""
+def _kinds_of(value: object) -> set[str]:
+    return {kind.__name__ for kind in type(value).mro() if kind.__module__.startswith("langchain")}
+
+
+def _counts_by_model(editing: Any) -> bool:
+    if editing.token_counter is None:
+        return bool(editing.token_count_method != "approximate")
+    return _asks_a_server(editing.token_counter)
+
+
+def _asks_a_server(counter: object) -> bool:
+    """A model's own method may, unless it is one of those known to count in this process."""
+    is_a_models = "BaseLanguageModel" in _kinds_of(getattr(counter, "__self__", None))
+    return is_a_models and not counter.__module__.startswith(_COUNTING_LOCALLY)
+
+
+def _missing_policies(runnable: object, steps: CheckedSteps) -> str:
+    """The names of our private policies that a function which it runs does not have."""
     given = (getattr(runnable, name, None) for name in ("func", "afunc"))
-    functions = [function for function in given if function is not None]
-    return bool(functions) and all(map(_has_private_policy, functions))
+    functions = [function for function in given if function is not None] or [runnable]
+    missing: set[str] = set()
+    for function in functions:
+        missing.update(steps.policies_missing_from(_input_checks_of(function)))
+    return ", ".join(sorted(missing))
 
 
-def _has_private_policy(function: Any) -> bool:
+def _input_checks_of(function: Any) -> Any:
     if not isinstance(function, (CheckedFunction, CheckedMethod)):
-        return False
+        return ()
     calls: Any = function._self_wrapper
-    checks = members_of(calls.plan.input_checks)
-    return any(check.is_private and check.severity != "shadow" for check in checks)
+    return calls.plan.input_checks

@@ -1,7 +1,8 @@
 """Refuse a run of a LangChain agent that LangSmith would record with its private values.
 
 LangSmith gets the agent's state, which has the real values. So do the texts of errors and
-interrupts, and only a client's anonymizer can hide those.
+interrupts, and only a client's anonymizer can hide those. It also gets a run's metadata,
+into which LangChain copies what is `configurable`.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import langsmith
+from langchain_core.runnables import config as configs
 from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.context import tracing_v2_callback_var
 from langgraph.graph.state import CompiledStateGraph
@@ -24,6 +26,8 @@ _REMEDY = (
     "Call langsmith.configure(client=client) before you make the agent, and give no tracer "
     "another client."
 )
+#: The metadata that the frameworks add, which says nothing of a user.
+_THEIR_KEYS = ("ls_", "lc_", "langgraph_", "checkpoint_")
 
 
 def guard_runs(steps: CheckedSteps, builder: Any) -> None:
@@ -39,9 +43,17 @@ def guard_runs(steps: CheckedSteps, builder: Any) -> None:
     class GuardedGraph(CompiledStateGraph):  # type: ignore[misc]
         def _defaults(self, config: Any, **settings: object) -> Any:
             """Each way to run a graph begins here, with all of its configs merged."""
-            refuse_tracing(steps)
-            refuse_tracers(steps, config.get("callbacks"))
+            _refuse_run(steps, config)
             return super()._defaults(config, **settings)
+
+        def bulk_update_state(self, config: Any, supersteps: Any) -> Any:
+            """Each edit of the state comes here, and is traced as a run of its own."""
+            _refuse_run(steps, configs.ensure_config(configs.merge_configs(self.config, config)))
+            return super().bulk_update_state(config, supersteps)
+
+        async def abulk_update_state(self, config: Any, supersteps: Any) -> Any:
+            _refuse_run(steps, configs.ensure_config(configs.merge_configs(self.config, config)))
+            return await super().abulk_update_state(config, supersteps)
 
     def compile_guarded(*args: object, **kwargs: object) -> Any:
         graph = compile_plainly(*args, **kwargs)
@@ -58,10 +70,30 @@ def refuse_tracing(steps: CheckedSteps) -> None:
 
 
 def refuse_tracers(steps: CheckedSteps, callbacks: Any) -> None:
-    """The callbacks are a list, a manager or None."""
-    for handler in getattr(callbacks, "handlers", callbacks) or ():
-        if isinstance(handler, LangChainTracer) and not _hides(handler.client):
-            raise steps.leak("LangSmith", _REMEDY)
+    if not all(_hides(tracer.client) for tracer in _tracers_in(callbacks)):
+        raise steps.leak("LangSmith", _REMEDY)
+
+
+def _refuse_run(steps: CheckedSteps, config: Any) -> None:
+    refuse_tracing(steps)  # first, as the next line would make the default client
+    manager = configs.get_callback_manager_for_config(config)
+    refuse_tracers(steps, manager)
+    for tracer in _tracers_in(manager):
+        metadata = {**(tracer.tracing_metadata or {}), **manager.metadata}
+        for key, value in tracer.client._hide_run_metadata(metadata).items():
+            if not key.startswith(_THEIR_KEYS) and steps.may_be_private(str(value), key):
+                raise steps.leak(
+                    f"LangSmith, through {key!r} in the run's config or metadata,",
+                    "Add hide_metadata=True to its client, or give tools the value by context=.",
+                )
+
+
+def _tracers_in(callbacks: Any) -> list[Any]:
+    """The callbacks are a list, a manager or None. A manager may keep some for its children."""
+    handlers = callbacks or ()
+    if hasattr(callbacks, "handlers"):
+        handlers = [*callbacks.handlers, *callbacks.inheritable_handlers]
+    return [handler for handler in handlers if isinstance(handler, LangChainTracer)]
 
 
 def _clients_in_context() -> Iterator[Any]:

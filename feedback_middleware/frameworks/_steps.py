@@ -7,11 +7,12 @@ through the loop, and the wrapper translates the answer that passes back for its
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedback_middleware._callables.arguments import Binding, Invocation
-from feedback_middleware._checks.check import members_of
+from feedback_middleware._checks.check import Check, CheckSpec, built_ins_in, members_of
+from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._entry.options import make_plan, refuse_async_parts, with_lists_kept
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._strategies.auto import auto
@@ -58,6 +59,9 @@ class CheckedSteps:
         #: Whether it keeps private values from the model, and whether by replacing them.
         self.keeps_values = any(check.is_private for check in inputs)
         self.hides_values = any(c.masks or (c.is_private and c.repairs) for c in inputs)
+        #: Whether the agent's tools get values that the model did not.
+        self.masks_values = any(check.masks for check in inputs)
+        self._private = _private_policies(inputs)
         self.has_checks = bool(self._plan.checks)
 
     @property
@@ -71,6 +75,21 @@ class CheckedSteps:
     async def arun(self, step: AgentStep, **arguments: object) -> Any:
         invocation = Invocation(self._binding, step, (), arguments)
         return await call_async(self._plan, invocation, "output")
+
+    @property
+    def input_checks(self) -> Sequence[CheckSpec]:
+        return self._plan.input_checks
+
+    def policies_missing_from(self, checks: Sequence[CheckSpec]) -> list[str]:
+        """The names of our private policies that these input checks do not have."""
+        theirs = {policy.name for policy in _private_policies(checks)}
+        return sorted({policy.name for policy in self._private} - theirs)
+
+    def may_be_private(self, text: str, name: str) -> bool:
+        """For a text outside any step, where an async policy cannot be asked."""
+        return any(
+            policy.is_async or drive_in_place(policy.locate(text, name)) for policy in self._private
+        )
 
     def unusable(self, answer: object, wanted: str) -> ConfigurationError:
         return ConfigurationError(
@@ -118,6 +137,11 @@ class CheckedSteps:
             f"{self.name} keeps private values from the model, but {through} would get them as "
             f"they are. {remedy}"
         )
+
+
+def _private_policies(checks: Sequence[CheckSpec]) -> list[Check]:
+    binding = [check for check in members_of(checks) if check.severity != "shadow"]
+    return [check for check in built_ins_in(binding) if check.is_private]
 
 
 def _refuse_what_cannot_work(wrapper: str, options: Mapping[str, Any]) -> None:

@@ -159,6 +159,8 @@ class _Step:
             _refuse_server_state(asked, request.model_settings, steps)
         if steps.hides_values:  # in case the graph has no guard, or a tracer was added in mid-run
             refuse_tracers(steps, (var_child_runnable_config.get() or {}).get("callbacks"))
+            for tool in request.tools:
+                refuse_tracers(steps, getattr(tool, "callbacks", None))
         self.model_class = type(model).__name__
         self._model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
         temperature = getattr(model, "temperature", None)

@@ -270,10 +270,12 @@ class FeedbackModel(Model):  # type: ignore[misc]
             target = target_of(handoff)
             if target is None:
                 continue  # a function of the user's own chooses it
-            if _private_steps_of(target.model) is None:
+            theirs = _private_steps_of(target.model)
+            if missing := self._steps.policies_missing_from(theirs.input_checks if theirs else ()):
                 raise self._steps.leak(
                     f"the model of the agent {target.name!r}, after a handoff,",
-                    "Give it model=FeedbackModel(..., input_validators=[...]) too.",
+                    f"Give it model=FeedbackModel(..., input_validators=[...]) too, with the same "
+                    f"policies. It lacks {', '.join(missing)}.",
                 )
 
     async def _response(self, request: _Request) -> ModelResponse:

@@ -6,6 +6,7 @@ that cannot be made safe is refused before anything has left, and the line in it
 
 import asyncio
 import contextlib
+import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,7 +20,7 @@ from feedback_middleware import (
     InputRejected,
     with_feedback,
 )
-from feedback_middleware.policies import keywords, pii
+from feedback_middleware.policies import Policy, keywords, pii
 from tests.adapters.clients import LOCAL, openai_client
 from tests.adapters.wire import Fault, Say
 from tests.frameworks.agents import (
@@ -35,8 +36,22 @@ from tests.frameworks.test_manual import PAGE
 MASKING = {"input_validators": [pii(action="mask")]}
 CHECKED = {**MASKING, "validators": CHECKS}
 SENSITIVE_DATA = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"
+ORDERS = Policy("order", re.compile(r"A-\d+").finditer, action="mask")
 PROMPT = f"I am {ADDRESS}."
 SCRIPT = [calling("mail <EMAIL_1>"), Say("No, <EMAIL_1>."), Say("A refund for <EMAIL_1>.")]
+#: What makes LangSmith's client send as it does to its own server: in parts, and compressed.
+INFO = {
+    "version": "0.99.0",
+    "instance_flags": {"zstd_compression_enabled": True},
+    "batch_ingest_config": {
+        "use_multipart_endpoint": True,
+        "size_limit": 100,
+        "size_limit_bytes": 20_000_000,
+        "scale_up_qsize_trigger": 1000,
+        "scale_up_nthreads_limit": 1,
+        "scale_down_nempty_trigger": 4,
+    },
+}
 
 
 @pytest.fixture
@@ -46,11 +61,17 @@ def collector():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            if self.headers["Content-Encoding"] == "zstd":
+                import zstandard
+
+                body = (
+                    zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read()
+                )
             server.received += f"{self.path} {self.headers}".encode() + body
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(b'{"data": []}')
+            self.wfile.write(json.dumps(INFO).encode())
 
         do_GET = do_PATCH = do_POST
 
@@ -291,6 +312,55 @@ def test_a_middleware_that_would_send_the_values_is_refused(name, line, action):
         agent.build({"input_validators": [pii(action=action)]}, before=[other])
 
 
+def test_a_summariser_needs_each_of_the_agents_policies():
+    agent = LangChain("chat")
+    from langchain.agents.middleware import SummarizationMiddleware
+
+    def build(*policies):
+        summarise = with_feedback(input_validators=policies)(lambda messages: "A summary.")
+        other = SummarizationMiddleware(agent.model, summarizer=summarise)
+        agent.build({"input_validators": [pii(action="mask"), ORDERS]}, before=[other])
+
+    build(ORDERS, pii(action="redact"))
+    with pytest.raises(ConfigurationError, match=r"summarizer=.*It lacks order\."):
+        build(pii(action="mask"))
+
+
+@pytest.mark.parametrize(
+    "name, line", [("Summarization", "Leave out token_counter="), ("ContextEditing", "List it")]
+)
+def test_a_counter_that_asks_the_models_server_is_refused(name, line):
+    def build(agent):
+        from langchain.agents import middleware
+
+        given = {"token_counter": agent.model.get_num_tokens_from_messages}
+        if name == "Summarization":
+            summarise = with_feedback(**MASKING)(lambda messages: "A summary.")
+            given.update(model=agent.model, summarizer=summarise)
+        agent.build(MASKING, before=[getattr(middleware, f"{name}Middleware")(**given)])
+
+    build(LangChain("chat"))  # OpenAI's tokens are counted in this process
+    with pytest.raises(ConfigurationError, match=line):
+        build(LangChain("messages"))
+
+
+@pytest.mark.filterwarnings("ignore:.*is in beta")
+def test_a_search_for_tools_may_not_embed_its_query():
+    agent = LangChain("chat", Say(calls=(("tool_search", {"query": "mail <EMAIL_1>"}),)), GOOD)
+    from langchain.agents.middleware.tool_search import EmbeddingToolRetriever, ToolSearchMiddleware
+    from langchain_core.embeddings import FakeEmbeddings
+    from langchain_core.vectorstores import InMemoryVectorStore
+
+    retriever = EmbeddingToolRetriever(vectorstore=InMemoryVectorStore(FakeEmbeddings(size=2)))
+    search = ToolSearchMiddleware(retriever=retriever, searchable_tools=["shell"])
+    agent.build({"input_validators": [pii(action="redact")]}, after=[search])
+    with pytest.raises(ConfigurationError, match="Leave out retriever="):
+        agent.build(MASKING, after=[search])
+    agent.build(MASKING, after=[ToolSearchMiddleware(searchable_tools=["shell"])])
+    assert agent.run(PROMPT).output == "A refund."
+    assert_nothing_left(agent)
+
+
 @pytest.mark.parametrize("name", ["Moderation", "AutoMode", "ModelRouter"])
 def test_so_is_one_that_asks_openai(name):
     agent = LangChain("chat")
@@ -352,6 +422,8 @@ def traced_for_one_run(agent, way, client, langsmith):
             agent.config["callbacks"] = tracers
         elif way == "a manager":
             agent.config["callbacks"] = CallbackManager(tracers, tracers)
+        elif way == "only for children":
+            agent.config["callbacks"] = CallbackManager([], tracers)
         elif way == "with_config":
             agent.agent = agent.agent.with_config(callbacks=tracers)
         elif way == "tracing_v2_enabled":
@@ -373,6 +445,7 @@ every_way_to_trace = pytest.mark.parametrize(
     [
         "callbacks",
         "a manager",
+        "only for children",
         "with_config",
         "tracing_v2_enabled",
         "tracing_context",
@@ -403,6 +476,92 @@ def test_and_works_with_the_client_that_the_refusal_gives(way, how, langsmith):
         run_with_values(agent, how)
     assert b"ChatOpenAI" in langsmith.flush()
     assert_nothing_left(agent, traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@every_way_to_trace
+def test_an_edit_of_the_state_is_traced_only_by_that_client(way, is_async, langsmith):
+    def edit(client):
+        agent = LangChain("chat", **MASKING)
+        with traced_for_one_run(agent, way, client, langsmith):
+            given = agent.config, agent.given(PROMPT), "tools"
+            if is_async:
+                asyncio.run(agent.agent.aupdate_state(*given))
+            else:
+                agent.agent.update_state(*given)
+        return agent.saved
+
+    langsmith.set(TRACING="false")
+    with pytest.raises(ConfigurationError, match="LangSmith would get them"):
+        edit(langsmith.client())
+    assert ADDRESS in edit(langsmith.safe_client())
+    assert_nothing_left(traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("how", ["sync", "stream"])
+@pytest.mark.parametrize("place", ["configurable", "metadata", "tracing_context"])
+def test_a_value_in_the_metadata_is_refused_until_the_client_hides_it(place, how, langsmith):
+    from langsmith import configure, tracing_context
+
+    langsmith.hide()
+    agent, user = LangChain("chat", *SCRIPT, **CHECKED), {"user": ADDRESS}
+    if place != "tracing_context":
+        agent.config.setdefault(place, {}).update(user)
+    with tracing_context(metadata=user if place == "tracing_context" else None):
+        with pytest.raises(ConfigurationError, match=r"'user'.*hide_metadata=True"):
+            agent.run(PROMPT, how)
+        assert_nothing_left(traces=langsmith.flush())
+        hidden = dict.fromkeys(["hide_inputs", "hide_outputs", "hide_metadata"], True)
+        configure(client=langsmith.client(**hidden, anonymizer=lambda data: {"error": "hidden"}))
+        run_with_values(agent, how)
+    assert b"ChatOpenAI" in langsmith.flush()
+    assert_nothing_left(agent, traces=langsmith.flush())
+
+
+def test_an_async_policy_needs_all_metadata_hidden(langsmith):
+    async def find(text):
+        return []
+
+    langsmith.hide()
+    agent = LangChain("chat", input_validators=[Policy("names", find, action="mask")])
+    with pytest.raises(ConfigurationError, match="hide_metadata=True"):
+        agent.run(PROMPT)
+
+
+def test_a_tracer_on_a_tool_is_refused(langsmith):
+    from langchain_core.tools import StructuredTool
+    from langchain_core.tracers import LangChainTracer
+
+    langsmith.set(TRACING="false")
+    agent, tracers = LangChain("chat", *SCRIPT), [LangChainTracer(client=langsmith.client())]
+    agent.shell = StructuredTool.from_function(agent.shell, callbacks=tracers)
+    agent.build(CHECKED)
+    with pytest.raises(ConfigurationError, match="LangSmith would get them"):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+    assert_nothing_left(traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("how", ["sync", "stream"])
+def test_traceable_functions_around_the_agent_and_in_a_tool_that_asks_another(how, langsmith):
+    from langsmith import traceable
+
+    langsmith.hide()
+    agent, inner = LangChain("chat", *SCRIPT), LangChain("chat", *SCRIPT, **CHECKED)
+
+    @traceable
+    def delegate(command):
+        return inner.agent.invoke(inner.given(command))["messages"][-1].text
+
+    def shell(command: str) -> str:
+        """Run a command."""
+        return delegate(command)
+
+    agent.shell = shell
+    agent.build(CHECKED)
+    assert traceable(agent.run)(PROMPT, how).output == f"A refund for {ADDRESS}."
+    assert inner.ran == [f"mail {ADDRESS}"] and b"delegate" in langsmith.flush()
+    assert_nothing_left(agent, inner, traces=langsmith.flush())
 
 
 def test_only_an_agent_that_masks_is_refused_a_tracer(langsmith):
@@ -657,7 +816,7 @@ def test_a_stronger_model_gets_the_placeholders(kind, collector, request):
 
 
 @plain_and_streamed
-@pytest.mark.parametrize("target", ["bare", "only checked"])
+@pytest.mark.parametrize("target", ["bare", "only checked", "another policy"])
 def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
     billing = OpenAIAgents("chat", validators=CHECKS)
     agent = OpenAIAgents("chat", Say(calls=(("transfer_to_billing", {}),)), SCRIPT[2])
@@ -665,6 +824,8 @@ def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
 
     if target == "bare":
         billing.bare()
+    elif target == "another policy":
+        billing.build({"input_validators": [ORDERS]})
     billing.agent.name = "billing"
     agent.build(MASKING, handoffs=[billing.agent])
     with pytest.raises(ConfigurationError, match=r"'billing'.*model=FeedbackModel"):
