@@ -34,7 +34,10 @@ DOCUMENTS = {
     "A 3 MB photo, as bytes": lambda: file_of(3_000_000),
     "20 photos of 100 kB": lambda: [as_url(100_000 + n) for n in range(20)],
     "100 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(100)],
+    "A 5.9 MB PDF, as bytes": lambda: file_of(5_900_000),
+    "A 10 MB PDF, as bytes": lambda: file_of(10_000_000),
     "A 14 MB PDF, in base64": lambda: base64.b64encode(file_of(14_000_000)).decode(),
+    "A 14 MB PDF, in lines of base64": lambda: base64.encodebytes(file_of(14_000_000)).decode(),
     "A 14 MB PDF, as a data URL": lambda: as_url(14_000_000),
     "A 14 MB PDF, as bytes": lambda: file_of(14_000_000),
     "A 50 MB video, which is not saved": lambda: as_url(50_000_000),
@@ -57,7 +60,7 @@ def milliseconds(path: Path, document: object, saves: bool) -> tuple[float, floa
         ask.full("What is the total of this invoice?", document)
         by_cpu.append(time.thread_time() - cpu)
         by_clock.append(time.perf_counter() - clock)
-        wait_for_writers(path)
+        wait_for_writers()
         path.unlink(missing_ok=True)
     return 1000 * statistics.median(by_clock), 1000 * statistics.median(by_cpu)
 

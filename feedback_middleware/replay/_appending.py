@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import json
 import os
 import stat
@@ -27,7 +28,8 @@ from feedback_middleware.telemetry._backends import logger
 
 _LARGEST_CASE = 20_000_000
 #: So much media can be written in the time that a call may spend on it.
-_MOST_MEDIA_AT_ONCE = 4_500_000
+_MOST_MEDIA_AT_ONCE = 8_000_000
+_MOST_PIECES = 1024  # IOV_MAX
 _LOCK_SECONDS = 1.0
 
 
@@ -52,7 +54,7 @@ class CaseFile:
         media_size = sum(part.size for part in parts if isinstance(part, Media))
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         write_later = functools.partial(self._write_or_log, parts)
-        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later, self.path):
+        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later):
             self._write(parts)
 
     def _write_or_log(self, parts: list[bytes | Media]) -> None:
@@ -65,20 +67,28 @@ class CaseFile:
         pieces: list[bytes] = []
         for part in parts:
             pieces += part.pieces() if isinstance(part, Media) else [part]
-        line = b"".join(pieces)
-        require_within_limit(len(line))
+        require_within_limit(sum(map(len, pieces)))
         with open(self.path, "a+b", buffering=0, opener=_open_privately) as file, _in_turn(file):
             size = file.seek(0, os.SEEK_END)
             if size:
                 file.seek(size - 1)
-                line = line if file.read(1) == b"\n" else b"\n" + line
-            if size + len(line) > self._max_bytes:
+                if file.read(1) != b"\n":
+                    pieces.insert(0, b"\n")
+            length = sum(map(len, pieces))
+            if size + length > self._max_bytes:
                 self._full_at = size or None
                 logger.warning("%s has reached max_bytes, so no more cases are saved.", self.path)
-            elif (written := file.write(line)) != len(line):
+            elif (written := _write_at_once(file, pieces)) != length:
                 if file.seek(0, os.SEEK_END) == size + written:  # nobody else has written
                     file.truncate(size)
                 raise StoreError("the disk is full")
+
+
+def _write_at_once(file: io.FileIO, pieces: list[bytes]) -> int:
+    """Joining the pieces of a large case would take longer than writing them."""
+    if sys.platform != "win32" and len(pieces) <= _MOST_PIECES:
+        return os.writev(file.fileno(), pieces)
+    return file.write(b"".join(pieces))
 
 
 def _parts_of_line(case: object) -> list[bytes | Media]:
