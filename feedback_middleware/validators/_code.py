@@ -1,7 +1,8 @@
 """`code_block`: take the code out of an answer.
 
 It reads fences as models write them, and refuses an answer with two different blocks or one that is
-never closed. With no fence, an answer in Python must parse.
+never closed. With no fence, an answer in Python must parse, and each of its statements must do
+something.
 """
 
 from __future__ import annotations
@@ -32,10 +33,7 @@ _OPENING = re.compile(
     r"(?P<fence>`{3,}(?!`)|~{3,}(?!~))[ \t]*(?P<label>[\w+#-]*)(?P<rest>[^\w+#`-][^`]*)?"
 )
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
-# "Sorry, no" parses too.
-_ONLY_WORDS = (ast.Module, ast.Expr, ast.Tuple, ast.Name, ast.Load)
-# So do "This is impossible" and "Error: timeout".
-_SENTENCE = re.compile(r"(?!True|False|None)[A-Z][a-z]+[,:]?(?: [a-z]+,?)+|N/A")
+_CODE_EXPRESSIONS = (ast.Await, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp)
 _ESCAPE = re.compile(r"\\(?:N\{[\w -]*\}|(?=[{}])|.)")
 _SAME_LANGUAGE = (
     "python py python3 py3",
@@ -62,7 +60,7 @@ def code_block(language: str | None = None) -> Callable[..., str]:
     Args:
         language: The label of the block to take, such as "python". Blocks in other languages are
             then ignored, and one with no label serves if there is no better. For Python, an answer
-            with no fence must parse.
+            with no fence must parse, and a lone value such as `N/A` does not count.
     """
     if not (
         language is None or (isinstance(language, str) and re.fullmatch(r"[\w+#-]+", language))
@@ -132,16 +130,31 @@ class _CodeBlock(Extractor):
 
 def _require_python(text: str) -> None:
     said = "The answer has no code block, and is not Python"
+    # Without its escapes, of which Python would print warnings. Only a string may hold "$".
+    source = textwrap.dedent(_ESCAPE.sub("$", text))
     try:
-        # Without its escapes, of which Python would print warnings. Only a string may hold "$".
-        tree = ast.parse(textwrap.dedent(_ESCAPE.sub("$", text)))
+        tree = ast.parse(source)
     except SyntaxError as error:
         raise RetryableFailure(f"{said}: {error.msg} in line {error.lineno}.") from None
     except (ValueError, RecursionError, MemoryError):  # a NUL, or too much nesting
         raise RetryableFailure(f"{said}.") from None
-    is_only_words = all(isinstance(node, _ONLY_WORDS) for node in ast.walk(tree))
-    if is_only_words or _SENTENCE.fullmatch(text.strip()):
-        raise RetryableFailure(f"{said}.")
+    statements = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
+    lines = source.encode().splitlines()
+    if not (statements and all(_does_something(statement, lines) for statement in statements)):
+        raise RetryableFailure("The answer has no code block, and may be prose.")
+
+
+def _does_something(statement: ast.stmt, lines: list[bytes]) -> bool:
+    """Prose parses as a value or an annotation: "This is impossible", "Error: timeout"."""
+    if isinstance(statement, ast.AnnAssign):
+        return statement.value is not None
+    if not isinstance(statement, ast.Expr):
+        return True
+    if isinstance(statement.value, ast.Call):  # but not "Failed (timeout)"
+        called = statement.value.func
+        assert called.end_lineno is not None
+        return not lines[called.end_lineno - 1].startswith(b" ", called.end_col_offset)
+    return isinstance(statement.value, _CODE_EXPRESSIONS)
 
 
 def _blocks(text: str) -> Iterator[_Block]:

@@ -44,8 +44,10 @@ def test_a_block_in_a_list_loses_its_indent():
         'text = re.sub(r"<think>.*?</think>", "", text)',
         "import re\n# drop all up to </think>\nf()",
         "f()  # fences start with ```",
-        "rf'\\{x}' + f'\\N{EM DASH}'",
-        "None if a is b else c",
+        "y = rf'\\{x}' + f'\\N{EM DASH}'",
+        '"""Größe."""\nsize: int = 1\ngröße("é").show()',
+        "lambda row: row[1]",
+        "[n * n for n in numbers]",
         "    return re.findall('\\d\\'', text)",
     ],
 )
@@ -69,10 +71,6 @@ def test_the_language_picks_the_block():
         ("```python\n\n```", "no code"),
         ("<think>Let me see", "no code"),
         ("Sorry, I cannot help with that.", "is not Python"),
-        ("Sorry, no", "is not Python"),
-        ("That is not possible", "is not Python"),
-        ("Error: timeout", "is not Python"),
-        ("N/A", "is not Python"),
         ("print(\\n)", "is not Python"),
         ("Here it is:\nprint(1)", "in line 1"),
         ("f(" * 500 + ")" * 500, "is not Python"),
@@ -82,6 +80,33 @@ def test_the_language_picks_the_block():
 def test_feedback_names_the_cause_and_what_is_wanted(answer, cause):
     feedback = feedback_of(python, answer)
     assert cause in feedback and feedback.endswith("one block, between ```python and ```.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sorry, no",
+        "This is impossible",
+        "this is not JSON",
+        "Yes if possible else no",
+        "Error: timeout",
+        "Error: 404",
+        "Answer: print(1)",
+        "N/A",
+        "n/a",
+        "Failed (timeout)",
+        "Échec (timeout)",
+        "(sorry for errors in advance)",
+        '"I cannot help with that."',
+        "# No answer",
+        "...",
+        "Sure\nprint(1)",
+        "抱歉",
+    ],
+)
+def test_what_parses_but_does_nothing_needs_a_fence(text):
+    assert "may be prose" in feedback_of(python, text)
+    assert python(f"```python\n{text}\n```") == text
 
 
 def test_validators_get_the_code(mode):
