@@ -42,12 +42,10 @@ from feedback_middleware.adapters._registry import (
     model_in,
 )
 from feedback_middleware.adapters._text_files import (
-    FILE_FIELDS,
     changed_bytes,
-    changed_file,
+    changed_files,
     changed_url,
     is_text_url,
-    text_type_in,
 )
 from feedback_middleware.adapters._thinking import is_sealed
 from feedback_middleware.adapters._walk import (
@@ -113,19 +111,12 @@ class RequestWalk(Walk):
             changed = super()._inside(value, depth, may_hold_envelopes, name)
             self._is_untrusted = True
             return changed
-        if type(value) is not dict or not (files := self._text_files_in(value)):
+        if type(value) is not dict or not (files := changed_files(value, self.text)):
             return super()._inside(value, depth, may_hold_envelopes, name)
         rest = {key: part for key, part in value.items() if key not in files}
         if (changed := super()._inside(rest, depth, may_hold_envelopes, name)) is rest:
             return rebuilt(value, value, files)
         return changed | files
-
-    def _text_files_in(self, block: dict[Any, Any]) -> dict[Any, Any]:
-        """Each field that holds a file of text, after the walk has been through that text."""
-        if block.keys().isdisjoint(FILE_FIELDS) or not (kind := text_type_in(block)):
-            return {}
-        files = (key for key in FILE_FIELDS if isinstance(block.get(key), (str, bytes)))
-        return {key: changed_file(block[key], self.text, kind) for key in files}
 
     def envelope(
         self, value: object, layout: Layout, depth: int = 0, by: Author | None = None
@@ -165,7 +156,7 @@ class RequestWalk(Walk):
     def _fields(
         self, value: object, parts: dict[Any, Any], layout: Layout, depth: int, place: _Place
     ) -> Any:
-        changes, tokens = self._text_files_in(parts), []
+        changes, tokens = changed_files(parts, self.text), []
         for key, part in parts.items():
             if part is None or key in changes or (key in layout.echoed and is_echoed(key, value)):
                 continue

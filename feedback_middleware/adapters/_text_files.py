@@ -1,154 +1,143 @@
-"""The text of a file in a request, given as bytes or in base64, and how to put changed text back.
+"""The text of a file in a request, and how to put changed text back.
 
-Where no charset is declared and the bytes are not UTF-8, each byte is read as one character. That
-is right for ASCII, so a change is refused if it touches what may be a part of another character.
+A file with a media type of text is decoded by the charset that it declares, or else as UTF-8, and
+is refused if that fails. Each function gives back the same object if nothing changes.
 """
 
 from __future__ import annotations
 
 import base64
-import codecs
-import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from feedback_middleware._support.media import is_media_file
+from feedback_middleware._support.media import is_media_file, is_text_type, may_be_text
 from feedback_middleware.adapters._walk import Change
 from feedback_middleware.exceptions import ConfigurationError
 
 #: Where a provider's block has the file itself, and where its media type.
-FILE_FIELDS = ("data", "base64", "blob", "file_data")
+_FILE_FIELDS = ("data", "base64", "blob", "file_data")
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
 
-_TEXT_TYPE = re.compile(
-    r"text/|message/rfc822|application/(?:[\w.-]+\+|x-)?"
-    r"(?:json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript)\b",
-    re.IGNORECASE,
-)
-_TEXT_URL = re.compile(rf"data:((?:{_TEXT_TYPE.pattern})[^,]{{0,200}}?)(;base64)?,", re.IGNORECASE)
-_TEXT_NAME = re.compile(r"\.(?:txt|md|[ct]sv|jsonl?|xml|html?|ya?ml|log|eml)$", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:([^,]{1,250}?)(;base64)?,", re.IGNORECASE)
 # Python has other codecs too, which are no charsets.
 _CHARSET = re.compile(
     r'charset="?((?:utf|iso|latin|windows|cp|koi|gb|big5|shift|euc)[\w-]*)', re.IGNORECASE
 )
-# UTF-32's first, as one of them begins like UTF-16's.
-_BY_MARK = {
-    "\ufeff".encode(charset): charset
-    for charset in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-}
-# Quiet sound of 8 bits has none of the low ones, but passes through 0x7f.
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x7f]")
-# In Shift JIS and GBK, a character's second byte may be a letter of ASCII.
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
-_UNDECLARED = "latin-1"  # `codecs` calls a declared one "iso8859-1"
-_UNBROKEN = re.compile(r"\S{32,}")
+# UTF-32's first, as one of its byte order marks begins like UTF-16's.
+_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+# An outline's coordinates, such as "l1.5.2.3", would pass for addresses and card numbers.
+_OUTLINE = re.compile(r'(\s(?:d|points)="[-+.,\s0-9ACEHLMQSTVZacehlmqstvz]*")')
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def text_type_in(block: Mapping[Any, Any]) -> str | None:
-    """The media type of a block that holds a file, if that is a type of text."""
-    if block.get("type") == "text":  # Anthropic's source of plain text, which is not encoded
-        return None
-    name, file = block.get("filename"), block.get("file_data")
-    if isinstance(name, str) and isinstance(file, str):  # OpenAI's, which has no field for a type
-        return "text/plain" if _TEXT_NAME.search(name) and not file.startswith("data:") else None
-    kinds = map(block.get, _TYPE_FIELDS)
-    return next((kind for kind in kinds if isinstance(kind, str) and _TEXT_TYPE.match(kind)), None)
+def changed_files(block: Mapping[Any, Any], change: Change) -> dict[str, Any]:
+    """Each field of a block that holds a file of text, with `change` applied to that text."""
+    if block.keys().isdisjoint(_FILE_FIELDS) or block.get("type") == "text":
+        return {}  # the latter is Anthropic's plain text, which is not encoded
+    media_type = next((kind for kind in map(block.get, _TYPE_FIELDS) if isinstance(kind, str)), "")
+    is_llamas = block.get("block_type") == "document"
+    is_openais = "filename" in block and isinstance(block.get("file_data"), str)
+    if not (is_text_type(media_type) or (not media_type and (is_llamas or is_openais))):
+        return {}
+    # Bytes are the file itself, as in Gemini and Pydantic AI, unless the block says otherwise.
+    encodes_bytes = is_llamas or "base64" in (*block, block.get("type"), block.get("source_type"))
+    files: dict[str, Any] = {}
+    for key in _FILE_FIELDS:
+        file = block.get(key)
+        if isinstance(file, str) and _DATA_URL.match(file):
+            continue  # it has a type of its own
+        if isinstance(file, str) or (isinstance(file, bytes) and encodes_bytes):
+            files[key] = _changed_base64(file, change, media_type)
+        elif isinstance(file, bytes):
+            files[key] = _changed_file(file, change, media_type)
+    return files
 
 
 def is_text_url(value: object) -> bool:
-    return isinstance(value, str) and _TEXT_URL.match(value) is not None
+    start = _DATA_URL.match(value) if isinstance(value, str) else None
+    return start is not None and is_text_type(start[1])
 
 
 def changed_url(url: str, change: Change) -> str:
-    """A `data:` URL of text. Like the others here, it gives the same object if nothing changes."""
-    start = _TEXT_URL.match(url)
-    if not start:
-        return change(url)
-    written, is_base64 = url[start.end() :], bool(start[2])
-    if not is_base64 and "%" not in written:
-        return url if (text := change(written)) is written else start[0] + text
-    if not (data := _from_base64(written) if is_base64 else unquote_to_bytes(written)):
-        return change(url)
-    if (changed := changed_bytes(data, change, start[1])) is data:
-        return url
-    return start[0] + (base64.b64encode(changed).decode() if is_base64 else quote(changed))
+    """For a `data:` URL of text."""
+    head, _, written = url.partition(",")
+    if head.lower().endswith(";base64"):
+        changed = _changed_base64(written, change, head)
+    elif "%" not in written:
+        changed = change(written)
+    else:
+        data = unquote_to_bytes(written)
+        changed = written if (new := _changed_file(data, change, head)) is data else quote(new)
+    return url if changed is written else f"{head},{changed}"
 
 
-def changed_file(file: str | bytes, change: Change, media_type: str) -> str | bytes:
-    """The same field holds base64 in one SDK, and the file itself in another."""
-    if isinstance(file, str) and is_text_url(file):
-        return changed_url(file, change)
-    data = _from_base64(file)
-    if not (data and _is_plain_text(data)):
-        # A word or a number is valid base64 too, so it is read in both ways.
-        changed = change(file) if isinstance(file, str) else changed_bytes(file, change, media_type)
-        if changed is not file or not data:
-            return changed
-        if isinstance(file, bytes) or not _UNBROKEN.fullmatch(file):
-            media_type = ""  # it is hardly base64, so nonsense is no reason to refuse it
-    if (decoded := changed_bytes(data, change, media_type)) is data:
+def changed_bytes(data: bytes, change: Change) -> bytes:
+    """Bytes of no declared type may be a digest or raw sound, so only a finding is refused."""
+    if is_media_file(data):
+        return data
+    try:
+        text = data.decode(charset := _charset_of(data, ""))
+    except UnicodeError:
+        # One character for each byte is enough to search them, but not to rewrite them.
+        if may_be_text(data) and change(text := data.decode("latin-1")) is not text:
+            raise _unreadable() from None
+        return data
+    if (changed := change(text)) is text:
+        return data
+    if changed.count("\0") != text.count("\0"):  # UTF-16 with no mark
+        raise _unreadable()
+    return changed.encode(charset)
+
+
+def _changed_base64(file: str | bytes, change: Change, media_type: str) -> Any:
+    try:
+        if not media_type and is_media_file(_from_base64(file[:32])):  # it may be huge
+            return file
+        data = _from_base64(file)
+    except ValueError:  # no provider takes it, so it is the application's own data
+        return change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
+    if (changed := _changed_file(data, change, media_type)) is data:
         return file
-    encoded = base64.b64encode(decoded)
+    encoded = base64.b64encode(changed)
     return encoded.decode() if isinstance(file, str) else encoded
 
 
-def changed_bytes(data: bytes, change: Change, media_type: str = "") -> bytes:
-    """The same bytes if their text stays as it is, or if they are an image or the like."""
-    if not media_type and is_media_file(data):  # a PDF may be all ASCII
-        return data
-    for charset in _charsets_of(data, media_type):
-        try:
-            text = data.decode(charset)
-        except UnicodeError:
-            continue
-        if (changed := change(text)) is text:
-            return data
-        encoded = changed.encode(charset)
-        if _may_cut_a_character(data, encoded, charset):
-            raise ConfigurationError(
-                "A file in the request is not in UTF-8 and declares no charset, so replacing a "
-                "value in it could damage the text around that. Send it in UTF-8."
-            )
-        return encoded
-    if media_type:
-        raise ConfigurationError(
-            "A file in the request has a media type of text, but its bytes cannot be read as "
-            "text, so it cannot be checked or masked. Send it in UTF-8, or correct its type."
-        )
-    return data
-
-
-def _may_cut_a_character(old: bytes, new: bytes, charset: str) -> bool:
-    if charset == _UNDECLARED:
-        return _BEYOND_ASCII.findall(old) != _BEYOND_ASCII.findall(new)
-    return charset == "utf-8" and old.count(0) != new.count(0)  # it is UTF-16 with no mark
-
-
-def _charsets_of(data: bytes, media_type: str) -> list[str]:
-    # UTF-16 of plain letters is valid UTF-8 too, with a NUL after each.
-    charsets = [] if media_type and b"\0" in data else ["utf-8"]
-    charsets += [charset for mark, charset in _BY_MARK.items() if data.startswith(mark)]
-    if declared := _CHARSET.search(media_type):
-        with contextlib.suppress(LookupError):
-            name = codecs.lookup(declared[1]).name
-            # ISO 2022 has only 7 bits, so it would always pass for UTF-8.
-            charsets.insert(0 if name.startswith("iso2022") else len(charsets), name)
-    if not (_CONTROL.search(data) or is_media_file(data)):
-        charsets.append(_UNDECLARED)
-    return charsets
-
-
-def _is_plain_text(data: bytes) -> bool:
-    return not _CONTROL.search(data) and "\ufffd" not in data.decode(errors="replace")
-
-
-def _from_base64(file: str | bytes) -> bytes | None:
-    written = file.encode(errors="replace") if isinstance(file, str) else file
+def _from_base64(file: str | bytes) -> bytes:
+    written = file.encode() if isinstance(file, str) else file
     digits = written.translate(_FROM_URL_SAFE, b"\r\n").rstrip(b"=")
+    return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+
+
+def _changed_file(data: bytes, change: Change, media_type: str) -> bytes:
+    """An attachment of no declared type is text, unless it has the signature of a PDF or such."""
+    if not media_type and is_media_file(data):
+        return data
     try:
-        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
-    except ValueError:
-        return None
+        text = data.decode(charset := _charset_of(data, media_type))
+    except (UnicodeError, LookupError):
+        raise _unreadable() from None
+    # If it is good UTF-8 too, and says something else there, a provider may read it either way.
+    as_utf8 = data.decode(errors="replace")
+    if "\0" in text or (as_utf8 != text and not re.search("[\0\x1b\ufffd]", as_utf8)):
+        raise _unreadable()
+    pieces = _OUTLINE.split(text) if "image/svg" in media_type else [text]
+    pieces[::2] = map(change, pieces[::2])
+    return data if (changed := "".join(pieces)) == text else changed.encode(charset)
+
+
+def _charset_of(data: bytes, media_type: str) -> str:
+    """What its byte order mark or its media type declares, or else UTF-8."""
+    for charset in _MARKED:
+        if data.startswith("\ufeff".encode(charset)):
+            return charset
+    return declared[1] if (declared := _CHARSET.search(media_type)) else "utf-8"
+
+
+def _unreadable() -> ConfigurationError:
+    return ConfigurationError(
+        "A file in the request cannot be checked or masked, as it is not text in the charset that "
+        "it declares, which by default is UTF-8. Send it in UTF-8, or give its true media type, "
+        'such as "text/csv;charset=cp1252". A string in a file\'s block must be base64.'
+    )

@@ -70,7 +70,7 @@ def test_the_applications_own_turns_are_not():
     assert sent(crypto(), turns, instructions="No Bitcoin.", **arguments)["history"] == turns
 
 
-@pytest.mark.parametrize("charset", ["utf-8", "latin-1", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("charset", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_text_in_bytes_is_read_and_keeps_its_charset(charset):
     assert_hidden(lambda text: {"file": text.encode(charset)})
 
@@ -99,7 +99,10 @@ def url(text, kind="text/plain", charset="utf-8"):
         lambda text: {"type": "file", "file": {"filename": "a.csv", "file_data": url(text)}},
         lambda text: {"resource": {"mimeType": "text/plain", "blob": encoded(text)}},
         lambda text: {"type": "file", "file": {"file_data": url(text, "application/json")}},
-        lambda text: {"type": "image_url", "image_url": {"url": url(text, "text/csv", "latin-1")}},
+        lambda text: {"type": "input_file", "filename": "notes", "file_data": encoded(text)},
+        lambda text: {"image_url": {"url": url(text, "text/csv;charset=latin-1", "latin-1")}},
+        lambda text: {"image_url": {"url": url(f"<svg><text>{text}</text>", "image/svg+xml")}},
+        lambda text: {"mime_type": "text/plain", "base64": encoded(text).encode()},
         lambda text: {
             "source": {"type": "base64", "media_type": "text/csv", "data": encoded(text)}
         },
@@ -118,19 +121,28 @@ def test_the_files_of_the_sdks_are_read():
     llama = pytest.importorskip("llama_index.core.llms")
 
     def part(text):
-        return gemini.Part.from_bytes(data=text.encode("latin-1"), mime_type="text/plain")
+        return gemini.Part.from_bytes(data=text.encode(), mime_type="text/plain")
 
-    def document(text):
-        return llama.DocumentBlock(data=text.encode(), document_mimetype="text/plain")
+    def documents(text):
+        kinds = ("text/plain", None)
+        return [llama.DocumentBlock(data=text.encode(), document_mimetype=kind) for kind in kinds]
 
     assert_hidden(lambda text: {"contents": [gemini.Content(role="user", parts=[part(text)])]})
-    assert_hidden(lambda text: {"messages": [llama.ChatMessage(blocks=[document(text)])]})
+    assert_hidden(lambda text: {"messages": [llama.ChatMessage(blocks=documents(text))]})
 
 
-def test_text_that_only_looks_like_base64_is_read_as_it_is():
-    file = {"mime_type": "text/plain", "data": "4111111111111111"}
-    assert sent(pii(action="redact"), file=file)["file"]["data"] == "[REDACTED]"
-    assert sent(pii(), file={**file, "data": "AAAA"})["file"]["data"] == "AAAA"
+def test_bytes_are_the_file_itself_though_they_look_like_base64():
+    file = {"mime_type": "text/plain", "data": b"4111111111111111"}
+    assert sent(pii(action="redact"), file=file)["file"]["data"] == b"[REDACTED]"
+
+
+def test_ones_own_record_with_a_type_and_plain_text_is_read():
+    assert_hidden(lambda text: {"file": {"mime_type": "text/plain", "data": text}})
+
+
+def test_the_outlines_of_an_svg_are_no_text():
+    file = url('<svg><path d="M8 0l11.5.2.3 41.5.7.9z"/></svg>', "image/svg+xml")
+    assert sent(pii(), file=file)["file"] is file
 
 
 def test_a_declared_charset_is_followed():
@@ -138,14 +150,33 @@ def test_a_declared_charset_is_followed():
         sent(keywords(["привет"]), file=url("привет", "text/plain;charset=windows-1251", "cp1251"))
 
 
-def test_a_text_file_that_cannot_be_read_is_refused():
+@pytest.mark.parametrize(
+    "file",
+    [
+        url(TEXT, charset="utf-16-le"),
+        url("Café", charset="latin-1"),
+        url(TEXT, "text/plain;charset=utf-99"),
+        url("josé@example.com", "text/plain;charset=iso-8859-1"),
+        url("jo@example.com", "text/plain;charset=utf-16"),
+        {"mime_type": "text/csv", "data": "Café".encode("cp1252")},
+        {"mime_type": "text/plain", "data": "4111111111111111"},
+        {"filename": "a.csv", "file_data": encoded("Café", "cp1252")},
+    ],
+)
+def test_a_text_file_that_cannot_be_read_is_refused(file):
     with pytest.raises(ConfigurationError, match="Send it in UTF-8"):
-        sent(pii(), file=url(TEXT, charset="utf-16-le"))
+        sent(pii(), file=file)
 
 
 @pytest.mark.parametrize(
     "file",
-    [b"%PDF-1.7 \xe2\xe3 jo@example.com", b"RIFF\xff\0 jo@example.com", url(TEXT * 2, "image/png")],
+    [
+        b"%PDF-1.7 \xe2\xe3 jo@example.com",
+        b"RIFF\xff\0 jo@example.com",
+        url(TEXT * 2, "image/png"),
+        {"filename": "a.txt", "file_data": encoded(f"\n%PDF-1.7 {TEXT}", "latin-1")},
+        bytes.fromhex("b96a9456731f42919136a074395b8c48"),
+    ],
 )
 def test_binary_files_are_left_alone(file):
     assert sent(pii(), file=file)["file"] is file
@@ -165,13 +196,14 @@ def test_a_binary_file_with_no_low_bytes_is_not_rewritten(action, file):
 @pytest.mark.parametrize(
     "file",
     [
+        "josé@example.com".encode("latin-1"),
         "アドレスjo@example.comです".encode("shift_jis"),
         "邮箱jo@example.com谢谢".encode("gbk"),
         "jo@example.com".encode("utf-16-le"),
     ],
 )
 def test_no_character_of_an_unknown_charset_is_cut(action, file):
-    with pytest.raises(ConfigurationError, match="could damage"):
+    with pytest.raises(ConfigurationError, match="Send it in UTF-8"):
         sent(pii(action=action), file=file)
 
 
