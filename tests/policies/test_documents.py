@@ -46,6 +46,8 @@ class Session:
         lambda text: [{"role": "developer", "content": text}],
         lambda text: [{"role": "assistant", "content": text}],
         lambda text: [("system", text)],
+        lambda text: [("system", text), ("user", "Hi")],
+        lambda text: {"log": [("system", text), ("user", "Hi")]},
         lambda text: [{"messages": [("system", text)]}],
         lambda text: {"messages": [], "rows": [("system", text)]},
         lambda text: Session([("user", "Hi")], [("system", text)]),
@@ -55,13 +57,14 @@ def test_data_shaped_like_a_turn_is_read(rows):
     assert_hidden(lambda text: {"rows": rows(text)})
 
 
-@pytest.mark.parametrize("holding", [lambda turns: turns, lambda turns: {"log": turns}])
-def test_a_list_with_the_persons_turn_is_a_conversation_under_any_name(holding):
+def test_the_only_argument_is_a_conversation_if_it_holds_nothing_but_turns():
     ask = with_feedback(input_validators=[crypto()])(lambda log, feedback=None: "Hello.")
     system = {"role": "system", "content": "Never name Bitcoin."}
-    assert ask(holding([system, {"role": "user", "content": "Hi."}])) == "Hello."
-    with pytest.raises(InputRejected):
-        ask(holding([system, {"role": "user", "content": "Buy Bitcoin?"}]))
+    user = {"role": "user", "content": "Hi."}
+    assert ask([system, user]) == "Hello."
+    for log in ([system, {**user, "content": "Buy Bitcoin?"}], [system, user, {"title": "News"}]):
+        with pytest.raises(InputRejected):
+            ask(log)
 
 
 def test_the_applications_own_turns_are_not():
