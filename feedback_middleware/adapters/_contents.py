@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import datetime
 import functools
 import inspect
 import io
@@ -33,19 +34,27 @@ CONTAINERS = (Mapping, *COLLECTIONS, deque, UserList)
 
 _PLAIN = (str, bytes, dict, *COLLECTIONS)
 _ATTRIBUTES = (property, functools.cached_property, types.MemberDescriptorType)
+#: Their time zones are named by an offset or by the standard list, and so hold nobody's words.
+_ZONE_PACKAGES = ("zoneinfo", "pytz", "dateutil", "pendulum", "pydantic_core")
 
 
 def rebuilt(value: object, parts: dict[Any, Any], changes: dict[Any, Any]) -> Any:
     """The value itself if nothing differs, else a copy, of the same type where one can be made."""
     if not (changes := {key: part for key, part in changes.items() if part is not parts[key]}):
         return value
-    if isinstance(value, (dict, UserDict, deque, UserList)) and type(value) is not dict:
-        twin = copy.copy(value)
-        with contextlib.suppress(TypeError):  # it is frozen
-            for key, part in changes.items():
-                twin[key] = part
-            return twin
-    return with_parts(value, parts, changes)
+    try:
+        if isinstance(value, (dict, UserDict, deque, UserList)) and type(value) is not dict:
+            twin = copy.copy(value)
+            with contextlib.suppress(TypeError):  # it is frozen
+                for key, part in changes.items():
+                    twin[key] = part
+                return twin
+        return with_parts(value, parts, changes)
+    except (TypeError, AttributeError, copy.Error) as error:
+        raise ConfigurationError(
+            f"A {type(value).__name__} holds a text that must be replaced, but it cannot be "
+            f"copied. Use a string, a dict or a dataclass in its place, or give it a `__copy__`."
+        ) from error
 
 
 class Contents(NamedTuple):
@@ -108,7 +117,8 @@ def _contents_of_object(value: object, on_input: bool) -> Contents:
     if isinstance(value, Collection):
         read_only += value
     elif read_only and _is_standard(type(value)) and not isinstance(value, BaseException):
-        return Contents({}, read_only)  # a date, a path, a decimal
+        zone = _zone_of(value) if on_input else []
+        return Contents({}, read_only + zone)  # a date, a path, a decimal
     own = {} if inspect.ismodule(value) else fields_of(value)
     public = {name: part for name, part in own.items() if not name.startswith("_")}
     if on_input:
@@ -127,6 +137,33 @@ def _contents_of_object(value: object, on_input: bool) -> Contents:
     return Contents(
         {name: p for name, p in own.items() if name in public or type(p) in _PLAIN}, read_only
     )
+
+
+def _zone_of(value: object) -> list[str]:
+    """A time's `repr` shows its zone, and a prompt shows that of whatever is in a list."""
+    zone = getattr(value, "tzinfo", None)
+    if zone is None or type(zone).__module__.startswith(_ZONE_PACKAGES):
+        return []
+    if type(zone) is datetime.timezone and str(zone) == str(type(zone)(zone.utcoffset(None))):
+        return []  # it has no name but its offset
+    return [repr(zone)]
+
+
+def shown_of_private(value: object, sdks: tuple[str, ...]) -> list[Any]:
+    """No SDK sends a model's private attributes, but a class of one's own may show them."""
+    if not getattr(type(value), "__private_attributes__", None):
+        return []
+    shown = []
+    for base in type(value).__mro__[:-1]:
+        if base.__module__.startswith(("pydantic.", *sdks)):
+            continue
+        for name, member in vars(base).items():
+            with contextlib.suppress(Exception):  # then it gives the caller nothing either
+                if name in ("__repr__", "__str__"):
+                    shown.append(member(value))
+                elif isinstance(member, _ATTRIBUTES) and not name.startswith("_"):
+                    shown.append(getattr(value, name))
+    return [part for part in shown if isinstance(part, _PLAIN)]
 
 
 def _attributes(value: object, on_input: bool) -> list[Any]:

@@ -240,7 +240,7 @@ class _Reducers:
 def _state_reader_of(kind: type) -> Callable[[Any], object]:
     """What gives all that an instance holds."""
     if issubclass(kind, datetime.tzinfo):
-        return str
+        return repr
     if kind.__module__.partition(".")[0] in _sdks():
         if issubclass(kind, enum.Enum):
             return attrgetter("name")

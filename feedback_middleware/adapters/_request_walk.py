@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK
 from feedback_middleware._support.clients import is_client
-from feedback_middleware._support.objects import field, fields_of, is_model, is_record
+from feedback_middleware._support.objects import field, fields_of, is_mapping, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
 from feedback_middleware._types.records import Request
@@ -27,6 +27,7 @@ from feedback_middleware.adapters._contents import (
     Contents,
     contents_of,
     rebuilt,
+    shown_of_private,
 )
 from feedback_middleware.adapters._definitions import rewritten_schemas
 from feedback_middleware.adapters._layout import (
@@ -41,6 +42,7 @@ from feedback_middleware.adapters._registry import (
     any_layout,
     is_from_an_sdk,
     model_in,
+    sdk_packages,
 )
 from feedback_middleware.adapters._text_files import (
     changed_bytes,
@@ -163,8 +165,11 @@ class RequestWalk(Walk):
         self, value: object, parts: dict[Any, Any], layout: Layout, depth: int, place: _Place
     ) -> Any:
         changes, tokens = changed_files(parts, self.text), []
+        is_plain_turn = place.author and is_mapping(value)  # an SDK sends all of that
         for key, part in parts.items():
-            if part is None or key in changes or (key in layout.echoed and is_echoed(key, value)):
+            if part is None or key in changes:
+                continue
+            if key in layout.echoed and not is_plain_turn and is_echoed(key, value):
                 continue
             if place.by is None and self.whose != "all" and key in layout.instructions:
                 continue
@@ -193,7 +198,18 @@ class RequestWalk(Walk):
                 self._read(part, depth)  # providers refuse a placeholder there
         if self._is_untrusted:
             self._read_the_rest(value, parts, changes, layout, depth)
-        return self._rebuilt(value, parts, changes, tokens)
+        for text in shown_of_private(value, sdk_packages()):
+            self._read(text, depth)
+        changed = self._rebuilt(value, parts, changes, tokens)
+        return changed if isinstance(value, SEQUENCES) else self._with_keys(changed, parts, depth)
+
+    def _with_keys(self, value: Any, parts: dict[Any, Any], depth: int) -> Any:
+        """An SDK sends the keys that it does not know too. Only a mapping's can be changed."""
+        keys = {key: None for key in parts if not _FIELD_NAME.fullmatch(str(key))}
+        if not keys or (new := self.data(keys, depth, False)) is keys or not is_mapping(value):
+            return value
+        renamed = dict(zip(keys, new, strict=True))
+        return {renamed.get(key, key): part for key, part in value.items()}
 
     def _read_the_rest(
         self,
@@ -234,7 +250,8 @@ class RequestWalk(Walk):
             if is_for_connecting(name) and isinstance(part, str):
                 self._read_if_printed(value, name, parts.pop(name))
         kept = {id(part) for part in contents.settable.values()}
-        return Contents(parts, [part for part in contents.read_only if id(part) not in kept])
+        read_only = [part for part in contents.read_only if id(part) not in kept]
+        return Contents(parts, read_only + shown_of_private(value, sdk_packages()))
 
     def _read_if_printed(self, holder: object, name: str, setting: str) -> None:
         """A client of one's own needs its key as it is, but a prompt may print the client."""
@@ -292,7 +309,8 @@ def _treatment(
         treatment = "envelope"
     if _is_personal_field(key, part, treatment, layout):
         return "data"
-    if is_from_outside and (place.author or place.is_tools_own) and _is_words(key, part, layout):
+    may_be_words = is_from_outside or isinstance(part, str)
+    if may_be_words and (place.author or place.is_tools_own) and _is_words(key, part, layout):
         return "data"
     if place.author == "person" and treatment == "skip" and not layout.lists(key):
         return "data"  # no provider puts an id of its own there

@@ -2,8 +2,10 @@
 
 import base64
 import dataclasses
+import datetime
 from urllib.parse import quote
 
+import pydantic
 import pytest
 
 from feedback_middleware import ConfigurationError, InputRejected, with_feedback
@@ -71,6 +73,81 @@ def test_the_applications_own_turns_are_not():
     turns = [("system", "Never name Bitcoin."), {"role": "assistant", "content": "Not Bitcoin."}]
     arguments = {"history": turns, "state": {"chat_history": turns}, "session": Session(turns, [])}
     assert sent(crypto(), turns, instructions="No Bitcoin.", **arguments)["history"] == turns
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        lambda text: {"role": "user", "content": "Hi", text: "a"},
+        lambda text: {"role": "assistant", "content": "Hi", "metadata": {text: "a"}},
+        lambda text: {"role": "tool", "content": [{text: 1}]},
+    ],
+)
+def test_a_key_in_a_message_is_read(turn):
+    for action, hidden in HIDDEN.items():
+        for _ in range(2):  # the mask remembers messages
+            assert sent(pii(action=action), [turn(TEXT)])["prompt"] == [turn(hidden)]
+
+
+def test_words_where_a_provider_has_its_signature_are_masked():
+    [turn] = sent(pii(action="mask"), [{"role": "assistant", "content": "", "signature": TEXT}])[
+        "prompt"
+    ]
+    assert turn["signature"] == HIDDEN["mask"]
+
+
+@pytest.mark.parametrize("is_a_message", [False, True])
+@pytest.mark.parametrize("view", ["__repr__", "__str__", "sender"])
+def test_a_private_attribute_is_read_if_its_class_shows_it(is_a_message, view):
+    base = pydantic.create_model("Note", content=(str, ...))
+    if is_a_message:
+        base = pytest.importorskip("langchain_core.messages").HumanMessage
+
+    class Quiet(base):
+        _sender: str = pydantic.PrivateAttr(TEXT)
+
+    class Shown(Quiet):
+        pass
+
+    def show(self):
+        return self._sender
+
+    setattr(Shown, view, property(show) if view == "sender" else show)
+    assert TEXT not in repr(sent(pii(action="mask"), [Quiet(content="Hi")]))
+    with pytest.raises(ConfigurationError, match="cannot mask"):
+        sent(pii(action="mask"), [Shown(content="Hi")])
+
+
+class Zone(datetime.tzinfo):
+    def __init__(self, name):
+        self.name = name
+
+    def utcoffset(self, moment):
+        return datetime.timedelta(0)
+
+    def __str__(self):
+        return "zone"
+
+    def __repr__(self):
+        return self.name
+
+
+@pytest.mark.parametrize(
+    "zone", [Zone, lambda name: datetime.timezone(datetime.timedelta(0), name)]
+)
+def test_the_name_of_a_time_zone_is_read(zone):
+    def turns(name):
+        return [{"role": "tool", "content": [datetime.datetime(2020, 1, 1, tzinfo=zone(name))]}]
+
+    assert sent(pii(action="mask"), turns("CET"))["prompt"] == turns("CET")
+    with pytest.raises(ConfigurationError, match="cannot mask"):
+        sent(pii(action="mask"), turns(TEXT))
+
+
+@pytest.mark.parametrize("action", HIDDEN)
+def test_an_object_that_cannot_be_copied_is_refused(action):
+    with pytest.raises(ConfigurationError, match=r"A Zone holds .* cannot be copied"):
+        sent(pii(action=action), [{"role": "tool", "content": [Zone(TEXT)]}])
 
 
 @pytest.mark.parametrize("charset", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
