@@ -55,12 +55,24 @@ _FILE_ENDING = re.compile(
 )
 _DOMAIN = re.compile(r"(?![0-9]+\.[0-9]+\.).+\.[^0-9.]{2,}")
 
-_CARD_ISSUER = re.compile(r"(?:2[2-7]|3[04-9]|[456])[0-9]{11,}|(?:1800|2131)[0-9]{11}")
+#: By a card's length, the prefixes that are issued at it. An IMEI has 15 digits and begins with 35.
+_ISSUERS = {
+    13: re.compile("4|5[06-9]|6"),
+    14: re.compile("3[0689]|5[06-9]|6"),
+    15: re.compile("3[47]|1800|2131|5[06-9]|6"),
+    16: re.compile("2[2-6]|27[01]|2720|3[05689]|[456]|8[12]|9792"),
+    **dict.fromkeys([17, 18, 19], re.compile("220[0-4]|3[05689]|4|5[06-9]|6|81")),
+}
 _CARD_LABEL = re.compile(
-    r"(?:(?<![a-z])(?:(?:credit|debit)?cards?|cc|visa|mastercard|maestro|amex)|卡号)[^0-9]{0,25}\Z",
+    r"(?:(?<![a-z])(?:(?:credit|debit)?cards?|cc|visa|mastercard|maestro|amex)"
+    r"(?:holder|number|num|no|nr)?(?-i:(?![a-z]))|卡号)[^0-9]{0,25}\Z",
     re.IGNORECASE,
 )
 _CARD_LABEL_LENGTH = 40
+# These have a card's length, and most have its checksum too.
+_OTHER_STANDARD = re.compile(
+    r"(?<![a-z])(?:siret|gtin|ean|barcode)(?:-?1[34])?[\W_]{1,6}\Z", re.IGNORECASE
+)
 _SPEAKS_OF_A_CARD = re.compile(r"card|(?<![a-z])(?:cc|pan|visa|amex)(?![a-z])", re.IGNORECASE)
 # As on the card, or in longer groups that keep to its fours.
 _AS_PRINTED = re.compile(
@@ -68,7 +80,7 @@ _AS_PRINTED = re.compile(
     r"|[0-9]{4}[ .-]{1,3}[0-9]{6}[ .-]{1,3}[0-9]{4,5}"
 )
 _OF_A_MAJOR_ISSUER = re.compile(
-    r"(?:4[0-9]|5[1-5]|2[2-7]|35|6[025])[0-9]{14}|3[47][0-9]{13}|3[068][0-9]{12}"
+    r"(?:4[0-9]|5[1-5]|2[2-7]|35|6[02457]|81)[0-9]{14}|3[47][0-9]{13}|3[0689][0-9]{12}|62[0-9]{17}"
 )
 _DIGITS = re.compile("[0-9]+")
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
@@ -84,6 +96,10 @@ _HEX_ID = harmless(
 _START = "(?<![0-9A-Za-z])"
 # No label stands right before a number that follows another.
 _NOT_IN_A_ROW = r"(?<![0-9][\s.,;|-])"
+# "%B" begins the data on a magnetic stripe.
+_AFTER_A_CARDS_MARK = "(?<=%B)|(?<=[Vv]isa|VISA|[Aa]mex|AMEX|[Cc]ard|CARD)"
+_CARDS_DETAILS = "[.-]?(?:[Ee]xp|EXP|cv[cv]|CV[CV])|-[01][0-9]/[0-9]{2}|\\^"
+_GAP = r"[ .+/_·,\t\r\n-]"
 _GROUPED_SSN = "|".join(f"[0-9]{{3}}[{gap}][0-9]{{2}}[{gap}][0-9]{{4}}" for gap in "- .")
 
 _LINK = r"""(?:[\s:=."'(>*`]|is|was|number)"""
@@ -142,18 +158,35 @@ def _cards(match: re.Match[str]) -> Iterator[Span]:
             break
         if len(digits) >= 12 and _has_checksum(digits):
             size = list(_DIGITS.finditer(written))[count].end()
-            if _is_a_card(
-                text, start, start + size, digits, text[start + size : match.end("later")]
-            ):
-                yield start, start + size
+            end = start + size
+            has_details = match["details"] and end == match.end() and _is_issued(digits)
+            if has_details or _is_a_card(text, start, end, digits, text[end : match.end("later")]):
+                yield start, end
+
+
+def _cards_in_fours(match: re.Match[str]) -> Iterator[Span]:
+    """With other gaps than a card's own. Tabs, commas and lines also part a table's cells."""
+    text, gaps = match.string, _DIGITS.split(match[0])[1:-1]
+    odd = [gap for gap in gaps if gap.strip(" .-")]
+    if not (odd and _is_issued("".join(_DIGITS.findall(match[0])))):
+        return
+    is_wrapped = len(odd) == 1 and "\n" in odd[0]
+    is_joined = len(set(gaps)) == 1 and gaps[0] in "+/_·"
+    if is_wrapped or is_joined or _has_card_label(text, match.start()):
+        yield match.span()
+
+
+def _has_card_label(text: str, start: int) -> bool:
+    return _CARD_LABEL.search(text, max(start - _CARD_LABEL_LENGTH, 0), start) is not None
 
 
 def _is_a_card(text: str, start: int, end: int, digits: str, ahead: str) -> bool:
-    label = _CARD_LABEL.search(text, max(start - _CARD_LABEL_LENGTH, 0), start)
     name = name_before(text, start, end) if end - start == len(digits) else None
-    if label and not (name and name["thing"]):
+    if _has_card_label(text, start) and not (name and name["thing"]):
         return True
-    if not (_is_issued(digits) and _AS_PRINTED.fullmatch(text, start, end)):
+    if not (_is_issued(digits) and _AS_PRINTED.fullmatch(re.sub(" +", " ", text[start:end]))):
+        return False
+    if len(digits) <= 14 and _OTHER_STANDARD.search(before(text, start)):
         return False
     if end - start > len(digits):
         is_spaced = text[start:end].replace(" ", "") == digits
@@ -162,15 +195,19 @@ def _is_a_card(text: str, start: int, end: int, digits: str, ahead: str) -> bool
     if _OF_A_MAJOR_ISSUER.fullmatch(digits) and not is_attached(text, start, end):
         # An id of nothing in particular may be a card's, and a noun may be what it paid for.
         is_vague = name and not name["thing"]
-        if is_vague or not has_invalid_peers(text, start, end, ahead, _is_issued):
+        if is_vague or not has_invalid_peers(text, start, end, ahead, _fits_beside_a_card):
             return True
     return not is_an_id(text, start, end, ahead, _is_issued, _SPEAKS_OF_A_CARD)
 
 
 def _is_issued(digits: str) -> bool:
-    return (
-        13 <= len(digits) <= 19 and bool(_CARD_ISSUER.fullmatch(digits)) and _has_checksum(digits)
-    )
+    issuers = _ISSUERS.get(len(digits))
+    return issuers is not None and issuers.match(digits) is not None and _has_checksum(digits)
+
+
+def _fits_beside_a_card(digits: str) -> bool:
+    """A short number, such as an expiry date or a postcode, says nothing against one."""
+    return len(digits) < 12 or _is_issued(digits)
 
 
 def _has_checksum(digits: str) -> bool:
@@ -207,11 +244,17 @@ SHAPES: dict[str, list[Shape]] = {
     "email": [(_EMAIL, _emails)],
     "card": [
         (
-            rf"{_START}(?=[0-9])(?<![0-9]\.)(?:{_NOT_IN_A_ROW}|(?=[2-6][0-9]{{3}}|1800))"
-            r"(?=(?:[ .-]{0,3}[0-9]){12})[0-9]{3,19}(?![0-9A-Za-z])"
+            rf"(?=[0-9])(?:{_START}|{_AFTER_A_CARDS_MARK})(?<![0-9]\.)"
+            rf"(?:{_NOT_IN_A_ROW}|(?=[2-689][0-9]{{3}}|1800))(?=(?:[ .-]{{0,3}}[0-9]){{12}})"
+            rf"[0-9]{{3,19}}(?:(?=(?P<details>{_CARDS_DETAILS}))|(?![0-9A-Za-z]))"
             r"(?=(?P<groups>(?:[ .-]{1,3}[0-9]{2,7}(?![0-9])){0,8}))" + LATER_DATA,
             _cards,
-        )
+        ),
+        (
+            rf"(?=[0-9]{{4}}){_START}(?<![0-9]{_GAP})[0-9]{{4}}(?:{_GAP}{{1,3}}[0-9]{{4}}){{3}}"
+            rf"(?![0-9]|{_GAP}{{1,3}}[0-9]{{4}})",
+            _cards_in_fours,
+        ),
     ],
     "iban": [
         (rf"{_START}[A-Za-z]{{2}}[0-9]{{2}}(?=(?P<rest>(?:[ -]?[0-9A-Za-z]){{11,31}}))", _ibans)
