@@ -1,8 +1,9 @@
 """The walk over a call's arguments, which input policies and masking share.
 
 They differ only in `whose` words they reach. Clients and settings are passed over, and each turn of
-a conversation is known by its author. Any other argument is read whole, and so is an ORM's row,
-except for a relationship that has not been loaded.
+a conversation is known by its author. A conversation is the request, or what is named as one. Any
+other argument is read whole, whatever its rows look like, and so is an ORM's row, except for a
+relationship that has not been loaded.
 """
 
 from __future__ import annotations
@@ -13,9 +14,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK
 from feedback_middleware._support.clients import is_client
-from feedback_middleware._support.objects import field, fields_of, is_model, is_record
+from feedback_middleware._support.objects import field, fields_of, is_mapping, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
 from feedback_middleware._types.records import Request
@@ -26,6 +27,7 @@ from feedback_middleware.adapters._contents import (
     Contents,
     contents_of,
     rebuilt,
+    shown_of_private,
 )
 from feedback_middleware.adapters._definitions import rewritten_schemas
 from feedback_middleware.adapters._layout import (
@@ -40,14 +42,13 @@ from feedback_middleware.adapters._registry import (
     any_layout,
     is_from_an_sdk,
     model_in,
+    sdk_packages,
 )
 from feedback_middleware.adapters._text_files import (
-    FILE_FIELDS,
     changed_bytes,
-    changed_file,
+    changed_files,
     changed_url,
     is_text_url,
-    text_type_in,
 )
 from feedback_middleware.adapters._thinking import is_sealed
 from feedback_middleware.adapters._walk import (
@@ -67,6 +68,9 @@ Whose = Literal["outside", "person", "turns", "all"]
 _OF_TURNS = frozenset([*CONVERSATION_NAMES, *HISTORY_NAMES])
 
 _ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")
+#: As providers name their fields. Any other key is someone's data.
+_FIELD_NAME = re.compile(r"[A-Za-z_]+(?:[0-9]{1,2}[A-Za-z_]*)?")
+_LINK = re.compile(r"https?://\S+")
 
 _OUT_OF_REACH: dict[Whose, tuple[Author, ...]] = {
     "person": ("system", "inside", "tool"),
@@ -100,7 +104,7 @@ class RequestWalk(Walk):
 
     def named_argument(self, value: object, name: str) -> Any:
         """Unless it or a field of it is a conversation, it is a document."""
-        if not name or self.whose in ("person", "all") or _is_conversation(name, value):
+        if not name or self.whose in ("person", "all") or name in _OF_TURNS:
             return self.data(value, name=name)
         self._is_untrusted = self._may_hold_turns = True
         changed = self.data(value, name=name)
@@ -108,24 +112,17 @@ class RequestWalk(Walk):
         return changed
 
     def _inside(self, value: object, depth: int, may_hold_envelopes: bool, name: str) -> Any:
-        if self._may_hold_turns and depth == 1 and _is_conversation(name, value):
+        if self._may_hold_turns and depth == 1 and name in _OF_TURNS:
             self._is_untrusted = False
             changed = super()._inside(value, depth, may_hold_envelopes, name)
             self._is_untrusted = True
             return changed
-        if type(value) is not dict or not (files := self._text_files_in(value)):
+        if type(value) is not dict or not (files := changed_files(value, self.text)):
             return super()._inside(value, depth, may_hold_envelopes, name)
         rest = {key: part for key, part in value.items() if key not in files}
         if (changed := super()._inside(rest, depth, may_hold_envelopes, name)) is rest:
             return rebuilt(value, value, files)
         return changed | files
-
-    def _text_files_in(self, block: dict[Any, Any]) -> dict[Any, Any]:
-        """Each field that holds a file of text, after the walk has been through that text."""
-        if block.keys().isdisjoint(FILE_FIELDS) or not (kind := text_type_in(block)):
-            return {}
-        files = (key for key in FILE_FIELDS if isinstance(block.get(key), (str, bytes)))
-        return {key: changed_file(block[key], self.text, kind) for key in files}
 
     def envelope(
         self, value: object, layout: Layout, depth: int = 0, by: Author | None = None
@@ -152,6 +149,8 @@ class RequestWalk(Walk):
             return self._in_message(self.data, value, depth, False)
         if has_fields(value):
             parts = fields_of(value)
+            if self._may_hold_turns and _is_link_to_an_image(parts):
+                return value
             is_passed_over = by in (None, "inside", "system") and self._passes_over(parts)
             if is_passed_over and not (any_layout().is_thinking(parts) and self._redacts(value)):
                 return value
@@ -165,9 +164,12 @@ class RequestWalk(Walk):
     def _fields(
         self, value: object, parts: dict[Any, Any], layout: Layout, depth: int, place: _Place
     ) -> Any:
-        changes, tokens = self._text_files_in(parts), []
+        changes, tokens = changed_files(parts, self.text), []
+        is_plain_turn = place.author and is_mapping(value)  # an SDK sends all of that
         for key, part in parts.items():
-            if part is None or key in changes or (key in layout.echoed and is_echoed(key, value)):
+            if part is None or key in changes:
+                continue
+            if key in layout.echoed and not is_plain_turn and is_echoed(key, value):
                 continue
             if place.by is None and self.whose != "all" and key in layout.instructions:
                 continue
@@ -196,7 +198,18 @@ class RequestWalk(Walk):
                 self._read(part, depth)  # providers refuse a placeholder there
         if self._is_untrusted:
             self._read_the_rest(value, parts, changes, layout, depth)
-        return self._rebuilt(value, parts, changes, tokens)
+        for text in shown_of_private(value, sdk_packages()):
+            self._read(text, depth)
+        changed = self._rebuilt(value, parts, changes, tokens)
+        return changed if isinstance(value, SEQUENCES) else self._with_keys(changed, parts, depth)
+
+    def _with_keys(self, value: Any, parts: dict[Any, Any], depth: int) -> Any:
+        """An SDK sends the keys that it does not know too. Only a mapping's can be changed."""
+        keys = {key: None for key in parts if not _FIELD_NAME.fullmatch(str(key))}
+        if not keys or (new := self.data(keys, depth, False)) is keys or not is_mapping(value):
+            return value
+        renamed = dict(zip(keys, new, strict=True))
+        return {renamed.get(key, key): part for key, part in value.items()}
 
     def _read_the_rest(
         self,
@@ -237,7 +250,8 @@ class RequestWalk(Walk):
             if is_for_connecting(name) and isinstance(part, str):
                 self._read_if_printed(value, name, parts.pop(name))
         kept = {id(part) for part in contents.settable.values()}
-        return Contents(parts, [part for part in contents.read_only if id(part) not in kept])
+        read_only = [part for part in contents.read_only if id(part) not in kept]
+        return Contents(parts, read_only + shown_of_private(value, sdk_packages()))
 
     def _read_if_printed(self, holder: object, name: str, setting: str) -> None:
         """A client of one's own needs its key as it is, but a prompt may print the client."""
@@ -295,7 +309,8 @@ def _treatment(
         treatment = "envelope"
     if _is_personal_field(key, part, treatment, layout):
         return "data"
-    if is_from_outside and (place.author or place.is_tools_own) and _is_words(key, part, layout):
+    may_be_words = is_from_outside or isinstance(part, str)
+    if may_be_words and (place.author or place.is_tools_own) and _is_words(key, part, layout):
         return "data"
     if place.author == "person" and treatment == "skip" and not layout.lists(key):
         return "data"  # no provider puts an id of its own there
@@ -312,6 +327,16 @@ def _is_personal_field(key: object, part: object, treatment: str, layout: Layout
 def _holds_a_text_url(part: object) -> bool:
     """A field for media may hold a file of text, by itself or beside the file's name."""
     return any(map(is_text_url, part.values())) if type(part) is dict else is_text_url(part)
+
+
+def _is_link_to_an_image(block: Mapping[Any, Any]) -> bool:
+    """OpenAI's block, with nothing else in it. The provider needs the link as it is."""
+    if block.keys() != {"type", "image_url"} or block["type"] not in ("image_url", "input_image"):
+        return False
+    link = block["image_url"]
+    if type(link) is dict and link.keys() == {"url"}:
+        link = link["url"]
+    return isinstance(link, str) and _LINK.fullmatch(link) is not None
 
 
 def _is_words(key: object, part: object, layout: Layout) -> bool:
@@ -331,11 +356,10 @@ def author_of(part: object) -> Author | None:
     return author if author and fields_of(part).keys() & {"content", "tool_calls"} else None
 
 
-def _is_conversation(name: str, value: object) -> bool:
-    """It is named as one, or is a list with a turn of the person's in it."""
-    if name in _OF_TURNS:
-        return True
-    return isinstance(value, (list, tuple)) and "person" in map(author_of, value)
+def _is_all_turns(value: object) -> bool:
+    """Whether it holds nothing but turns, and one of the person's among them."""
+    authors = set(map(author_of, value)) if isinstance(value, SEQUENCES) else set()
+    return "person" in authors and None not in authors
 
 
 # A call's arguments
@@ -352,7 +376,10 @@ def _arguments(
 ) -> Any:
     layout, parts, changes = any_layout(), fields_of(arguments), {}
     has_conversation = any(name in parts for name in CONVERSATION_NAMES)
-    for name in sorted(prompt_arguments(parts, is_group), key=lambda n: _turn_of(n, parts[n])):
+    names = prompt_arguments(parts, is_group)
+    # Beside `feedback`, a function's only argument stands where its request would.
+    is_lone = not is_nested and len(names) - (FEEDBACK in names) == 1
+    for name in sorted(names, key=lambda n: _turn_of(n, parts[n])):
         part, label = parts[name], name if isinstance(name, str) else ""
         if name in CONVERSATION_NAMES or not label:
             changes[name] = walk.data(part) if is_nested else _argument("", part, walk)
@@ -360,6 +387,8 @@ def _arguments(
             changes[name] = walk.envelope(part, layout) if walk.whose == "all" else part
         elif walk.whose == "person" and (has_conversation or name in layout.groups):
             continue
+        elif is_lone and walk.whose in ("outside", "turns") and _is_all_turns(part):
+            changes[name] = walk.data(part, name=label)
         elif is_nested:
             changes[name] = walk.named_argument(part, label)
         elif name in layout.groups and (isinstance(part, Mapping) or is_record(part)):
