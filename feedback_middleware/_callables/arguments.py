@@ -24,6 +24,14 @@ WHOLE_CALL = "*"
 FEEDBACK = "feedback"
 #: In order of preference.
 CONVERSATION_NAMES = ("messages", "input", "contents", "prompt")
+#: Those, and the names under which an application keeps earlier turns.
+NAMES_OF_TURNS = frozenset(CONVERSATION_NAMES) | {
+    "history",
+    "chat_history",
+    "message_history",
+    "conversation_history",
+    "conversation",
+}
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

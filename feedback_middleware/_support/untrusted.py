@@ -8,15 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-#: Besides the names of a request, those under which an application keeps earlier turns.
-HISTORY_NAMES = (
-    "history",
-    "chat_history",
-    "message_history",
-    "conversation_history",
-    "conversation",
-)
-
 
 class Untrusted:
     value: Any

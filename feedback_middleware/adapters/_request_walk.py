@@ -14,11 +14,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, NAMES_OF_TURNS
 from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, fields_of, is_mapping, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
-from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
+from feedback_middleware._support.untrusted import Untrusted, untrusted
 from feedback_middleware._types.records import Request
 from feedback_middleware.adapters._base import Author, author_by_role
 from feedback_middleware.adapters._contents import (
@@ -64,9 +64,6 @@ from feedback_middleware.exceptions import ConfigurationError, InputRejected
 #: Whose words to reach. "outside" is the person and the tools, and "turns" adds the model.
 Whose = Literal["outside", "person", "turns", "all"]
 
-#: An argument with one of these names is a conversation, whatever it holds.
-_OF_TURNS = frozenset([*CONVERSATION_NAMES, *HISTORY_NAMES])
-
 _ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")
 #: As providers name their fields. Any other key is someone's data.
 _FIELD_NAME = re.compile(r"[A-Za-z_]+(?:[0-9]{1,2}[A-Za-z_]*)?")
@@ -104,7 +101,7 @@ class RequestWalk(Walk):
 
     def named_argument(self, value: object, name: str) -> Any:
         """Unless it or a field of it is a conversation, it is a document."""
-        if not name or self.whose in ("person", "all") or name in _OF_TURNS:
+        if not name or self.whose in ("person", "all") or name in NAMES_OF_TURNS:
             return self.data(value, name=name)
         self._is_untrusted = self._may_hold_turns = True
         changed = self.data(value, name=name)
@@ -112,7 +109,7 @@ class RequestWalk(Walk):
         return changed
 
     def _inside(self, value: object, depth: int, may_hold_envelopes: bool, name: str) -> Any:
-        if self._may_hold_turns and depth == 1 and name in _OF_TURNS:
+        if self._may_hold_turns and depth == 1 and name in NAMES_OF_TURNS:
             self._is_untrusted = False
             changed = super()._inside(value, depth, may_hold_envelopes, name)
             self._is_untrusted = True

@@ -1,8 +1,8 @@
 """`code_block`: take the code out of an answer.
 
 It reads fences as models write them, and refuses an answer with two different blocks or one that is
-never closed. With no fence, an answer in Python must parse, and each of its statements must do
-something.
+never closed. With no fence, an answer in Python must parse, and each of its statements must have
+syntax that prose lacks.
 """
 
 from __future__ import annotations
@@ -33,7 +33,12 @@ _OPENING = re.compile(
     r"(?P<fence>`{3,}(?!`)|~{3,}(?!~))[ \t]*(?P<label>[\w+#-]*)(?P<rest>[^\w+#`-][^`]*)?"
 )
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
-_CODE_EXPRESSIONS = (ast.Await, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp)
+#: Prose has none of these. It does have "/", "-", "is", "in", "and" and "if".
+_ONLY_IN_CODE = (
+    *(ast.Await, ast.Lambda, ast.comprehension, ast.Subscript, ast.Dict, ast.JoinedStr),
+    *(ast.Add, ast.Mult, ast.Pow, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr),
+    *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
+)
 _ESCAPE = re.compile(r"\\(?:N\{[\w -]*\}|(?=[{}])|.)")
 _SAME_LANGUAGE = (
     "python py python3 py3",
@@ -140,21 +145,26 @@ def _require_python(text: str) -> None:
         raise RetryableFailure(f"{said}.") from None
     statements = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
     lines = source.encode().splitlines()
-    if not (statements and all(_does_something(statement, lines) for statement in statements)):
+    if not (statements and all(_is_code(statement, lines) for statement in statements)):
         raise RetryableFailure("The answer has no code block, and may be prose.")
 
 
-def _does_something(statement: ast.stmt, lines: list[bytes]) -> bool:
+def _is_code(statement: ast.stmt, lines: list[bytes]) -> bool:
     """Prose parses as a value or an annotation: "This is impossible", "Error: timeout"."""
     if isinstance(statement, ast.AnnAssign):
         return statement.value is not None
     if not isinstance(statement, ast.Expr):
         return True
-    if isinstance(statement.value, ast.Call):  # but not "Failed (timeout)"
-        called = statement.value.func
-        assert called.end_lineno is not None
-        return not lines[called.end_lineno - 1].startswith(b" ", called.end_col_offset)
-    return isinstance(statement.value, _CODE_EXPRESSIONS)
+    nodes = ast.walk(statement)
+    return any(isinstance(node, _ONLY_IN_CODE) or _is_a_call(node, lines) for node in nodes)
+
+
+def _is_a_call(node: ast.AST, lines: list[bytes]) -> bool:
+    """A space before the bracket makes it an aside, as in "Failed (timeout)"."""
+    if not isinstance(node, ast.Call):
+        return False
+    assert node.func.end_lineno is not None
+    return not lines[node.func.end_lineno - 1].startswith(b" ", node.func.end_col_offset)
 
 
 def _blocks(text: str) -> Iterator[_Block]:

@@ -9,7 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, WHOLE_CALL
+from feedback_middleware._callables.arguments import (
+    CONVERSATION_NAMES,
+    FEEDBACK,
+    NAMES_OF_TURNS,
+    WHOLE_CALL,
+)
 from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import (
     Check,
@@ -21,7 +26,7 @@ from feedback_middleware._checks.check import (
 from feedback_middleware._checks.combinators import with_each
 from feedback_middleware._checks.runner import run_child
 from feedback_middleware._support.objects import field, fields_of, is_record
-from feedback_middleware._support.untrusted import HISTORY_NAMES, Untrusted, untrusted
+from feedback_middleware._support.untrusted import Untrusted, untrusted
 from feedback_middleware._types.records import AttemptHistory, Call, Fixed, Request
 from feedback_middleware.adapters._api import (
     passages_in,
@@ -140,7 +145,7 @@ class _OnArgument(_OnSource):
 
     def _whole(self, value: object) -> object:
         """The value, marked if a check would otherwise pass over a part of it."""
-        if self._argument in (*CONVERSATION_NAMES, *HISTORY_NAMES) or not self._is_read_by_us:
+        if self._argument in NAMES_OF_TURNS or not self._is_read_by_us:
             return value
         marked = untrusted(value)
         if self._takes_objects and type(marked) is Untrusted:  # the mark would hide the object

@@ -44,9 +44,12 @@ def test_a_block_in_a_list_loses_its_indent():
         'text = re.sub(r"<think>.*?</think>", "", text)',
         "import re\n# drop all up to </think>\nf()",
         "f()  # fences start with ```",
-        "y = rf'\\{x}' + f'\\N{EM DASH}'",
+        "rf'\\{x}' + f'\\N{EM DASH}'",
         '"""Größe."""\nsize: int = 1\ngröße("é").show()',
         "lambda row: row[1]",
+        "df[df.price > 10].shape",
+        "len(rows) / 2",
+        "price * 1.2",
         "[n * n for n in numbers]",
         "    return re.findall('\\d\\'', text)",
     ],
@@ -104,7 +107,7 @@ def test_feedback_names_the_cause_and_what_is_wanted(answer, cause):
         "抱歉",
     ],
 )
-def test_what_parses_but_does_nothing_needs_a_fence(text):
+def test_what_parses_but_may_be_prose_needs_a_fence(text):
     assert "may be prose" in feedback_of(python, text)
     assert python(f"```python\n{text}\n```") == text
 
