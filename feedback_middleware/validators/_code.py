@@ -35,7 +35,8 @@ _OPENING = re.compile(
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
 #: Prose has none of these. It does have "/", "-", "is", "in", "and" and "if".
 _ONLY_IN_CODE = (
-    *(ast.Await, ast.Lambda, ast.comprehension, ast.Subscript, ast.Dict, ast.JoinedStr),
+    *(ast.Await, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp),
+    *(ast.Subscript, ast.Dict, ast.JoinedStr),
     *(ast.Add, ast.Mult, ast.Pow, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
 )
