@@ -149,14 +149,16 @@ def with_ending_of(text: Reply, recorded: object) -> Reply:
 
     Any other text may come from a function that has gone on from there, or asked someone else.
     A chunk has only a part of the text, so streamed text ends as the last one with an ending did.
+    Where chunks are shaped as responses, that part must be the text's end.
     """
     answer = recorded if isinstance(recorded, Answer) else identify(recorded).answer
     if answer is None or answer.ending not in STOPPED_SHORT:
         return text
-    is_of_a_chunk = answer is recorded and text.chunks is not None
-    if is_of_a_chunk or answer.text.strip() == text.raw.strip():
-        return text._replace(text_ending=answer.ending)
-    return text
+    whole, part = text.raw.strip(), answer.text.strip()
+    is_its_text = whole == part
+    if text.chunks is not None:
+        is_its_text = answer is recorded or whole.endswith(part)
+    return text._replace(text_ending=answer.ending) if is_its_text else text
 
 
 def cut_off_failure(reply: Reply) -> Rejection | None:

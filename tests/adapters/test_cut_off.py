@@ -134,6 +134,19 @@ def test_a_generator_of_text_ends_as_the_chunk_that_it_recorded():
     assert "".join(ask(TASK)) == GOOD.text
 
 
+@with_provider("gemini", "ollama")
+def test_so_it_does_where_chunks_are_shaped_as_responses(provider):
+    client = provider.serve(CUT, GOOD).client
+
+    @with_feedback(validators=[contains("refund")])
+    def ask(messages):
+        for chunk in client.stream_method(**client.arguments, **client.stream_arguments):
+            yield text_of(chunk)
+        record_usage(chunk)
+
+    assert "".join(ask(TASK)) == GOOD.text
+
+
 def test_a_generator_may_go_on_from_a_stream_that_was_cut_off():
     @with_feedback(max_attempts=1)
     def ask(messages):
