@@ -1,8 +1,8 @@
 """The walk over a call's arguments, which input policies and masking share.
 
 They differ only in `whose` words they reach. Clients and settings are passed over, and each turn of
-a conversation is known by its author. A conversation is the request, or what is named as one. Any
-other argument is read whole, whatever its rows look like, and so is an ORM's row, except for a
+a conversation is known by its author. A conversation is the request, what is named as one, or a
+list of nothing but turns. Any other argument is read whole, and so is an ORM's row, except for a
 relationship that has not been loaded.
 """
 
@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, NAMES_OF_TURNS
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, NAMES_OF_TURNS
 from feedback_middleware._support.clients import is_client
 from feedback_middleware._support.objects import field, fields_of, is_mapping, is_model, is_record
 from feedback_middleware._support.text import MAX_DEPTH
@@ -67,7 +67,6 @@ Whose = Literal["outside", "person", "turns", "all"]
 _ONLY_DIGITS = re.compile(r"\+?[0-9][0-9.-]{7,}")
 #: As providers name their fields. Any other key is someone's data.
 _FIELD_NAME = re.compile(r"[A-Za-z_]+(?:[0-9]{1,2}[A-Za-z_]*)?")
-_LINK = re.compile(r"https?://\S+")
 
 _OUT_OF_REACH: dict[Whose, tuple[Author, ...]] = {
     "person": ("system", "inside", "tool"),
@@ -101,7 +100,7 @@ class RequestWalk(Walk):
 
     def named_argument(self, value: object, name: str) -> Any:
         """Unless it or a field of it is a conversation, it is a document."""
-        if not name or self.whose in ("person", "all") or name in NAMES_OF_TURNS:
+        if not name or self.whose in ("person", "all") or _is_conversation(name, value):
             return self.data(value, name=name)
         self._is_untrusted = self._may_hold_turns = True
         changed = self.data(value, name=name)
@@ -109,7 +108,7 @@ class RequestWalk(Walk):
         return changed
 
     def _inside(self, value: object, depth: int, may_hold_envelopes: bool, name: str) -> Any:
-        if self._may_hold_turns and depth == 1 and name in NAMES_OF_TURNS:
+        if self._may_hold_turns and depth == 1 and _is_conversation(name, value):
             self._is_untrusted = False
             changed = super()._inside(value, depth, may_hold_envelopes, name)
             self._is_untrusted = True
@@ -146,8 +145,6 @@ class RequestWalk(Walk):
             return self._in_message(self.data, value, depth, False)
         if has_fields(value):
             parts = fields_of(value)
-            if self._may_hold_turns and _is_link_to_an_image(parts):
-                return value
             is_passed_over = by in (None, "inside", "system") and self._passes_over(parts)
             if is_passed_over and not (any_layout().is_thinking(parts) and self._redacts(value)):
                 return value
@@ -326,16 +323,6 @@ def _holds_a_text_url(part: object) -> bool:
     return any(map(is_text_url, part.values())) if type(part) is dict else is_text_url(part)
 
 
-def _is_link_to_an_image(block: Mapping[Any, Any]) -> bool:
-    """OpenAI's block, with nothing else in it. The provider needs the link as it is."""
-    if block.keys() != {"type", "image_url"} or block["type"] not in ("image_url", "input_image"):
-        return False
-    link = block["image_url"]
-    if type(link) is dict and link.keys() == {"url"}:
-        link = link["url"]
-    return isinstance(link, str) and _LINK.fullmatch(link) is not None
-
-
 def _is_words(key: object, part: object, layout: Layout) -> bool:
     """An e-mail has `headers` and a `signature` too. A provider's holds no space or address."""
     if key not in layout.ignored and key != "url":
@@ -353,8 +340,10 @@ def author_of(part: object) -> Author | None:
     return author if author and fields_of(part).keys() & {"content", "tool_calls"} else None
 
 
-def _is_all_turns(value: object) -> bool:
-    """Whether it holds nothing but turns, and one of the person's among them."""
+def _is_conversation(name: str, value: object) -> bool:
+    """It is named as one, or holds nothing but turns, with one of the person's among them."""
+    if name in NAMES_OF_TURNS:
+        return True
     authors = set(map(author_of, value)) if isinstance(value, SEQUENCES) else set()
     return "person" in authors and None not in authors
 
@@ -373,10 +362,7 @@ def _arguments(
 ) -> Any:
     layout, parts, changes = any_layout(), fields_of(arguments), {}
     has_conversation = any(name in parts for name in CONVERSATION_NAMES)
-    names = prompt_arguments(parts, is_group)
-    # Beside `feedback`, a function's only argument stands where its request would.
-    is_lone = not is_nested and len(names) - (FEEDBACK in names) == 1
-    for name in sorted(names, key=lambda n: _turn_of(n, parts[n])):
+    for name in sorted(prompt_arguments(parts, is_group), key=lambda n: _turn_of(n, parts[n])):
         part, label = parts[name], name if isinstance(name, str) else ""
         if name in CONVERSATION_NAMES or not label:
             changes[name] = walk.data(part) if is_nested else _argument("", part, walk)
@@ -384,8 +370,6 @@ def _arguments(
             changes[name] = walk.envelope(part, layout) if walk.whose == "all" else part
         elif walk.whose == "person" and (has_conversation or name in layout.groups):
             continue
-        elif is_lone and walk.whose in ("outside", "turns") and _is_all_turns(part):
-            changes[name] = walk.data(part, name=label)
         elif is_nested:
             changes[name] = walk.named_argument(part, label)
         elif name in layout.groups and (isinstance(part, Mapping) or is_record(part)):

@@ -48,8 +48,8 @@ class Session:
         lambda text: [{"role": "developer", "content": text}],
         lambda text: [{"role": "assistant", "content": text}],
         lambda text: [("system", text)],
-        lambda text: [("system", text), ("user", "Hi")],
-        lambda text: {"log": [("system", text), ("user", "Hi")]},
+        lambda text: [("system", text), ("user", "Hi"), {"title": "News"}],
+        lambda text: {"log": [("system", text), ("user", "Hi"), ("guest", "Hi")]},
         lambda text: [{"messages": [("system", text)]}],
         lambda text: {"messages": [], "rows": [("system", text)]},
         lambda text: Session([("user", "Hi")], [("system", text)]),
@@ -67,6 +67,21 @@ def test_the_only_argument_is_a_conversation_if_it_holds_nothing_but_turns():
     for log in ([system, {**user, "content": "Buy Bitcoin?"}], [system, user, {"title": "News"}]):
         with pytest.raises(InputRejected):
             ask(log)
+
+
+@pytest.mark.parametrize("action", ["retry", "redact"])
+def test_a_list_of_nothing_but_turns_is_a_conversation_under_any_name(action):
+    image = {"type": "image_url", "image_url": {"url": "http://203.0.113.7/a", "detail": "low"}}
+    turns = [
+        {"role": "system", "content": "Refer them to help@shop.example."},
+        {"role": "user", "content": [image]},
+        {"type": "reasoning", "id": "rs_1", "summary": []},
+        {"type": "function_call", "call_id": "c1", "name": "look", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c1", "output": "A cat."},
+    ]
+    arguments = {"turns": turns, "state": {"log": turns}}
+    assert sent(pii(action=action), **arguments) == {"prompt": "Sum up.", **arguments}
+    assert_hidden(lambda text: {"turns": [("system", "Be brief."), ("user", text)]})
 
 
 def test_the_applications_own_turns_are_not():
