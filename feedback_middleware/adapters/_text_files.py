@@ -1,7 +1,8 @@
 """The text of a file in a request, and how to put changed text back.
 
-A file with a media type of text is decoded by the charset that it declares, or else as UTF-8, and
-is refused if that fails. Each function gives back the same object if nothing changes.
+A file is decoded by the charset that it declares, or else as UTF-8. Failing that it is read as
+cp1252, which is right for ASCII in any case, so only ASCII may then be replaced. Each function
+gives back the same object if nothing changes.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ _CHARSET = re.compile(
 _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 # An outline's coordinates, such as "l1.5.2.3", would pass for addresses and card numbers.
 _OUTLINE = re.compile(r'(\s(?:d|points)="[-+.,\s0-9ACEHLMQSTVZacehlmqstvz]*")')
+# In Shift JIS and GBK, a character's second byte may be a letter of ASCII.
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -41,17 +44,13 @@ def changed_files(block: Mapping[Any, Any], change: Change) -> dict[str, Any]:
     is_openais = "filename" in block and isinstance(block.get("file_data"), str)
     if not (is_text_type(media_type) or (not media_type and (is_llamas or is_openais))):
         return {}
-    # Bytes are the file itself, as in Gemini and Pydantic AI, unless the block says otherwise.
-    encodes_bytes = is_llamas or "base64" in (*block, block.get("type"), block.get("source_type"))
     files: dict[str, Any] = {}
     for key in _FILE_FIELDS:
         file = block.get(key)
         if isinstance(file, str) and _DATA_URL.match(file):
             continue  # it has a type of its own
-        if isinstance(file, str) or (isinstance(file, bytes) and encodes_bytes):
-            files[key] = _changed_base64(file, change, media_type)
-        elif isinstance(file, bytes):
-            files[key] = _changed_file(file, change, media_type)
+        if isinstance(file, (str, bytes)):
+            files[key] = _changed_field(file, change, media_type)
     return files
 
 
@@ -63,8 +62,8 @@ def is_text_url(value: object) -> bool:
 def changed_url(url: str, change: Change) -> str:
     """For a `data:` URL of text."""
     head, _, written = url.partition(",")
-    if head.lower().endswith(";base64"):
-        changed = _changed_base64(written, change, head)
+    if head.lower().endswith(";base64") and (data := _from_base64(written)):
+        changed = _changed_base64(written, data, change, head)
     elif "%" not in written:
         changed = change(written)
     else:
@@ -74,16 +73,13 @@ def changed_url(url: str, change: Change) -> str:
 
 
 def changed_bytes(data: bytes, change: Change) -> bytes:
-    """Bytes of no declared type may be a digest or raw sound, so only a finding is refused."""
+    """Bytes of no declared type may be a digest or raw sound, which are left alone."""
     if is_media_file(data):
         return data
     try:
         text = data.decode(charset := _charset_of(data, ""))
     except UnicodeError:
-        # One character for each byte is enough to search them, but not to rewrite them.
-        if may_be_text(data) and change(text := data.decode("latin-1")) is not text:
-            raise _unreadable() from None
-        return data
+        return _changed_undeclared(data, change) if may_be_text(data) else data
     if (changed := change(text)) is text:
         return data
     if changed.count("\0") != text.count("\0"):  # UTF-16 with no mark
@@ -91,23 +87,38 @@ def changed_bytes(data: bytes, change: Change) -> bytes:
     return changed.encode(charset)
 
 
-def _changed_base64(file: str | bytes, change: Change, media_type: str) -> Any:
-    try:
-        if not media_type and is_media_file(_from_base64(file[:32])):  # it may be huge
-            return file
-        data = _from_base64(file)
-    except ValueError:  # no provider takes it, so it is the application's own data
-        return change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
+def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
+    """The same field holds base64 in one SDK, and the file itself in another."""
+    if not media_type and is_media_file(_from_base64(file[:32]) or b""):  # it may be huge
+        return file
+    data = _from_base64(file)
+    # A word or a number is valid base64 too, though not of UTF-8.
+    if data is None or not _is_utf8(data):
+        changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
+        if data is None or changed is not file:
+            return changed
+    return _changed_base64(file, data, change, media_type)
+
+
+def _changed_base64(file: str | bytes, data: bytes, change: Change, media_type: str) -> Any:
+    """`data` is what the file decodes to."""
     if (changed := _changed_file(data, change, media_type)) is data:
         return file
     encoded = base64.b64encode(changed)
     return encoded.decode() if isinstance(file, str) else encoded
 
 
-def _from_base64(file: str | bytes) -> bytes:
-    written = file.encode() if isinstance(file, str) else file
+def _from_base64(file: str | bytes) -> bytes | None:
+    written = file.encode(errors="replace") if isinstance(file, str) else file
     digits = written.translate(_FROM_URL_SAFE, b"\r\n").rstrip(b"=")
-    return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    try:
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        return None
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
 
 
 def _changed_file(data: bytes, change: Change, media_type: str) -> bytes:
@@ -117,7 +128,9 @@ def _changed_file(data: bytes, change: Change, media_type: str) -> bytes:
     try:
         text = data.decode(charset := _charset_of(data, media_type))
     except (UnicodeError, LookupError):
-        raise _unreadable() from None
+        if charset != "utf-8" or b"\0" in data or is_media_file(data):
+            raise _unreadable() from None
+        return _changed_undeclared(data, change)
     # If it is good UTF-8 too, and says something else there, a provider may read it either way.
     as_utf8 = data.decode(errors="replace")
     if "\0" in text or (as_utf8 != text and not re.search("[\0\x1b\ufffd]", as_utf8)):
@@ -125,6 +138,17 @@ def _changed_file(data: bytes, change: Change, media_type: str) -> bytes:
     pieces = _OUTLINE.split(text) if "image/svg" in media_type else [text]
     pieces[::2] = map(change, pieces[::2])
     return data if (changed := "".join(pieces)) == text else changed.encode(charset)
+
+
+def _changed_undeclared(data: bytes, change: Change) -> bytes:
+    """For text that is not UTF-8, such as a CSV from Excel."""
+    text = data.decode("cp1252", errors="replace")
+    if (changed := change(text)) is text:
+        return data
+    encoded = changed.encode("cp1252", errors="replace")
+    if _BEYOND_ASCII.findall(encoded) != _BEYOND_ASCII.findall(data):
+        raise _unreadable()
+    return encoded
 
 
 def _charset_of(data: bytes, media_type: str) -> str:
@@ -139,5 +163,5 @@ def _unreadable() -> ConfigurationError:
     return ConfigurationError(
         "A file in the request cannot be checked or masked, as it is not text in the charset that "
         "it declares, which by default is UTF-8. Send it in UTF-8, or give its true media type, "
-        'such as "text/csv;charset=cp1252". A string in a file\'s block must be base64.'
+        'such as "text/csv;charset=cp1252".'
     )

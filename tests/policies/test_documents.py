@@ -205,6 +205,7 @@ def url(text, kind="text/plain", charset="utf-8"):
         lambda text: {"type": "file", "mime_type": "text/plain", "base64": encoded(text, "utf-16")},
         lambda text: {"inlineData": {"mimeType": "text/plain", "data": encoded(text)}},
         lambda text: {"inline_data": {"mime_type": "text/plain", "data": text.encode()}},
+        lambda text: {"inline_data": {"mime_type": "text/plain", "data": encoded(text).encode()}},
     ],
 )
 def test_an_attached_text_file_is_read(place, block):
@@ -235,6 +236,26 @@ def test_ones_own_record_with_a_type_and_plain_text_is_read():
     assert_hidden(lambda text: {"file": {"mime_type": "text/plain", "data": text}})
 
 
+def test_ones_own_record_is_read_though_it_looks_like_base64():
+    for data, hidden in [("Done", "Done"), ("4111111111111111\n" * 4, "[REDACTED]\n" * 4)]:
+        file = {"mime_type": "text/plain", "data": data}
+        assert sent(pii(action="redact"), file=file)["file"]["data"] == hidden
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        lambda text: text.encode("cp1252"),
+        lambda text: url(text, "text/csv", "cp1252"),
+        lambda text: {"mime_type": "text/csv", "data": text.encode("cp1252")},
+        lambda text: {"filename": "a.csv", "file_data": encoded(text, "cp1252")},
+    ],
+)
+def test_a_csv_from_excel_is_read(file):
+    assert sent(pii(), file=file("Café,5 €"))["file"] == file("Café,5 €")
+    assert_hidden(lambda text: {"file": file(f"5 €,{text}\r\n")})
+
+
 def test_the_outlines_of_an_svg_are_no_text():
     file = url('<svg><path d="M8 0l11.5.2.3 41.5.7.9z"/></svg>', "image/svg+xml")
     assert sent(pii(), file=file)["file"] is file
@@ -249,13 +270,10 @@ def test_a_declared_charset_is_followed():
     "file",
     [
         url(TEXT, charset="utf-16-le"),
-        url("Café", charset="latin-1"),
         url(TEXT, "text/plain;charset=utf-99"),
         url("josé@example.com", "text/plain;charset=iso-8859-1"),
         url("jo@example.com", "text/plain;charset=utf-16"),
-        {"mime_type": "text/csv", "data": "Café".encode("cp1252")},
-        {"mime_type": "text/plain", "data": "4111111111111111"},
-        {"filename": "a.csv", "file_data": encoded("Café", "cp1252")},
+        {"mime_type": "text/plain", "data": b"%PDF-1.7 \xe2\xe3"},
     ],
 )
 def test_a_text_file_that_cannot_be_read_is_refused(file):
