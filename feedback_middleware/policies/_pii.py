@@ -64,8 +64,9 @@ _ISSUERS = {
     **dict.fromkeys([17, 18, 19], re.compile("220[0-4]|3[05689]|4|5[06-9]|6|81")),
 }
 _CARD_LABEL = re.compile(
-    r"(?:(?<![a-z])(?:(?:credit|debit)?cards?|cc|visa|mastercard|maestro|amex)"
-    r"(?:holder|number|num|no|nr)?(?-i:(?![a-z]))|卡号)[^0-9]{0,25}\Z",
+    r"(?:(?<![a-z])(?:(?:credit|debit)card|visa|mastercard|maestro|amex"
+    r"|(?:cards?|cc)(?:holder|number|num|no|nr|details|data|info)?(?-i:(?![a-z])))|卡号)"
+    r"[^0-9]{0,25}\Z",
     re.IGNORECASE,
 )
 _CARD_LABEL_LENGTH = 40

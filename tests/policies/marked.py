@@ -47,6 +47,7 @@ PERSONAL = [
     "Take «4012888888881881»-12/28 or «4012888888881881»exp12/28 or Visa«4012888888881881»",
     "%B«4012888888881881»^DOE/JO^2812",
     "IMEI 356938035643809, SIRET 38012986646850, GTIN: 4222222222222",
+    "Visakarte «501800000009», creditcardinfo «501800000009», /carddetails/«4012888888881881»",
     "Cardiff depot, parcel 79927398713008",
     "«4111 1111 1111 1111» 12/28, «DE89 3704 0044 0532 0130 00» then SSN «536904399»",
     "https://shop.example/u?who=«mira%40example.org»&lang=en",
