@@ -95,7 +95,8 @@ def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
     # A word or a number is valid base64 too, though not of UTF-8.
     if data is None or not _is_utf8(data):
         changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
-        if data is None or changed is not file:
+        has_short_lines = len(file[:32].split()) > 1
+        if data is None or changed is not file or has_short_lines:
             return changed
     return _changed_base64(file, data, change, media_type)
 

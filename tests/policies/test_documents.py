@@ -232,6 +232,11 @@ def test_bytes_are_the_file_itself_though_they_look_like_base64():
     assert sent(pii(action="redact"), file=file)["file"]["data"] == b"[REDACTED]"
 
 
+def test_a_list_of_words_is_not_taken_for_base64():
+    file = {"mime_type": "text/plain", "data": b"AAPL\nMSFT\n"}
+    assert sent(pii(), file=file)["file"] is file
+
+
 def test_ones_own_record_with_a_type_and_plain_text_is_read():
     assert_hidden(lambda text: {"file": {"mime_type": "text/plain", "data": text}})
 
