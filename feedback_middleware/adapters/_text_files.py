@@ -21,6 +21,9 @@ from feedback_middleware.exceptions import ConfigurationError
 _FILE_FIELDS = ("data", "base64", "blob", "file_data")
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
 
+#: Browsers give these to files of text too, the second to any CSV where Excel is installed.
+_VAGUE_TYPES = ("application/octet-stream", "application/vnd.ms-excel")
+
 _DATA_URL = re.compile(r"data:([^,]{1,250}?)(;base64)?,", re.IGNORECASE)
 # Python has other codecs too, which are no charsets.
 _CHARSET = re.compile(
@@ -42,21 +45,29 @@ def changed_files(block: Mapping[Any, Any], change: Change) -> dict[str, Any]:
     media_type = next((kind for kind in map(block.get, _TYPE_FIELDS) if isinstance(kind, str)), "")
     is_llamas = block.get("block_type") == "document"
     is_openais = "filename" in block and isinstance(block.get("file_data"), str)
-    if not (is_text_type(media_type) or (not media_type and (is_llamas or is_openais))):
-        return {}
+    is_untyped = not media_type and (is_llamas or is_openais)
     files: dict[str, Any] = {}
     for key in _FILE_FIELDS:
         file = block.get(key)
         if isinstance(file, str) and _DATA_URL.match(file):
             continue  # it has a type of its own
-        if isinstance(file, (str, bytes)):
+        if isinstance(file, (str, bytes)) and (is_untyped or _is_text(file, media_type)):
             files[key] = _changed_field(file, change, media_type)
     return files
 
 
 def is_text_url(value: object) -> bool:
-    start = _DATA_URL.match(value) if isinstance(value, str) else None
-    return start is not None and is_text_type(start[1])
+    if not (isinstance(value, str) and (start := _DATA_URL.match(value))):
+        return False
+    return _is_text(value[start.end() : start.end() + 256], start[1])
+
+
+def _is_text(file: str | bytes, media_type: str) -> bool:
+    """By its media type or, if that says nothing, by how its base64 begins."""
+    if media_type not in _VAGUE_TYPES:
+        return is_text_type(media_type)
+    start = _from_base64(file[:256])
+    return start is not None and may_be_text(start) and not is_media_file(start)
 
 
 def changed_url(url: str, change: Change) -> str:

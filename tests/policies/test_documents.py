@@ -252,6 +252,8 @@ def test_ones_own_record_is_read_though_it_looks_like_base64():
     [
         lambda text: text.encode("cp1252"),
         lambda text: url(text, "text/csv", "cp1252"),
+        lambda text: url(text, "application/vnd.ms-excel", "cp1252"),
+        lambda text: {"mime_type": "application/octet-stream", "base64": encoded(text)},
         lambda text: {"mime_type": "text/csv", "data": text.encode("cp1252")},
         lambda text: {"filename": "a.csv", "file_data": encoded(text, "cp1252")},
     ],
@@ -292,6 +294,8 @@ def test_a_text_file_that_cannot_be_read_is_refused(file):
         b"%PDF-1.7 \xe2\xe3 jo@example.com",
         b"RIFF\xff\0 jo@example.com",
         url(TEXT * 2, "image/png"),
+        url(f"\xd0\xcf\x11\xe0 {TEXT}", "application/vnd.ms-excel", "latin-1"),
+        url(f"PAR1\x15\0 {TEXT}", "application/octet-stream"),
         {"filename": "a.txt", "file_data": encoded(f"\n%PDF-1.7 {TEXT}", "latin-1")},
         bytes.fromhex("b96a9456731f42919136a074395b8c48"),
     ],
