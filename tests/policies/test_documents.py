@@ -48,8 +48,8 @@ class Session:
         lambda text: [{"role": "developer", "content": text}],
         lambda text: [{"role": "assistant", "content": text}],
         lambda text: [("system", text)],
-        lambda text: [("system", text), ("user", "Hi")],
-        lambda text: {"log": [("system", text), ("user", "Hi")]},
+        lambda text: [("system", text), ("user", "Hi"), {"title": "News"}],
+        lambda text: {"log": [("system", text), ("user", "Hi"), ("guest", "Hi")]},
         lambda text: [{"messages": [("system", text)]}],
         lambda text: {"messages": [], "rows": [("system", text)]},
         lambda text: Session([("user", "Hi")], [("system", text)]),
@@ -67,6 +67,21 @@ def test_the_only_argument_is_a_conversation_if_it_holds_nothing_but_turns():
     for log in ([system, {**user, "content": "Buy Bitcoin?"}], [system, user, {"title": "News"}]):
         with pytest.raises(InputRejected):
             ask(log)
+
+
+@pytest.mark.parametrize("action", ["retry", "redact"])
+def test_a_list_of_nothing_but_turns_is_a_conversation_under_any_name(action):
+    image = {"type": "image_url", "image_url": {"url": "http://203.0.113.7/a", "detail": "low"}}
+    turns = [
+        {"role": "system", "content": "Refer them to help@shop.example."},
+        {"role": "user", "content": [image]},
+        {"type": "reasoning", "id": "rs_1", "summary": []},
+        {"type": "function_call", "call_id": "c1", "name": "look", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c1", "output": "A cat."},
+    ]
+    arguments = {"turns": turns, "state": {"log": turns}}
+    assert sent(pii(action=action), **arguments) == {"prompt": "Sum up.", **arguments}
+    assert_hidden(lambda text: {"turns": [("system", "Be brief."), ("user", text)]})
 
 
 def test_the_applications_own_turns_are_not():
@@ -190,6 +205,7 @@ def url(text, kind="text/plain", charset="utf-8"):
         lambda text: {"type": "file", "mime_type": "text/plain", "base64": encoded(text, "utf-16")},
         lambda text: {"inlineData": {"mimeType": "text/plain", "data": encoded(text)}},
         lambda text: {"inline_data": {"mime_type": "text/plain", "data": text.encode()}},
+        lambda text: {"inline_data": {"mime_type": "text/plain", "data": encoded(text).encode()}},
     ],
 )
 def test_an_attached_text_file_is_read(place, block):
@@ -216,8 +232,35 @@ def test_bytes_are_the_file_itself_though_they_look_like_base64():
     assert sent(pii(action="redact"), file=file)["file"]["data"] == b"[REDACTED]"
 
 
+def test_a_list_of_words_is_not_taken_for_base64():
+    file = {"mime_type": "text/plain", "data": b"AAPL\nMSFT\n"}
+    assert sent(pii(), file=file)["file"] is file
+
+
 def test_ones_own_record_with_a_type_and_plain_text_is_read():
     assert_hidden(lambda text: {"file": {"mime_type": "text/plain", "data": text}})
+
+
+def test_ones_own_record_is_read_though_it_looks_like_base64():
+    for data, hidden in [("Done", "Done"), ("4111111111111111\n" * 4, "[REDACTED]\n" * 4)]:
+        file = {"mime_type": "text/plain", "data": data}
+        assert sent(pii(action="redact"), file=file)["file"]["data"] == hidden
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        lambda text: text.encode("cp1252"),
+        lambda text: url(text, "text/csv", "cp1252"),
+        lambda text: url(text, "application/vnd.ms-excel", "cp1252"),
+        lambda text: {"mime_type": "application/octet-stream", "base64": encoded(text)},
+        lambda text: {"mime_type": "text/csv", "data": text.encode("cp1252")},
+        lambda text: {"filename": "a.csv", "file_data": encoded(text, "cp1252")},
+    ],
+)
+def test_a_csv_from_excel_is_read(file):
+    assert sent(pii(), file=file("Café,5 €"))["file"] == file("Café,5 €")
+    assert_hidden(lambda text: {"file": file(f"5 €,{text}\r\n")})
 
 
 def test_the_outlines_of_an_svg_are_no_text():
@@ -234,13 +277,10 @@ def test_a_declared_charset_is_followed():
     "file",
     [
         url(TEXT, charset="utf-16-le"),
-        url("Café", charset="latin-1"),
         url(TEXT, "text/plain;charset=utf-99"),
         url("josé@example.com", "text/plain;charset=iso-8859-1"),
         url("jo@example.com", "text/plain;charset=utf-16"),
-        {"mime_type": "text/csv", "data": "Café".encode("cp1252")},
-        {"mime_type": "text/plain", "data": "4111111111111111"},
-        {"filename": "a.csv", "file_data": encoded("Café", "cp1252")},
+        {"mime_type": "text/plain", "data": b"%PDF-1.7 \xe2\xe3"},
     ],
 )
 def test_a_text_file_that_cannot_be_read_is_refused(file):
@@ -254,6 +294,8 @@ def test_a_text_file_that_cannot_be_read_is_refused(file):
         b"%PDF-1.7 \xe2\xe3 jo@example.com",
         b"RIFF\xff\0 jo@example.com",
         url(TEXT * 2, "image/png"),
+        url(f"\xd0\xcf\x11\xe0 {TEXT}", "application/vnd.ms-excel", "latin-1"),
+        url(f"PAR1\x15\0 {TEXT}", "application/octet-stream"),
         {"filename": "a.txt", "file_data": encoded(f"\n%PDF-1.7 {TEXT}", "latin-1")},
         bytes.fromhex("b96a9456731f42919136a074395b8c48"),
     ],
