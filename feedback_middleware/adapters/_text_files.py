@@ -21,9 +21,8 @@ from feedback_middleware.exceptions import ConfigurationError
 _FILE_FIELDS = ("data", "base64", "blob", "file_data")
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
 
-#: Browsers give these to files of text too, the second to any CSV where Excel is installed.
-_VAGUE_TYPES = ("application/octet-stream", "application/vnd.ms-excel")
-
+#: Such as that of a script, or Excel's, which a browser gives to a CSV too.
+_TEXT_OR_NOT = re.compile(r"application/(?!pdf)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([^,]{1,250}?)(;base64)?,", re.IGNORECASE)
 # Python has other codecs too, which are no charsets.
 _CHARSET = re.compile(
@@ -63,8 +62,8 @@ def is_text_url(value: object) -> bool:
 
 
 def _is_text(file: str | bytes, media_type: str) -> bool:
-    """By its media type or, if that says nothing, by how its base64 begins."""
-    if media_type not in _VAGUE_TYPES:
+    """By its media type or, if that does not tell, by how its base64 begins."""
+    if is_text_type(media_type) or not _TEXT_OR_NOT.match(media_type):
         return is_text_type(media_type)
     start = _from_base64(file[:256])
     return start is not None and may_be_text(start) and not is_media_file(start)

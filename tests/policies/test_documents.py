@@ -253,6 +253,7 @@ def test_ones_own_record_is_read_though_it_looks_like_base64():
         lambda text: text.encode("cp1252"),
         lambda text: url(text, "text/csv", "cp1252"),
         lambda text: url(text, "application/vnd.ms-excel", "cp1252"),
+        lambda text: url(text, "application/x-python"),
         lambda text: {"mime_type": "application/octet-stream", "base64": encoded(text)},
         lambda text: {"mime_type": "text/csv", "data": text.encode("cp1252")},
         lambda text: {"filename": "a.csv", "file_data": encoded(text, "cp1252")},
