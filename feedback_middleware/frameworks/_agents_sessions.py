@@ -31,6 +31,7 @@ def guard_sessions(private_steps_of: Callable[[object], CheckedSteps | None]) ->
                 refuse_session(steps, session)
         return method(*args, **kwargs)
 
+    # The SDK compares `get_items` with its original, which wrapt's wrapper still equals.
     for kind in _SENT_TO_OPENAI:
         for name in ("get_items", "add_items"):  # a run calls one of them before it compacts
             wrapt.wrap_function_wrapper(kind, name, guard)

@@ -7,6 +7,7 @@ into which LangChain copies what is `configurable`.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,8 +27,8 @@ _REMEDY = (
     "Call langsmith.configure(client=client) before you make the agent, and give no tracer "
     "another client."
 )
-#: The metadata that the frameworks add, which says nothing of a user.
-_THEIR_KEYS = ("ls_", "lc_", "langgraph_", "checkpoint_")
+#: The metadata that the frameworks add, less that in which LangGraph's server names the user.
+_THEIR_KEYS = re.compile(r"ls_|lc_|checkpoint_|langgraph_(?!auth_)")
 
 
 def guard_runs(steps: CheckedSteps, builder: Any) -> None:
@@ -81,7 +82,7 @@ def _refuse_run(steps: CheckedSteps, config: Any) -> None:
     for tracer in _tracers_in(manager):
         metadata = {**(tracer.tracing_metadata or {}), **manager.metadata}
         for key, value in tracer.client._hide_run_metadata(metadata).items():
-            if not key.startswith(_THEIR_KEYS) and steps.may_be_private(str(value), key):
+            if not _THEIR_KEYS.match(key) and steps.may_be_private(str(value), key):
                 raise steps.leak(
                     f"LangSmith, through {key!r} in the run's config or metadata,",
                     "Add hide_metadata=True to its client, or give tools the value by context=.",

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedback_middleware._callables.arguments import Binding, Invocation
-from feedback_middleware._checks.check import Check, CheckSpec, built_ins_in, members_of
+from feedback_middleware._checks.check import CheckSpec, built_ins_in, members_of
 from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._entry.options import make_plan, refuse_async_parts, with_lists_kept
 from feedback_middleware._loop.loop import call_async, call_sync
@@ -20,6 +20,7 @@ from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.steps import AgentStep
 from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.policies._policy import Policy
 
 
 def _step(
@@ -81,9 +82,16 @@ class CheckedSteps:
         return self._plan.input_checks
 
     def policies_missing_from(self, checks: Sequence[CheckSpec]) -> list[str]:
-        """The names of our private policies that these input checks do not have."""
-        theirs = {policy.name for policy in _private_policies(checks)}
-        return sorted({policy.name for policy in self._private} - theirs)
+        """The names of our private policies, or kinds of value, that these input checks lack."""
+        theirs, missing = _private_policies(checks), set()
+        for ours in self._private:
+            namesakes = [policy._labels_by_kind() for policy in theirs if policy.name == ours.name]
+            if not namesakes:
+                missing.add(ours.name)
+                continue
+            kinds = set(ours._labels_by_kind()).difference(*namesakes)
+            missing.update(f"{ours.name} for {kind.lower()}" for kind in kinds)
+        return sorted(missing)
 
     def may_be_private(self, text: str, name: str) -> bool:
         """For a text outside any step, where an async policy cannot be asked."""
@@ -139,9 +147,10 @@ class CheckedSteps:
         )
 
 
-def _private_policies(checks: Sequence[CheckSpec]) -> list[Check]:
+def _private_policies(checks: Sequence[CheckSpec]) -> list[Policy]:
     binding = [check for check in members_of(checks) if check.severity != "shadow"]
-    return [check for check in built_ins_in(binding) if check.is_private]
+    policies = [check for check in built_ins_in(binding) if isinstance(check, Policy)]
+    return [policy for policy in policies if policy.is_private]
 
 
 def _refuse_what_cannot_work(wrapper: str, options: Mapping[str, Any]) -> None:

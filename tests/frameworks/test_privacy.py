@@ -324,6 +324,10 @@ def test_a_summariser_needs_each_of_the_agents_policies():
     build(ORDERS, pii(action="redact"))
     with pytest.raises(ConfigurationError, match=r"summarizer=.*It lacks order\."):
         build(pii(action="mask"))
+    others = pii(kinds=["phone", "card", "iban", "ssn", "ip"], action="mask")
+    build(ORDERS, others, pii(kinds=["email"], action="redact"))
+    with pytest.raises(ConfigurationError, match=r"It lacks pii for email\."):
+        build(ORDERS, others)
 
 
 @pytest.mark.parametrize(
@@ -515,6 +519,19 @@ def test_a_value_in_the_metadata_is_refused_until_the_client_hides_it(place, how
         configure(client=langsmith.client(**hidden, anonymizer=lambda data: {"error": "hidden"}))
         run_with_values(agent, how)
     assert b"ChatOpenAI" in langsmith.flush()
+    assert_nothing_left(agent, traces=langsmith.flush())
+
+
+def test_of_what_langgraphs_server_adds_only_the_users_identity_is_read(langsmith):
+    langsmith.hide()
+    agent = LangChain("chat", *SCRIPT, **CHECKED)
+    configurable = agent.config["configurable"]
+    configurable.update(langgraph_api_url="http://10.1.2.3", langgraph_auth_user_id=ADDRESS)
+    with pytest.raises(ConfigurationError, match=r"'langgraph_auth_user_id'.*hide_metadata=True"):
+        agent.run(PROMPT)
+    configurable["langgraph_auth_user_id"] = "user-7"
+    run_with_values(agent, "sync")
+    assert b"user-7" in langsmith.flush()
     assert_nothing_left(agent, traces=langsmith.flush())
 
 
@@ -939,6 +956,18 @@ def test_a_run_with_no_private_policy_keeps_its_session_at_openai(model, how):
     assert agent.run("In the open.", how, session=session, run_config=config).output == "A refund."
     asyncio.run(session.add_items([{"role": "user", "content": "In no run."}]))
     assert all(text in str(remote.requests) for text in ("In the open.", "A refund.", "In no run."))
+
+
+def test_a_guarded_session_still_drops_a_result_whose_call_its_limit_cut_off():
+    OpenAIAgents("responses", **MASKING)
+    agent = OpenAIAgents("responses", calling("ls"), GOOD, GOOD).bare()
+    import agents
+
+    store = agents.SQLiteSession("1", session_settings=agents.SessionSettings(limit=2))
+    session = agents.OpenAIResponsesCompactionSession("1", store, client=Conversations().client)
+    agent.run(session=session)
+    assert agent.run(session=session).output == "A refund."
+    assert "function_call_output" not in str(agent.server.bodies[-1]["input"])
 
 
 @plain_and_streamed
