@@ -53,4 +53,5 @@ def _is_first_process() -> bool:
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     except (OSError, IndexError):
         return False
-    return not int(flags) & _FORKED_WITHOUT_EXEC
+    # A sandbox such as gVisor gives no flags for any process.
+    return flags != b"0" and not int(flags) & _FORKED_WITHOUT_EXEC

@@ -109,3 +109,15 @@ atexit.register(app.call, "at exit")
 assert app.call("last of all")
 """
     assert run(program) == ["imported in a fork", "in a fork", "last of all", "at exit"]
+
+
+def test_so_does_a_fork_in_a_sandbox_that_gives_no_flags(run):
+    program = """
+import app, os, pathlib
+pathlib.Path.read_bytes = lambda path: b"2 (python) R 1 1 1 0 0 0 0 0 0 0"
+if os.fork() == 0:
+    app.call("in a fork")
+    os._exit(0)
+os.wait()
+"""
+    assert run(program) == ["in a fork"]
