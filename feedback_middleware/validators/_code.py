@@ -33,9 +33,10 @@ _OPENING = re.compile(
     r"(?P<fence>`{3,}(?!`)|~{3,}(?!~))[ \t]*(?P<label>[\w+#-]*)(?P<rest>[^\w+#`-][^`]*)?"
 )
 _ONE_LINE = re.compile(r"(`{1,3})([^`\n]+)\1")
-#: Prose has none of these. It does have "/", "-", "is", "in", "and" and "if".
+#: Prose has none of these. It does have "/", "-", "is", "in", "and", "if" and "for".
 _ONLY_IN_CODE = (
-    *(ast.Await, ast.Lambda, ast.comprehension, ast.Subscript, ast.Dict, ast.JoinedStr),
+    *(ast.Await, ast.Lambda, ast.Subscript, ast.Dict, ast.JoinedStr),
+    *(ast.ListComp, ast.SetComp, ast.DictComp),
     *(ast.Add, ast.Mult, ast.Pow, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
 )
@@ -143,10 +144,16 @@ def _require_python(text: str) -> None:
         raise RetryableFailure(f"{said}: {error.msg} in line {error.lineno}.") from None
     except (ValueError, RecursionError, MemoryError):  # a NUL, or too much nesting
         raise RetryableFailure(f"{said}.") from None
-    statements = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
+    statements = [statement for statement in tree.body if not _is_a_comment(statement)]
     lines = source.encode().splitlines()
     if not (statements and all(_is_code(statement, lines) for statement in statements)):
         raise RetryableFailure("The answer has no code block, and may be prose.")
+
+
+def _is_a_comment(statement: ast.stmt) -> bool:
+    """A string that stands alone, as a docstring does."""
+    value = statement.value if isinstance(statement, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
 
 
 def _is_code(statement: ast.stmt, lines: list[bytes]) -> bool:

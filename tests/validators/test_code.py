@@ -46,11 +46,13 @@ def test_a_block_in_a_list_loses_its_indent():
         "f()  # fences start with ```",
         "rf'\\{x}' + f'\\N{EM DASH}'",
         '"""Größe."""\nsize: int = 1\ngröße("é").show()',
+        'LIMIT = 3\n"""How many to try."""',
         "lambda row: row[1]",
         "df[df.price > 10].shape",
         "len(rows) / 2",
         "price * 1.2",
         "[n * n for n in numbers]",
+        "[row.name for row in rows]",
         "    return re.findall('\\d\\'', text)",
     ],
 )
