@@ -36,6 +36,7 @@ from feedback_middleware.adapters._base import (
     UNFINISHED,
     Answer,
     Reply,
+    StreamAdapter,
     ToolCall,
     refuse_http_response,
     role_of,
@@ -149,16 +150,23 @@ def with_ending_of(text: Reply, recorded: object) -> Reply:
 
     Any other text may come from a function that has gone on from there, or asked someone else.
     A chunk has only a part of the text, so streamed text ends as the last one with an ending did.
-    Where chunks are shaped as responses, that part must be the text's end.
+    Where chunks are shaped as responses, that part must have been yielded, or be the text's end.
     """
     answer = recorded if isinstance(recorded, Answer) else identify(recorded).answer
     if answer is None or answer.ending not in STOPPED_SHORT:
         return text
     whole, part = text.raw.strip(), answer.text.strip()
     is_its_text = whole == part
-    if text.chunks is not None:
-        is_its_text = answer is recorded or whole.endswith(part)
+    if text.chunks is not None and answer is recorded:
+        is_its_text = True
+    elif text.chunks is not None and (part or _may_be_a_chunk(recorded)):
+        is_its_text = whole.endswith(part) or answer.text in text.chunks
     return text._replace(text_ending=answer.ending) if is_its_text else text
+
+
+def _may_be_a_chunk(response: object) -> bool:
+    adapter = owner_of(response)
+    return isinstance(adapter, StreamAdapter) and adapter.pieces_in(response) is not None
 
 
 def cut_off_failure(reply: Reply) -> Rejection | None:

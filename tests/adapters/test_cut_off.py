@@ -134,8 +134,9 @@ def test_a_generator_of_text_ends_as_the_chunk_that_it_recorded():
     assert "".join(ask(TASK)) == GOOD.text
 
 
+@pytest.mark.parametrize("footer", ["", "\nSource: the shop."])
 @with_provider("gemini", "ollama")
-def test_so_it_does_where_chunks_are_shaped_as_responses(provider):
+def test_so_it_does_where_chunks_are_shaped_as_responses(provider, footer):
     client = provider.serve(CUT, GOOD).client
 
     @with_feedback(validators=[contains("refund")])
@@ -143,6 +144,16 @@ def test_so_it_does_where_chunks_are_shaped_as_responses(provider):
         for chunk in client.stream_method(**client.arguments, **client.stream_arguments):
             yield text_of(chunk)
         record_usage(chunk)
+        yield footer
+
+    assert "".join(ask(TASK)) == GOOD.text + footer
+
+
+def test_a_generator_may_ask_someone_else_after_a_response_with_no_text():
+    @with_feedback(max_attempts=1)
+    def ask(messages):
+        record_usage(completion("", finish="length"))
+        yield GOOD.text
 
     assert "".join(ask(TASK)) == GOOD.text
 
