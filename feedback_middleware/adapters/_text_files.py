@@ -34,6 +34,8 @@ _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _OUTLINE = re.compile(r'(\s(?:d|points)="[-+.,\s0-9ACEHLMQSTVZacehlmqstvz]*")')
 # In Shift JIS and GBK, a character's second byte may be a letter of ASCII.
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
+#: How much base64 shows what a file is, and a length that no word or key has.
+_START, _LONG = 256, 1000
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -58,15 +60,16 @@ def changed_files(block: Mapping[Any, Any], change: Change) -> dict[str, Any]:
 def is_text_url(value: object) -> bool:
     if not (isinstance(value, str) and (start := _DATA_URL.match(value))):
         return False
-    return _is_text(value[start.end() : start.end() + 256], start[1])
+    return _is_text(value[start.end() : start.end() + _START], start[1])
 
 
 def _is_text(file: str | bytes, media_type: str) -> bool:
     """By its media type or, if that does not tell, by how its base64 begins."""
     if is_text_type(media_type) or not _TEXT_OR_NOT.match(media_type):
         return is_text_type(media_type)
-    start = _from_base64(file[:256])
-    return start is not None and may_be_text(start) and not is_media_file(start)
+    if (start := _from_base64(file[:_START], is_cut=True)) is None or is_media_file(start):
+        return False
+    return may_be_text(start) or _charset_of(start, "") in _MARKED
 
 
 def changed_url(url: str, change: Change) -> str:
@@ -102,8 +105,9 @@ def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
     if not media_type and is_media_file(_from_base64(file[:32]) or b""):  # it may be huge
         return file
     data = _from_base64(file)
-    # A word or a number is valid base64 too, though not of UTF-8.
-    if data is None or not _is_utf8(data):
+    # Words and numbers are valid base64 too, though not of UTF-8.
+    may_be_words = len(file) < _LONG or len(file[:_LONG].split()) > 1
+    if data is None or (may_be_words and not _is_utf8(data)):
         changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
         has_short_lines = len(file[:32].split()) > 1
         if data is None or changed is not file or has_short_lines:
@@ -119,9 +123,11 @@ def _changed_base64(file: str | bytes, data: bytes, change: Change, media_type: 
     return encoded.decode() if isinstance(file, str) else encoded
 
 
-def _from_base64(file: str | bytes) -> bytes | None:
+def _from_base64(file: str | bytes, is_cut: bool = False) -> bytes | None:
     written = file.encode(errors="replace") if isinstance(file, str) else file
     digits = written.translate(_FROM_URL_SAFE, b"\r\n").rstrip(b"=")
+    if is_cut and len(digits) % 4 == 1:  # a lone digit is less than a byte
+        digits = digits[:-1]
     try:
         return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except ValueError:

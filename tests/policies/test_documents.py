@@ -3,13 +3,14 @@
 import base64
 import dataclasses
 import datetime
+import re
 from urllib.parse import quote
 
 import pydantic
 import pytest
 
 from feedback_middleware import ConfigurationError, InputRejected, with_feedback
-from feedback_middleware.policies import crypto, keywords, pii
+from feedback_middleware.policies import Policy, crypto, keywords, pii
 
 TEXT = "Café: jo@example.com"
 HIDDEN = {"redact": "Café: [REDACTED]", "mask": "Café: <EMAIL_1>"}
@@ -253,6 +254,7 @@ def test_ones_own_record_is_read_though_it_looks_like_base64():
         lambda text: text.encode("cp1252"),
         lambda text: url(text, "text/csv", "cp1252"),
         lambda text: url(text, "application/vnd.ms-excel", "cp1252"),
+        lambda text: url(text, "application/vnd.ms-excel", "utf-16"),
         lambda text: url(text, "application/x-python"),
         lambda text: {"mime_type": "application/octet-stream", "base64": encoded(text)},
         lambda text: {"mime_type": "text/csv", "data": text.encode("cp1252")},
@@ -262,6 +264,22 @@ def test_ones_own_record_is_read_though_it_looks_like_base64():
 def test_a_csv_from_excel_is_read(file):
     assert sent(pii(), file=file("Café,5 €"))["file"] == file("Café,5 €")
     assert_hidden(lambda text: {"file": file(f"5 €,{text}\r\n")})
+
+
+def test_a_file_of_any_type_is_read_though_its_base64_is_in_lines():
+    text = "a,b\n" * 100
+    data = base64.encodebytes(f"{text}{TEXT}".encode()).decode()
+    got = sent(pii(action="redact"), file={"mime_type": "application/octet-stream", "data": data})
+    assert got["file"]["data"] == encoded(text + HIDDEN["redact"])
+
+
+def test_the_base64_of_a_long_file_is_not_itself_searched():
+    def file(code):
+        rows = "Mary Jones,York,none\r\n" * 50 + f"José,London,{code}"
+        return {"mime_type": "text/csv", "data": encoded(rows, "cp1252")}
+
+    codes = Policy("codes", re.compile("[A-Z]{2}[0-9][A-Z]").finditer, action="redact")
+    assert sent(codes, file=file("SW1A"))["file"] == file("[REDACTED]")
 
 
 def test_the_outlines_of_an_svg_are_no_text():
