@@ -60,7 +60,7 @@ def milliseconds(path: Path, document: object, saves: bool) -> tuple[float, floa
         ask.full("What is the total of this invoice?", document)
         by_cpu.append(time.thread_time() - cpu)
         by_clock.append(time.perf_counter() - clock)
-        wait_for_writers()
+        wait_for_writers(path)
         path.unlink(missing_ok=True)
     return 1000 * statistics.median(by_clock), 1000 * statistics.median(by_cpu)
 

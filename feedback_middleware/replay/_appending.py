@@ -54,7 +54,7 @@ class CaseFile:
         media_size = sum(part.size for part in parts if isinstance(part, Media))
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         write_later = functools.partial(self._write_or_log, parts)
-        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later):
+        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later, self.path):
             self._write(parts)
 
     def _write_or_log(self, parts: list[bytes | Media]) -> None:

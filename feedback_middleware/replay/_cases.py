@@ -193,7 +193,7 @@ def lines_of(file: IO[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
 
 
 def _copy_of(path: str | os.PathLike[str]) -> IO[str]:
-    wait_for_writers()
+    wait_for_writers(os.path.expanduser(path))
     with contextlib.ExitStack() as on_failure:
         copy = on_failure.enter_context(tempfile.TemporaryFile())
         try:

@@ -1,57 +1,188 @@
-"""The threads that write the largest cases after their calls have returned.
+"""The threads that write large cases after their calls have returned.
 
-Only a program's own first process starts one, since Python waits for it there at exit. A fork may
-end by `os._exit`, and a pool ends its workers by a signal.
+One is started only in a process that will wait for it. A process does so at exit, unless it is a
+fork, which may end by `os._exit`. The forks of `multiprocessing` and gunicorn are known to wait.
+A `multiprocessing.Pool` ends its workers with SIGTERM, so there that signal waits too.
+
+A writer holds a shared lock on the file's folder, by which a reader in any process can wait for it.
 """
 
 from __future__ import annotations
 
+import contextlib
+import faulthandler
+import os
+import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from feedback_middleware._support.runtime import ForkSafeLock
+
+if sys.platform != "win32":
+    import fcntl
+
 _NAME, _MOST_WRITERS = "save_cases writer", 16
+_READER_SECONDS = 5.0
 #: For the call to return in, before it has to share the interpreter with its writer.
 _HEAD_START_SECONDS = 0.01
+#: The modules whose forks wait for their threads.
+_ORDERLY_FORKERS = {"multiprocessing.popen_fork", "multiprocessing.forkserver", "gunicorn.arbiter"}
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
+_lock = ForkSafeLock()
 
-def start_writer(write: Callable[[], None]) -> bool:
+
+def start_writer(write: Callable[[], None], path: str) -> bool:
     """If this gives False, the caller has to write."""
-    is_exiting = not threading.main_thread().is_alive()
-    if is_exiting or len(_writers()) >= _MOST_WRITERS or not _is_first_process():
-        return False
+    announcement = contextlib.ExitStack()
 
     def run() -> None:
-        time.sleep(_HEAD_START_SECONDS)
-        write()
+        with announcement:
+            time.sleep(_HEAD_START_SECONDS)
+            write()
 
-    try:
-        threading.Thread(target=run, name=_NAME, daemon=False).start()
-    except RuntimeError:  # no thread can be started
-        return False
-    return True
+    with _lock:
+        if len(_writers()) >= _MOST_WRITERS or not _process.will_wait():
+            return False
+        announcement.enter_context(_folder_lock(path, is_shared=True))
+        try:
+            threading.Thread(target=run, name=_NAME, daemon=False).start()
+        except RuntimeError:  # the interpreter is exiting
+            announcement.close()
+            return False
+        return True
 
 
-def wait_for_writers() -> None:
+def wait_for_writers(path: str | os.PathLike[str]) -> None:
+    """A busy service may never be without one, so the wait for other processes is bounded."""
     for writer in _writers():
         writer.join()
+    deadline = time.monotonic() + _READER_SECONDS
+    while time.monotonic() <= deadline:
+        with _folder_lock(path, is_shared=False) as is_busy:
+            if not is_busy:
+                return
+        time.sleep(0.005)
 
 
 def _writers() -> list[threading.Thread]:
     return [each for each in threading.enumerate() if each.name == _NAME and each.is_alive()]
 
 
-def _is_first_process() -> bool:
-    """A worker may import us only after it was forked, and only Linux tells of that."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        return False
+@contextlib.contextmanager
+def _folder_lock(path: str | os.PathLike[str], *, is_shared: bool) -> Iterator[bool]:
+    """It gives whether someone else is in the way. Where there are no such locks, nobody is."""
+    is_busy = False
+    with contextlib.ExitStack() as held:
+        if sys.platform != "win32":
+            try:
+                folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
+                held.callback(os.close, folder)
+                fcntl.flock(folder, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                held.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a fork may share the descriptor
+            except OSError as error:
+                is_busy = isinstance(error, BlockingIOError)
+        yield is_busy
+
+
+class _Process:
+    """How this process is going to end."""
+
+    def __init__(self) -> None:
+        self._joins_threads = not _is_a_fork() or bool(_ORDERLY_FORKERS & _main_threads_modules())
+        self._hold: _SigtermHold | None = None
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        forker = sys._getframe().f_back
+        self._joins_threads = bool(forker and forker.f_globals.get("__name__") in _ORDERLY_FORKERS)
+        if self._hold is not None:  # the thread that would pass the signal on is gone
+            self._hold.release()
+            self._hold = None
+
+    def will_wait(self) -> bool:
+        if not (self._joins_threads and threading.main_thread().is_alive()):
+            return False
+        multiprocessing = sys.modules.get("multiprocessing")
+        if not (multiprocessing and multiprocessing.current_process().daemon):
+            return True
+        if sys.platform == "win32" or not _is_sigterm_unhandled():
+            return False
+        self._hold = self._hold or _SigtermHold()
+        self._hold.take()
+        return True
+
+
+class _SigtermHold:
+    """Puts SIGTERM off while there are writers, and no longer.
+
+    Passing it on takes the interpreter's lock, which a task that is stuck in native code may keep.
+    `faulthandler` is here only to write to a pipe when the signal comes. A handler in Python would
+    run on the main thread, which can miss a signal as it begins to wait for its next task.
+    """
+
+    def __init__(self) -> None:
+        reading, self._writing = os.pipe()
+        os.set_blocking(self._writing, False)
+        self._is_held = False
+        threading.Thread(target=self._end_after_writers, args=[reading], daemon=True).start()
+
+    def take(self) -> None:
+        """Under `_lock`, as a writer is about to start."""
+        if not self._is_held:
+            threading.Thread(target=self._release_after_writers, daemon=True).start()
+            self._is_held = True
+        # A handler that came and went has displaced this one, which only registering anew restores.
+        faulthandler.unregister(signal.SIGTERM)
+        faulthandler.register(signal.SIGTERM, self._writing, all_threads=False)
+
+    def release(self) -> None:
+        if self._is_held and _is_sigterm_unhandled():  # a newer handler would be removed with it
+            faulthandler.unregister(signal.SIGTERM)
+        self._is_held = False
+
+    def _release_after_writers(self) -> None:
+        while True:
+            with _lock:
+                if not (writers := _writers()):
+                    self.release()
+                    return
+            for writer in writers:
+                writer.join()
+
+    def _end_after_writers(self, pipe: int) -> None:
+        os.read(pipe, 1)
+        with _lock:  # so that no other starts
+            for writer in _writers():
+                writer.join()
+            self.release()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _is_sigterm_unhandled() -> bool:
+    return signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def _is_a_fork() -> bool:
+    """A worker may import the application only after it was forked. Only Linux tells."""
     try:
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     except (OSError, IndexError):
         return False
-    # A sandbox such as gVisor gives no flags for any process.
-    return flags != b"0" and not int(flags) & _FORKED_WITHOUT_EXEC
+    # A sandbox such as gVisor gives no flags, so any process there may be one.
+    return flags == b"0" or bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def _main_threads_modules() -> set[object]:
+    """Those whose functions it is in. A fork never returns from the one that made it."""
+    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = traceback.walk_stack(innermost) if innermost else ()
+    return {frame.f_globals.get("__name__") for frame, _ in frames}
+
+
+_process = _Process()

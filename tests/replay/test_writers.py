@@ -1,4 +1,4 @@
-"""A large case is written after its call only where its process will wait for that."""
+"""A large case is written after its call has returned, and is whole however its process ends."""
 
 import base64
 import os
@@ -13,7 +13,7 @@ from feedback_middleware.replay import save_cases
 from feedback_middleware.validators import contains
 from tests.replay.samples import lines_in
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the call writes")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 
 #: Its writer is slowed down, so that every process is told to end while it is still writing.
 APP = """
@@ -33,6 +33,10 @@ def call(prompt):
     "Whether the call left its case to be written later."
     ask.full(prompt, b"%PDF-" + bytes(7_000_000))
     return not os.path.exists("cases.jsonl") or f'"{prompt}"' not in open("cases.jsonl").read()
+
+def serve(environ, start_response):
+    start_response("200 OK", [])
+    return [str(call("a") if environ["PATH_INFO"] == "/ask" else "").encode()]
 """
 ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
 
@@ -54,35 +58,167 @@ def run(tmp_path, path):
 @pytest.mark.parametrize(
     "pool", ["context.Pool(2)", "concurrent.futures.ProcessPoolExecutor(2, context)"]
 )
-def test_a_pools_worker_writes_in_the_call(run, pool, method):
+def test_a_pools_worker_writes_after_the_call_and_loses_nothing(run, pool, method):
     program = f"""
 import app, concurrent.futures, multiprocessing
 context = multiprocessing.get_context("{method}")
 with {pool} as pool:
-    assert not any(pool.map(app.call, "abc"))
+    assert all(pool.map(app.call, "abc"))
 assert len(open("cases.jsonl").readlines()) == 3
 """
     assert sorted(run(program)) == list("abc")
 
 
+def test_a_worker_that_is_terminated_in_a_task_still_dies_of_the_signal(run):
+    program = """
+import app, multiprocessing, os, signal, time
+context = multiprocessing.get_context("fork")
+has_called = context.Event()
+def work():
+    assert app.call("a")
+    if (child := os.fork()) == 0:
+        os.kill(os.getpid(), signal.SIGTERM)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == signal.SIGTERM
+    has_called.set()
+    time.sleep(100)
+worker = context.Process(target=work, daemon=True)
+worker.start()
+assert has_called.wait(60)
+worker.terminate()
+worker.join()
+assert worker.exitcode == -signal.SIGTERM
+"""
+    assert run(program) == ["a"]
+
+
+def test_a_worker_that_is_stuck_after_its_writer_has_finished_can_be_terminated(run):
+    program = """
+import app, ctypes, multiprocessing, os, threading, time
+reading, writing = os.pipe()
+def work():
+    assert app.call("a")
+    while threading.active_count() > 2:
+        time.sleep(0.01)
+    libc = ctypes.PyDLL(None)  # it keeps the interpreter's lock, as a runaway regex does
+    libc.write(writing, b"!", 1)
+    while True:
+        libc.pthread_mutex_lock(mutex)
+mutex = ctypes.create_string_buffer(128)
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start()
+os.read(reading, 1)
+time.sleep(0.2)
+worker.terminate()
+worker.join(20)
+has_ended = not worker.is_alive()
+worker.kill()
+assert has_ended
+"""
+    assert run(program) == ["a"]
+
+
+def test_a_handler_that_came_and_went_loses_no_case(run):
+    program = """
+import app, multiprocessing, signal
+def work(prompt):
+    signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: None))
+    return app.call(prompt)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert all(pool.map(work, "ab"))
+"""
+    assert sorted(run(program)) == list("ab")
+
+
+def test_a_handler_that_is_set_beside_a_writer_outlasts_it(run):
+    program = """
+import app, multiprocessing, os, signal, threading, time
+def work():
+    assert app.call("a")
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+    while threading.active_count() > 2:
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGTERM)
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start()
+worker.join()
+assert worker.exitcode == 7
+"""
+    assert run(program) == ["a"]
+
+
+def test_a_workers_own_handler_is_left_alone(run):
+    program = """
+import app, multiprocessing, os, signal
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert not pool.apply(app.call, "a")
+"""
+    assert run(program) == ["a"]
+
+
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
-def test_joblibs_workers_write_in_the_call(run, backend):
+def test_a_replay_waits_for_the_writers_of_joblibs_workers(run, backend):
     pytest.importorskip("joblib")
     program = f"""
 import app, joblib
-assert not any(joblib.Parallel(2, "{backend}")(map(joblib.delayed(app.call), "abc")))
-"""
-    assert sorted(run(program)) == list("abc")
-
-
-def test_a_replay_waits_for_the_writers(run):
-    program = """
-import app
 from feedback_middleware.replay import replay
-assert all(map(app.call, "abc"))
+assert all(joblib.Parallel(2, "{backend}")(map(joblib.delayed(app.call), "abc")))
 assert replay(app.ask, "cases.jsonl", recorded=True).cases == 3
 """
     assert sorted(run(program)) == list("abc")
+
+
+@pytest.mark.parametrize("flags", [[], ["--preload"]])
+def test_gunicorns_worker_writes_after_the_call_and_loses_nothing(run, tmp_path, path, flags):
+    pytest.importorskip("gunicorn")
+    httpx = pytest.importorskip("httpx")
+    from tests.e2e import servers
+
+    address = f"127.0.0.1:{servers.free_port()}"
+    command = [sys.executable, "-m", "gunicorn", f"--bind={address}", "--no-control-socket"]
+    command += [*flags, "app:serve"]
+    is_ready = servers.answers(f"http://{address}")
+    with servers.running(command, is_ready, cwd=tmp_path, env=ENV) as gunicorn:
+        assert httpx.get(f"http://{address}/ask", timeout=60).text == "True"
+        gunicorn.terminate()
+        gunicorn.wait(60)
+    assert len(lines_in(path)) == 1
+
+
+def test_a_call_writes_its_own_case_where_no_thread_would_be_waited_for(run):
+    program = """
+import atexit, os, sys
+def in_a_fork(prompt):
+    if os.fork() == 0:
+        import app
+        app.call(prompt)
+        os._exit(0)
+    os.wait()
+if sys.platform == "linux":
+    in_a_fork("imported in a fork")
+import app
+in_a_fork("in a fork")
+atexit.register(app.call, "at exit")
+assert app.call("last of all")
+"""
+    first = ["imported in a fork"] if sys.platform == "linux" else []
+    assert run(program) == [*first, "in a fork", "last of all", "at exit"]
+
+
+def test_so_does_a_fork_in_a_sandbox_that_gives_no_flags(run):
+    program = """
+import os, pathlib
+read = pathlib.Path.read_bytes
+no_flags = b"2 (python) R 1 1 1 0 0 0 0 0 0 0"
+pathlib.Path.read_bytes = lambda path: no_flags if path.name == "stat" else read(path)
+if os.fork() == 0:
+    import app
+    app.call("in a fork")
+    os._exit(0)
+os.wait()
+"""
+    assert run(program) == ["in a fork"]
 
 
 def test_more_media_than_one_system_call_takes_is_written_whole(path):
@@ -91,33 +227,3 @@ def test_more_media_than_one_system_call_takes_is_written_whole(path):
     ask(lambda prompt, files: "bad").full("Read these.", files)
     [case] = lines_in(path)
     assert [base64.b64decode(each["$value"]) for each in case["input"]["files"]] == files
-
-
-def test_a_call_writes_its_own_case_where_no_thread_would_be_waited_for(run):
-    program = """
-import atexit, os
-def in_a_fork(prompt):
-    if os.fork() == 0:
-        import app
-        app.call(prompt)
-        os._exit(0)
-    os.wait()
-in_a_fork("imported in a fork")
-import app
-in_a_fork("in a fork")
-atexit.register(app.call, "at exit")
-assert app.call("last of all")
-"""
-    assert run(program) == ["imported in a fork", "in a fork", "last of all", "at exit"]
-
-
-def test_so_does_a_fork_in_a_sandbox_that_gives_no_flags(run):
-    program = """
-import app, os, pathlib
-pathlib.Path.read_bytes = lambda path: b"2 (python) R 1 1 1 0 0 0 0 0 0 0"
-if os.fork() == 0:
-    app.call("in a fork")
-    os._exit(0)
-os.wait()
-"""
-    assert run(program) == ["in a fork"]
