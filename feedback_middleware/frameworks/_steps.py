@@ -82,16 +82,9 @@ class CheckedSteps:
         return self._plan.input_checks
 
     def policies_missing_from(self, checks: Sequence[CheckSpec]) -> list[str]:
-        """The names of our private policies, or kinds of value, that these input checks lack."""
-        theirs, missing = _private_policies(checks), set()
-        for ours in self._private:
-            namesakes = [policy._labels_by_kind() for policy in theirs if policy.name == ours.name]
-            if not namesakes:
-                missing.add(ours.name)
-                continue
-            kinds = set(ours._labels_by_kind()).difference(*namesakes)
-            missing.update(f"{ours.name} for {kind.lower()}" for kind in kinds)
-        return sorted(missing)
+        """What these input checks lack, if they are to keep back all that ours do."""
+        theirs = _private_policies(checks)
+        return sorted({lack for ours in self._private for lack in ours._lacking_in(theirs)})
 
     def may_be_private(self, text: str, name: str) -> bool:
         """For a text outside any step, where an async policy cannot be asked."""

@@ -34,6 +34,10 @@ class AllowList:
     def __bool__(self) -> bool:
         return bool(self._values or self._functions)
 
+    @property
+    def entries(self) -> list[object]:
+        return [*self._values, *self._functions]
+
     def for_call(self, call: Call | None) -> Callable[[str], bool]:
         values = list(self._values)
         for function in self._functions if call is not None else ():

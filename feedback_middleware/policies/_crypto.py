@@ -15,7 +15,7 @@ from feedback_middleware._support.words import WORD_END, WORD_START
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._keywords import allowed, any_of, named_as_written, phrases
 from feedback_middleware.policies._patterns import Form, FormRule, before, harmless
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -89,13 +89,15 @@ def crypto(*, allow: Iterable[str] = (), **options: Unpack[PolicyOptions]) -> Po
         "guidance",
         "Cryptocurrency is off limits here. Stocks, bonds, funds, property and savings are fine.",
     )
+    spared = phrases(allow)
     exceptions = [
-        *allowed([*_OTHER_MEANINGS, *phrases(allow)]),
+        *allowed([*_OTHER_MEANINGS, *spared]),
         harmless("|".join(_IN_CODE), re.ASCII),
     ]
     return BuiltInPolicy(
         "crypto",
         FormRule(_FORMS, exceptions, "caseless"),
         wanted="Do not mention cryptocurrencies, or their coins, tokens or exchanges.",
+        reach=Reach([("from crypto()", None)], spared),
         **options,
     )

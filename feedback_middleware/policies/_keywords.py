@@ -15,7 +15,7 @@ from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._normalise import fold
 from feedback_middleware.policies._patterns import Form, FormRule, harmless
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,16 +39,17 @@ def keywords(
         name: The policy's name in feedback and telemetry.
         **options: `action`, `explain` and `guidance`, as for `Policy`.
     """
-    forbidden = phrases(words)
+    forbidden, spared = phrases(words), phrases(allow)
     if not forbidden:
         raise ConfigurationError("keywords() needs at least one word.")
-    rule = FormRule([Form(any_of(forbidden), named_as_written)], allowed(allow), "caseless")
+    rule = FormRule([Form(any_of(forbidden), named_as_written)], allowed(spared), "caseless")
     listed = shortened(", ".join(f'"{phrase}"' for phrase in forbidden), 400)
     return BuiltInPolicy(
         name,
         rule,
         wanted=f"Do not use these words or their plurals: {listed}.",
         fix_hint="Say it in other words or leave it out, and keep the rest.",
+        reach=Reach([("with the same words", fold(word)) for word in forbidden], spared),
         **options,
     )
 

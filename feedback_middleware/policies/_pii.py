@@ -35,7 +35,7 @@ from feedback_middleware.policies._ids import (
 from feedback_middleware.policies._normalise import Reading
 from feedback_middleware.policies._patterns import FormRule, Shape, before, harmless, labelled
 from feedback_middleware.policies._phones import checked_regions, is_same_number, phone_form
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
 
 _MAILBOX = f"[0-9{LETTERS}{ACCENTS}_.%+'-]"
 _SPACED_DOMAIN = rf"(?:[0-9{LETTERS}{ACCENTS}_-]{{1,63}}\.){{1,8}}[{LETTERS}]{{2,24}}"
@@ -373,6 +373,7 @@ def pii(
     if analyzer is not None:
         names = Analyzer(analyzer, {kind: _LABELS[kind] for kind in chosen if kind in ENTITIES})
         rule = _WithNames(by_form, names) if names.labels else rule
+    allowed = AllowList(allow, functools.partial(_Allowed, regions))
     *others, last = [_LABELS[kind] for kind in chosen]
     return BuiltInPolicy(
         "pii",
@@ -380,11 +381,24 @@ def pii(
         wanted=f"Do not write out {', '.join(others)}{' or ' if others else ''}{last}.",
         fix_hint="Refer to it in general words, without the value, and keep the rest.",
         stems={_LABELS[kind]: kind.upper() for kind in chosen},
-        allow=AllowList(allow, functools.partial(_Allowed, regions)),
+        allow=allowed,
+        reach=Reach(_sought(chosen, regions, analyzer), allowed.entries),
         private=True,
         reads_names=True,
         **options,
     )
+
+
+def _sought(kinds: list[str], regions: list[str], analyzer: object) -> list[tuple[str, object]]:
+    sought: list[tuple[str, object]] = []
+    for kind in kinds:
+        if kind in ENTITIES:
+            sought.append((f"for {kind} with the same analyzer=", analyzer))
+        else:
+            sought.append((f"for {kind}", None))
+    if "phone" in kinds:
+        sought += [(f'with "{region}" in regions=', None) for region in regions]
+    return sought
 
 
 class _Allowed:

@@ -12,8 +12,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
@@ -68,6 +68,15 @@ class PolicyOptions(TypedDict, total=False):
     guidance: str | None
 
 
+class Reach(NamedTuple):
+    """The settings that decide what a policy finds, by which two of one name are compared."""
+
+    #: Each setting that makes it find more, after the words that an error has for it.
+    sought: Sequence[tuple[str, object]] = ()
+    #: The entries of its `allow=`.
+    allowed: Sequence[object] = ()
+
+
 class Policy(Check):
     """A validator for content, made from a rule that finds what is forbidden.
 
@@ -119,6 +128,7 @@ class Policy(Check):
         self.is_async = is_async(rule) or is_async(explain)
         self._find, self._action, self._guidance, self._window = rule, action, guidance, window
         self._explain = None if explain is None else require_llm(explain)
+        self._reach = Reach([("with the same rule", _comparable(rule))])
 
     async def check(self, output: object, history: AttemptHistory, call: Call) -> Fixed[Any] | None:
         if self.masks:
@@ -217,6 +227,23 @@ class Policy(Check):
         """The kinds of masked values that are this policy's to judge."""
         return {self._stem([], ""): self.name}
 
+    def _lacking_in(self, policies: Sequence[Policy]) -> list[str]:
+        """In words, what those policies would need to be at least as strict as this one."""
+        others = [other for other in policies if other.name == self.name]
+        if not others:
+            return [self.name]
+        if self.masks or self.repairs:  # any other action skips the model's earlier turns
+            others = [other for other in others if other.masks or other.repairs]
+            if not others:
+                return [f'{self.name} with action="mask" or "redact"']
+        allowed = self._reach.allowed
+        others = [o for o in others if all(entry in allowed for entry in o._reach.allowed)]
+        if not others:
+            return [f"{self.name} with no more in allow="]
+        theirs = [setting for other in others for setting in other._reach.sought]
+        lacking = [setting for setting in self._reach.sought if setting not in theirs]
+        return [f"{self.name} {words}" for words, _ in lacking]
+
     async def _findings_under(self, name: str, text: str, verdicts: Verdicts) -> list[Finding]:
         if not (name and self._reads_names):
             verdicts.note(text)
@@ -281,6 +308,12 @@ class Policy(Check):
         return await explanation(self._explain, "\n\n".join(shown), feedback, call) or feedback
 
 
+def _comparable(rule: Any) -> object:
+    """The methods of equal patterns are unequal, unless `re` has kept the first in its cache."""
+    owner = getattr(rule, "__self__", None)
+    return (owner, rule.__name__) if isinstance(owner, re.Pattern) else rule
+
+
 def _labels_of(findings: list[Finding]) -> str:
     return shortened(", ".join(dict.fromkeys(finding.label for finding in findings)), 400)
 
@@ -304,11 +337,13 @@ class BuiltInPolicy(Policy):
         stems: str | dict[str, str] | None = None,
         first_signs: FormRule | None = None,
         allow: AllowList | None = None,
+        reach: Reach | None = None,
         **options: Unpack[PolicyOptions],
     ) -> None:
         super().__init__(name, rule, private=private, **options)
         self.rule = f"{wanted} {self._guidance or ''}".strip()
         self._reads_names, self._allow = reads_names, allow
+        self._reach = reach or self._reach
         self._fix_hint, self._stems, self._first_signs = fix_hint, stems, first_signs
         #: Its rule never changes, and a private one's findings hold nothing of the text.
         self._remembered: Remembered[list[Finding]] | None = None

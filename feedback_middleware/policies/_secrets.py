@@ -16,7 +16,7 @@ from feedback_middleware._support.words import UNSPACED
 from feedback_middleware.policies._allow import Allow, AllowList, exactly
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._patterns import Form, FormRule, always, before
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
 
 _NAME = (
     r"(?P<word>(?i:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth))"
@@ -218,13 +218,15 @@ def secrets(*, allow: Allow = None, **options: Unpack[PolicyOptions]) -> Policy:
             from the `Call` to those.
         **options: `action`, `explain` and `guidance`, as for `Policy`.
     """
+    allowed = AllowList(allow, exactly)
     return BuiltInPolicy(
         "secrets",
         FormRule(_FORMS),
         wanted="Do not write out passwords, API keys, tokens or private keys.",
         fix_hint="Name an environment variable in its place, and keep the rest.",
         stems="SECRET",
-        allow=AllowList(allow, exactly),
+        allow=allowed,
+        reach=Reach([("from secrets()", None)], allowed.entries),
         first_signs=FormRule(_FIRST_SIGNS),
         private=True,
         reads_names=True,
