@@ -44,7 +44,12 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
 from feedback_middleware.frameworks._langchain_leaks import refuse_leaks
-from feedback_middleware.frameworks._langsmith import guard_runs, refuse_tracers, refuse_tracing
+from feedback_middleware.frameworks._langsmith import (
+    guard_runs,
+    refuse_parts,
+    refuse_tracers,
+    refuse_tracing,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -158,9 +163,9 @@ class _Step:
         for asked in (model, *steps.stronger_models):
             _refuse_server_state(asked, request.model_settings, steps)
         if steps.hides_values:  # in case the graph has no guard, or a tracer was added in mid-run
-            refuse_tracers(steps, (var_child_runnable_config.get() or {}).get("callbacks"))
-            for tool in request.tools:
-                refuse_tracers(steps, getattr(tool, "callbacks", None))
+            callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
+            refuse_tracers(steps, callbacks)
+            refuse_parts(steps, callbacks, model, request.tools)
         self.model_class = type(model).__name__
         self._model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
         temperature = getattr(model, "temperature", None)
