@@ -51,6 +51,7 @@ from feedback_middleware.frameworks._agents_endings import Ending, fields_after
 from feedback_middleware.frameworks._agents_events import events_of
 from feedback_middleware.frameworks._agents_run import Setup, current_setup, is_in_run, note_setup
 from feedback_middleware.frameworks._agents_sessions import (
+    Wrapper,
     guard_sessions,
     refuse_session,
     target_of,
@@ -117,7 +118,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
                 example = f"OpenAIChatCompletionsModel({name!r}, client)"
                 raise self._steps.unknown_provider(name, example)
         if self._steps.keeps_values:
-            guard_sessions(_private_steps_of)
+            guard_sessions(_opened)
 
     @property
     def wrapped(self) -> Model:
@@ -357,6 +358,14 @@ class FeedbackModel(Model):  # type: ignore[misc]
 
 def _private_steps_of(model: object) -> CheckedSteps | None:
     return model._steps if isinstance(model, FeedbackModel) and model._steps.keeps_values else None
+
+
+def _opened(model: object) -> Wrapper | None:
+    if not isinstance(model, FeedbackModel):
+        return None
+    # A name in `escalate` goes to the provider or the client of the wrapped model.
+    stronger = [other for other in model._steps.stronger_models if not isinstance(other, str)]
+    return Wrapper(model._steps, [model._given, *stronger])
 
 
 def _may_pause(tools: list[Any], seen: set[int]) -> bool:
