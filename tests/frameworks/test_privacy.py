@@ -8,8 +8,13 @@ import asyncio
 import contextlib
 import json
 import re
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -20,7 +25,7 @@ from feedback_middleware import (
     InputRejected,
     with_feedback,
 )
-from feedback_middleware.policies import Policy, keywords, pii
+from feedback_middleware.policies import Policy, keywords, pii, secrets
 from tests.adapters.clients import LOCAL, openai_client
 from tests.adapters.wire import Fault, Say
 from tests.frameworks.agents import (
@@ -330,6 +335,66 @@ def test_a_summariser_needs_each_of_the_agents_policies():
         build(ORDERS, others)
 
 
+def masks(make=pii, *given, **settings):
+    return make(*given, action="mask", **settings)
+
+
+def own_address(call):
+    return ADDRESS
+
+
+def summarised(ours, theirs):
+    agent = LangChain("chat")
+    from langchain.agents.middleware import SummarizationMiddleware
+
+    summarise = with_feedback(input_validators=[theirs])(lambda messages: "A summary.")
+    other = SummarizationMiddleware(agent.model, summarizer=summarise)
+    agent.build({"input_validators": [ours]}, before=[other])
+
+
+@pytest.mark.parametrize(
+    "strict, lax, lack",
+    [
+        (masks(), masks(allow="@shop.example"), "pii with no more in allow="),
+        (masks(allow=ADDRESS), masks(allow=[ADDRESS, own_address]), "pii with no more in"),
+        (masks(regions=["US", "DE"]), masks(), 'pii with "DE" in regions='),
+        (masks(secrets), masks(secrets, allow="hunter2"), "secrets with no more in allow="),
+        (
+            masks(keywords, ["Apollo", "Gemini"]),
+            masks(keywords, ["apollo"]),
+            "keywords with the same words",
+        ),
+        (
+            masks(keywords, ["Apollo"]),
+            masks(keywords, ["Apollo"], allow=["Apollo 11"]),
+            "keywords with no more in allow=",
+        ),
+        # One that blocks does not read the model's earlier turns, which hold the real values.
+        (masks(), pii(), 'pii with action="mask" or "redact"'),
+    ],
+)
+def test_its_policy_has_to_be_at_least_as_strict(strict, lax, lack):
+    summarised(lax, strict)
+    with pytest.raises(ConfigurationError, match=f"It lacks {lack}"):
+        summarised(strict, lax)
+
+
+def test_a_policy_that_is_made_twice_is_the_same_if_its_parts_are():
+    def analyzer():
+        entities = {"get_supported_entities": lambda language: ["PERSON", "LOCATION"]}
+        return Mock(supported_languages=["en"], **entities)
+
+    for settings in ({"allow": [ADDRESS, own_address]}, {"analyzer": analyzer()}):
+        summarised(masks(**settings), masks(**settings))
+    summarised(masks(kinds=["email"], regions=["DE"]), masks())
+    re.purge()
+    summarised(ORDERS, masks(Policy, "order", re.compile(r"A-\d+").finditer))
+    with pytest.raises(ConfigurationError, match="It lacks order with the same rule"):
+        summarised(ORDERS, masks(Policy, "order", re.compile(r"B-\d+").finditer))
+    with pytest.raises(ConfigurationError, match="pii for person with the same analyzer="):
+        summarised(masks(analyzer=analyzer()), masks(analyzer=analyzer()))
+
+
 @pytest.mark.parametrize(
     "name, line", [("Summarization", "Leave out token_counter="), ("ContextEditing", "List it")]
 )
@@ -515,8 +580,7 @@ def test_a_value_in_the_metadata_is_refused_until_the_client_hides_it(place, how
         with pytest.raises(ConfigurationError, match=r"'user'.*hide_metadata=True"):
             agent.run(PROMPT, how)
         assert_nothing_left(traces=langsmith.flush())
-        hidden = dict.fromkeys(["hide_inputs", "hide_outputs", "hide_metadata"], True)
-        configure(client=langsmith.client(**hidden, anonymizer=lambda data: {"error": "hidden"}))
+        configure(client=hiding_all(langsmith))
         run_with_values(agent, how)
     assert b"ChatOpenAI" in langsmith.flush()
     assert_nothing_left(agent, traces=langsmith.flush())
@@ -533,6 +597,134 @@ def test_of_what_langgraphs_server_adds_only_the_users_identity_is_read(langsmit
     run_with_values(agent, "sync")
     assert b"user-7" in langsmith.flush()
     assert_nothing_left(agent, traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("place", ["configurable", "metadata"])
+@pytest.mark.parametrize("key", ["ls_user", "lc_user", "checkpoint_owner", "langgraph_customer"])
+def test_a_key_that_only_looks_like_the_frameworks_is_read(key, place, langsmith):
+    langsmith.hide()
+    agent = LangChain("chat", GOOD, **MASKING)
+    agent.config.setdefault(place, {})[key] = ADDRESS
+    with pytest.raises(ConfigurationError, match=f"'{key}'.*hide_metadata=True"):
+        agent.run(PROMPT)
+    assert_nothing_left(traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("place", ["a key", "a replica", "the model", "a tool"])
+def test_so_is_metadata_in_other_places(place, langsmith):
+    from langchain_core.tools import StructuredTool
+    from langsmith import run_trees, tracing_context
+
+    langsmith.hide()
+    agent, user, context = LangChain("chat", *SCRIPT), {"user": ADDRESS}, {}
+    if place == "the model":
+        agent.model.metadata = user
+    elif place == "a tool":
+        agent.shell = StructuredTool.from_function(agent.shell, metadata=user)
+    agent.build(CHECKED)
+    if place == "a key":
+        agent.config["metadata"] = {ADDRESS: "admin"}
+    elif place == "a replica":
+        replicas = [{"project_name": "copy", "client": run_trees.get_cached_client()}]
+        context = {"client": hiding_all(langsmith), "replicas": replicas, "metadata": user}
+    refused = pytest.raises(ConfigurationError, match="hide_metadata=True")
+    with tracing_context(**context), refused as error:
+        agent.run(PROMPT)
+    assert_nothing_left(traces=[langsmith.flush(), error.value])
+
+
+def hiding_all(langsmith):
+    hidden = dict.fromkeys(["hide_inputs", "hide_outputs", "hide_metadata"], True)
+    return langsmith.client(**hidden, anonymizer=lambda data: {"error": "hidden"})
+
+
+@pytest.mark.parametrize("how", ["sync", "stream"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "tags",
+        "run_name",
+        "with_config",
+        "a manager",
+        "a tracer",
+        "a context",
+        "a model",
+        "a binding",
+        "a tool",
+    ],
+)
+def test_a_value_in_a_tag_or_the_runs_name_is_refused(place, how, langsmith):
+    from langchain_core.callbacks import CallbackManager
+    from langchain_core.tools import StructuredTool
+    from langchain_core.tracers import LangChainTracer
+    from langsmith import configure, tracing_context
+
+    def run(label):
+        agent = LangChain("chat", *SCRIPT)
+        if place == "a model":
+            agent.model.tags = [label]
+        elif place == "a binding":
+            agent.model = agent.model.with_config(tags=[label])
+        elif place == "a tool":
+            agent.shell = StructuredTool.from_function(agent.shell, tags=[label])
+        agent.build(CHECKED)
+        if place == "with_config":
+            agent.agent = agent.agent.with_config(run_name=label)
+        configs = {
+            "tags": {"tags": [label]},
+            "run_name": {"run_name": label},
+            "a manager": {"callbacks": CallbackManager([tracer], [tracer], tags=[label])},
+            "a tracer": {"callbacks": [LangChainTracer(tags=[label])]},
+        }
+        agent.config.update(configs.get(place, {}))
+        with tracing_context(tags=[label] if place == "a context" else None):
+            run_with_values(agent, how)
+
+    configure(client=hiding_all(langsmith))
+    tracer = LangChainTracer()
+    with pytest.raises(ConfigurationError, match=r"through (a tag|run_name),.*metadata") as error:
+        run(f"for {ADDRESS}")
+    run("for user-7")
+    if place != "a binding":  # LangChain keeps its config only in an agent with no tools
+        assert b"for user-7" in langsmith.flush()
+    assert_nothing_left(traces=[langsmith.flush(), error.value])
+
+
+def test_an_untraced_run_may_have_any_tags():
+    agent = LangChain("chat", *SCRIPT, **CHECKED)
+    agent.config.update(tags=[ADDRESS], run_name=ADDRESS)
+    run_with_values(agent, "sync")
+
+
+@pytest.mark.parametrize("caller", ["a tool", "a node", "a chain"])
+def test_the_frameworks_own_tags_and_ids_are_never_taken_for_values(caller, langsmith):
+    """An async policy cannot be asked, so any text that is read refuses the run."""
+    from langchain.agents import create_agent
+    from langchain_core.runnables import RunnableBranch, RunnableLambda, RunnableParallel
+    from langgraph.graph import MessagesState, StateGraph
+    from langsmith import traceable
+
+    async def find(text):
+        return []
+
+    async def shell(command: str) -> str:
+        """Run a command."""
+        return str(await traceable(agent.ainvoke)(inner.given(command)))
+
+    langsmith.hide()
+    inner = LangChain("chat", *[GOOD] * 4, input_validators=[Policy("names", find, action="mask")])
+    agent = inner.agent
+    agent.checkpointer = None
+    if caller == "a tool":
+        outer = create_agent(LangChain("chat", calling("ls"), GOOD).model, [shell], name="desk")
+    elif caller == "a node":
+        outer = StateGraph(MessagesState).add_node("desk", agent).set_entry_point("desk").compile()
+    else:
+        branches = [RunnableBranch((lambda _, n=n: n, agent), agent) for n in (True, False)]
+        steps = RunnableParallel(answer=agent), RunnableLambda(lambda _: inner.given("task"))
+        outer = branches[0] | steps[1] | branches[1] | steps[1] | steps[0]
+    asyncio.run(outer.ainvoke(inner.given("task"), {"tags": ["nostream"]}))
+    assert inner.server.bodies
 
 
 def test_an_async_policy_needs_all_metadata_hidden(langsmith):
@@ -579,6 +771,66 @@ def test_traceable_functions_around_the_agent_and_in_a_tool_that_asks_another(ho
     assert traceable(agent.run)(PROMPT, how).output == f"A refund for {ADDRESS}."
     assert inner.ran == [f"mail {ADDRESS}"] and b"delegate" in langsmith.flush()
     assert_nothing_left(agent, inner, traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("how", ["sync", "async", "stream", "an async tool"])
+@every_way_to_trace
+def test_a_traceable_function_in_a_tool_gets_the_runs_client(way, how, langsmith):
+    """The default client would hide nothing."""
+    from langsmith import trace, traceable
+
+    @traceable(run_type="llm")
+    def words_of(command):
+        yield from command.split()[::-1]
+
+    @traceable
+    def look_up(command):
+        with contextlib.suppress(LookupError), trace("block", inputs={"command": command}):
+            raise LookupError(command)
+        return list(words_of(command))
+
+    def shell(command: str) -> str:
+        """Run a command."""
+        return str(look_up(command))
+
+    async def async_shell(command: str) -> str:
+        """Run a command."""
+        return await traceable(asyncio.to_thread)(shell, command)
+
+    async_shell.__name__ = "shell"
+    langsmith.set(TRACING="false")
+    agent = LangChain("chat", *SCRIPT)
+    agent.shell = async_shell if how == "an async tool" else shell
+    agent.build(CHECKED)
+    with traced_for_one_run(agent, way, langsmith.safe_client(), langsmith):
+        agent.run(PROMPT, "async" if how == "an async tool" else how)
+    assert all(name in langsmith.flush() for name in (b"look_up", b"block", b"words_of"))
+    assert_nothing_left(agent, traces=langsmith.flush())
+
+
+@pytest.mark.parametrize("way", ["tracing_v2_enabled", "tracing_context", "a parent"])
+def test_on_a_thread_of_the_tools_own_it_gets_the_default_client(way, langsmith):
+    from langsmith import traceable
+
+    @traceable
+    def look_up(command):
+        return "done"
+
+    def shell(command: str) -> str:
+        """Run a command."""
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(look_up, command).result()
+
+    agent = LangChain("chat", *SCRIPT)
+    agent.shell = shell
+    with traced_for_one_run(agent, way, langsmith.safe_client(), langsmith):
+        agent.build(CHECKED)
+        with pytest.raises(ConfigurationError, match=r"langsmith.configure\(client=client\)"):
+            agent.run(PROMPT)
+        langsmith.hide()
+        agent.run(PROMPT)
+    assert b"look_up" in langsmith.flush()
+    assert_nothing_left(agent, traces=langsmith.flush())
 
 
 def test_only_an_agent_that_masks_is_refused_a_tracer(langsmith):
@@ -833,7 +1085,7 @@ def test_a_stronger_model_gets_the_placeholders(kind, collector, request):
 
 
 @plain_and_streamed
-@pytest.mark.parametrize("target", ["bare", "only checked", "another policy"])
+@pytest.mark.parametrize("target", ["bare", "only checked", "another policy", "a laxer one"])
 def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
     billing = OpenAIAgents("chat", validators=CHECKS)
     agent = OpenAIAgents("chat", Say(calls=(("transfer_to_billing", {}),)), SCRIPT[2])
@@ -843,6 +1095,8 @@ def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
         billing.bare()
     elif target == "another policy":
         billing.build({"input_validators": [ORDERS]})
+    elif target == "a laxer one":
+        billing.build({"input_validators": [masks(allow=ADDRESS)]})
     billing.agent.name = "billing"
     agent.build(MASKING, handoffs=[billing.agent])
     with pytest.raises(ConfigurationError, match=r"'billing'.*model=FeedbackModel"):
@@ -923,6 +1177,114 @@ def test_wherever_the_run_has_its_masking_model(place, how):
     with pytest.raises(ConfigurationError, match="SQLiteSession"):
         first.run(PROMPT, how, session=remote.session(), run_config=config)
     assert remote.requests == first.server.bodies == masking.server.bodies == []
+
+
+def hidden_in(place, inner, first):
+    """Put the inner agent's model into the first one's run, and give that run's config."""
+    import agents
+
+    from feedback_middleware.frameworks.openai_agents import FeedbackModel
+
+    model = inner.agent.model
+
+    class Fallback(agents.Model):
+        def get_response(self, *args, **kwargs):
+            return model.get_response(*args, **kwargs)
+
+        def stream_response(self, *args, **kwargs):
+            return model.stream_response(*args, **kwargs)
+
+    class Provider(agents.ModelProvider):
+        def get_model(self, name):
+            return model
+
+    async def choose(context, arguments):
+        return inner.agent
+
+    config = agents.RunConfig(model_provider=Provider())
+    if place == "a provider's map":
+        providers = agents.models.multi_provider.MultiProviderMap()
+        providers.add_provider("own", Provider())
+        config = agents.RunConfig(model_provider=agents.MultiProvider(provider_map=providers))
+    elif place == "a handoff's function":
+        first.agent.handoffs = [agents.Handoff("transfer", "Transfer.", {}, choose, "shop")]
+    elif place == "a changed handoff":
+        first.agent.handoffs = [agents.handoff(first.agent, tool_name_override="transfer")]
+        first.agent.handoffs[0].on_invoke_handoff = choose
+    models = {
+        "a model": Fallback(),
+        "a provider": None,
+        "a provider's map": "own/m",
+        "a name in ours": FeedbackModel("m"),
+        "another of ours": FeedbackModel(model),
+        "an escalation": FeedbackModel(first.model, escalate={2: {"model": Fallback()}}),
+    }
+    first.agent.model = models.get(place, first.model)
+    return config
+
+
+every_hiding_place = [
+    "a model",
+    "a provider",
+    "a provider's map",
+    "a name in ours",
+    "another of ours",
+    "an escalation",
+    "a handoff's function",
+    "a changed handoff",
+]
+
+
+@every_remote_session
+@plain_and_streamed
+@pytest.mark.parametrize("place", every_hiding_place)
+def test_and_wherever_it_may_be_hidden(place, how, kind):
+    inner, remote = OpenAIAgents("chat", GOOD, **MASKING), Conversations()
+    first = OpenAIAgents("chat", Say(calls=(("transfer", {}),)))
+    config = hidden_in(place, inner, first)
+    with pytest.raises(ConfigurationError, match=r"OpenAI, through .*SQLiteSession"):
+        first.run(PROMPT, how, session=remote.session(kind), run_config=config)
+    assert remote.requests == first.server.bodies == inner.server.bodies == []
+    if place != "an escalation":
+        assert first.run(PROMPT, how, run_config=config).output == "A refund."
+        assert_nothing_left(inner)
+
+
+def run_each_with_no_policy():
+    for place in every_hiding_place:
+        inner, remote = OpenAIAgents("chat", GOOD, validators=CHECKS), Conversations()
+        first = OpenAIAgents("chat", GOOD)
+        first.run(session=remote.session(), run_config=hidden_in(place, inner, first))
+        assert "A refund." in str(remote.requests)
+
+
+def test_but_not_in_a_process_with_no_private_policy():
+    pytest.importorskip("agents")
+    code = f"import {__name__} as tests; tests.run_each_with_no_policy()"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize("model", ["a name", "a name in ours", "an object"])
+def test_nor_in_a_run_that_asks_only_the_sdks_own_models(model):
+    OpenAIAgents("responses", **MASKING)
+    agent, remote = OpenAIAgents("responses", GOOD).bare(), Conversations()
+    import agents
+
+    class Unasked(agents.ModelProvider):
+        get_model = None
+
+    providers = agents.models.multi_provider.MultiProviderMap()
+    providers.add_provider("own", Unasked())
+    client = openai_client(agent.server, True)
+    provider = agents.MultiProvider(provider_map=providers, openai_client=client)
+    if model == "an object":
+        provider = Unasked()
+    else:
+        agent.model = "openai/m"
+        agent.build(None if model == "a name" else {})
+    agent.agent.handoffs = [agents.handoff(agent.agent.clone(name="billing"))]
+    agent.run(session=remote.session(), run_config=agents.RunConfig(model_provider=provider))
+    assert "A refund." in str(remote.requests)
 
 
 @every_remote_session
