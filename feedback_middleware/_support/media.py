@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
+BASE64_URL = re.compile(r"data:[\w.+/=;-]{0,200};base64,")
+_TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
 _SIGNATURE = re.compile(
     rb"""  (?:\xef\xbb\xbf)?\s{0,8}%PDF-
          | PK\x03\x04 | \xd0\xcf\x11\xe0                              # Office's files
@@ -20,6 +24,11 @@ _TEXT_TYPE = re.compile(
 )
 # Quiet sound of 8 bits has none of the low ones, but passes through 0x7f.
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x7f]")
+
+
+def media_type_of(block: Mapping[Any, object]) -> str:
+    """What a provider's block declares, or else an empty string."""
+    return next((kind for kind in map(block.get, _TYPE_FIELDS) if isinstance(kind, str)), "")
 
 
 def is_text_type(media_type: str) -> bool:

@@ -13,14 +13,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from feedback_middleware._support.media import is_media_file, is_text_type, may_be_text
+from feedback_middleware._support import media
 from feedback_middleware.adapters._walk import Change
 from feedback_middleware.exceptions import ConfigurationError
 
-#: Where a provider's block has the file itself, and where its media type.
+#: Where a provider's block has the file itself.
 _FILE_FIELDS = ("data", "base64", "blob", "file_data")
-_TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "document_mimetype")
-
 #: Such as that of a script, or Excel's, which a browser gives to a CSV too.
 _TEXT_OR_NOT = re.compile(r"application/(?!pdf)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([^,]{1,250}?)(;base64)?,", re.IGNORECASE)
@@ -34,8 +32,12 @@ _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _OUTLINE = re.compile(r'(\s(?:d|points)="[-+.,\s0-9ACEHLMQSTVZacehlmqstvz]*")')
 # In Shift JIS and GBK, a character's second byte may be a letter of ASCII.
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
-#: How much base64 shows what a file is, and a length that no word or key has.
-_START, _LONG = 256, 1000
+#: A placeholder or "[REDACTED]" with more of its line beside it.
+_PART_REPLACED = re.compile(r"\S[<\[]|[>\]]\S")
+#: What the base64 of a file decodes to, and a word or a number hardly ever does.
+_WORDS, _LINES = re.compile(rb'\S{3}[\s,"]+\S\S|\S{5}\r?\n'), re.compile(rb"\r\n|\w\w\n\Z")
+#: How much base64 shows what a file is.
+_START = 256
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -43,7 +45,7 @@ def changed_files(block: Mapping[Any, Any], change: Change) -> dict[str, Any]:
     """Each field of a block that holds a file of text, with `change` applied to that text."""
     if block.keys().isdisjoint(_FILE_FIELDS) or block.get("type") == "text":
         return {}  # the latter is Anthropic's plain text, which is not encoded
-    media_type = next((kind for kind in map(block.get, _TYPE_FIELDS) if isinstance(kind, str)), "")
+    media_type = media.media_type_of(block)
     is_llamas = block.get("block_type") == "document"
     is_openais = "filename" in block and isinstance(block.get("file_data"), str)
     is_untyped = not media_type and (is_llamas or is_openais)
@@ -65,11 +67,11 @@ def is_text_url(value: object) -> bool:
 
 def _is_text(file: str | bytes, media_type: str) -> bool:
     """By its media type or, if that does not tell, by how its base64 begins."""
-    if is_text_type(media_type) or not _TEXT_OR_NOT.match(media_type):
-        return is_text_type(media_type)
-    if (start := _from_base64(file[:_START], is_cut=True)) is None or is_media_file(start):
+    if media.is_text_type(media_type) or not _TEXT_OR_NOT.match(media_type):
+        return media.is_text_type(media_type)
+    if (start := _from_base64(file[:_START])) is None or media.is_media_file(start):
         return False
-    return may_be_text(start) or _charset_of(start, "") in _MARKED
+    return media.may_be_text(start) or _charset_of(start, "") in _MARKED
 
 
 def changed_url(url: str, change: Change) -> str:
@@ -87,12 +89,12 @@ def changed_url(url: str, change: Change) -> str:
 
 def changed_bytes(data: bytes, change: Change) -> bytes:
     """Bytes of no declared type may be a digest or raw sound, which are left alone."""
-    if is_media_file(data):
+    if media.is_media_file(data):
         return data
     try:
         text = data.decode(charset := _charset_of(data, ""))
     except UnicodeError:
-        return _changed_undeclared(data, change) if may_be_text(data) else data
+        return _changed_undeclared(data, change) if media.may_be_text(data) else data
     if (changed := change(text)) is text:
         return data
     if changed.count("\0") != text.count("\0"):  # UTF-16 with no mark
@@ -101,18 +103,33 @@ def changed_bytes(data: bytes, change: Change) -> bytes:
 
 
 def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
-    """The same field holds base64 in one SDK, and the file itself in another."""
-    if not media_type and is_media_file(_from_base64(file[:32]) or b""):  # it may be huge
+    """It may hold base64 or the file itself, and a word or a number is valid base64 too."""
+    if not media_type and media.is_media_file(_from_base64(file[:32]) or b""):  # it may be huge
         return file
-    data = _from_base64(file)
-    # Words and numbers are valid base64 too, though not of UTF-8.
-    may_be_words = len(file) < _LONG or len(file[:_LONG].split()) > 1
-    if data is None or (may_be_words and not _is_utf8(data)):
-        changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
-        has_short_lines = len(file[:32].split()) > 1
-        if data is None or changed is not file or has_short_lines:
-            return changed
-    return _changed_base64(file, data, change, media_type)
+    if (data := _from_base64(file)) and _is_a_document(data, media_type):
+        return _changed_base64(file, data, change, media_type)
+    changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
+    if not data or len(set(map(len, file.split()[:-1]))) > 1:  # an encoder's lines are alike
+        return changed
+    letters = data.replace(b"\0", b"")  # "AAPL" decodes to a NUL, and so does UTF-16 with no mark
+    has_finding = _changed_file(letters, change, media_type) is not letters
+    if changed is file:
+        return _changed_base64(file, data, change, media_type) if has_finding else file
+    written = changed if isinstance(changed, str) else changed.decode()
+    if has_finding or _PART_REPLACED.search(written):
+        raise ConfigurationError(
+            "A file in the request may be text or base64, so replacing a finding could damage it. "
+            'Give it as a URL that says which, such as "data:text/csv;base64,...".'
+        )
+    return changed
+
+
+def _is_a_document(data: bytes, media_type: str) -> bool:
+    """Media, UTF-16, lines, or words in UTF-8. A field that decodes to less is read both ways."""
+    if media.is_media_file(data) or _charset_of(data, media_type).startswith(("utf-16", "utf-32")):
+        return True
+    is_utf8 = data.decode(errors="replace").encode() == data
+    return media.may_be_text(data) and bool((_WORDS if is_utf8 else _LINES).search(data))
 
 
 def _changed_base64(file: str | bytes, data: bytes, change: Change, media_type: str) -> Any:
@@ -123,10 +140,10 @@ def _changed_base64(file: str | bytes, data: bytes, change: Change, media_type: 
     return encoded.decode() if isinstance(file, str) else encoded
 
 
-def _from_base64(file: str | bytes, is_cut: bool = False) -> bytes | None:
+def _from_base64(file: str | bytes) -> bytes | None:
     written = file.encode(errors="replace") if isinstance(file, str) else file
     digits = written.translate(_FROM_URL_SAFE, b"\r\n").rstrip(b"=")
-    if is_cut and len(digits) % 4 == 1:  # a lone digit is less than a byte
+    if len(digits) % 4 == 1:  # a lone digit is less than a byte
         digits = digits[:-1]
     try:
         return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
@@ -134,18 +151,14 @@ def _from_base64(file: str | bytes, is_cut: bool = False) -> bytes | None:
         return None
 
 
-def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="replace").encode() == data
-
-
 def _changed_file(data: bytes, change: Change, media_type: str) -> bytes:
     """An attachment of no declared type is text, unless it has the signature of a PDF or such."""
-    if not media_type and is_media_file(data):
+    if not media_type and media.is_media_file(data):
         return data
     try:
         text = data.decode(charset := _charset_of(data, media_type))
     except (UnicodeError, LookupError):
-        if charset != "utf-8" or b"\0" in data or is_media_file(data):
+        if charset != "utf-8" or b"\0" in data or media.is_media_file(data):
             raise _unreadable() from None
         return _changed_undeclared(data, change)
     # If it is good UTF-8 too, and says something else there, a provider may read it either way.
@@ -173,7 +186,7 @@ def _charset_of(data: bytes, media_type: str) -> str:
     for charset in _MARKED:
         if data.startswith("\ufeff".encode(charset)):
             return charset
-    return declared[1] if (declared := _CHARSET.search(media_type)) else "utf-8"
+    return declared[1].lower() if (declared := _CHARSET.search(media_type)) else "utf-8"
 
 
 def _unreadable() -> ConfigurationError:

@@ -16,19 +16,17 @@ import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedback_middleware._support.media import is_media_file
+from feedback_middleware._support.media import BASE64_URL, is_media_file, media_type_of
 from feedback_middleware.exceptions import StoreError
 
 #: A shorter string could be a key, and takes no time to scan.
 _SHORTEST_TEXT = 256
 _SHORTEST_UNKNOWN = 1024
 _ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
-_DATA_URL = re.compile(r"data:[\w.+/=;-]{0,200};base64,")
 _START = re.compile(r"[\w+/-]{64}", re.ASCII)
 _FINISH = re.compile(r"[\w+/\r\n-]+={0,2}[\r\n]{0,2}", re.ASCII)
 #: As MIME and PEM do it.
 _WRAPPED = re.compile(r"(?:.{64}|.{76})\r?\n")
-_TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 #: OpenAI's, which hold base64. Bytes under such a name are a program's own, and may be text.
 _FILE_FIELDS = ("b64_json", "file_data")
@@ -37,7 +35,8 @@ _SEALED_FIELDS = ("thought_signature", "thoughtSignature", "redactedContent")
 #: So far in, a string is searched for the place where a second file is joined to it.
 _FIRST_FILE = 4_000_000
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
-_CONTROL = re.compile(rb"[\0-\x08]")
+#: Fewer than `may_be_text` rules out, as a text that is taken for binary data is not scanned.
+_BINARY = re.compile(rb"[\0-\x08]")
 #: A multiple of 3, so that the pieces join. Other threads can run between two pieces.
 _PIECE = 3 * 2**16
 
@@ -86,7 +85,7 @@ def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
         return isinstance(fields[name], str)
     if name not in ("data", "base64"):
         return name in _SEALED_FIELDS
-    if any(str(fields.get(key)).startswith(_MEDIA_TYPES) for key in _TYPE_FIELDS):
+    if media_type_of(fields).startswith(_MEDIA_TYPES):
         return True
     is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")
     return is_sound_sent or {"transcript", "expires_at"} <= fields.keys()  # both are OpenAI's
@@ -101,13 +100,13 @@ def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
         return Media(value)
     if len(value) < _SHORTEST_UNKNOWN or value.startswith(_UTF_16):
         return None
-    return Media(value, is_unknown=True) if _CONTROL.search(value, 0, _SHORTEST_UNKNOWN) else None
+    return Media(value, is_unknown=True) if _BINARY.search(value, 0, _SHORTEST_UNKNOWN) else None
 
 
 def _media_in_text(text: str, in_media_field: bool) -> Media | None:
     if len(text) < _SHORTEST_TEXT or not text.isascii():
         return None
-    url = _DATA_URL.match(text)
+    url = BASE64_URL.match(text)
     prefix = url[0] if url else ""
     start = _START.match(text, len(prefix))
     if not start:

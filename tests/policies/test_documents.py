@@ -233,8 +233,82 @@ def test_bytes_are_the_file_itself_though_they_look_like_base64():
     assert sent(pii(action="redact"), file=file)["file"]["data"] == b"[REDACTED]"
 
 
+def test_text_that_only_looks_like_base64_is_read_as_it_is():
+    file = {"mime_type": "text/plain", "data": "4111111111111111"}
+    assert sent(pii(action="redact"), file=file)["file"]["data"] == "[REDACTED]"
+    assert sent(pii(), file={**file, "data": "AAAA"})["file"]["data"] == "AAAA"
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "text/plain; charset=UTF-8"])
+@pytest.mark.parametrize("action", ["retry", "redact", "mask"])
+@pytest.mark.parametrize("word", ["AAAA", b"AAPL", "Done", "A"])
+def test_a_word_goes_through_whatever_it_decodes_to(word, action, kind):
+    file = {"mime_type": kind, "data": word}
+    assert sent(pii(action=action), file=file)["file"] is file
+
+
+@pytest.mark.parametrize("word", ["AAPL", "John", "SGVs", "3411141114111411", "Ab1" * 400])
+@pytest.mark.parametrize("kind", ["text/plain", "text/plain;charset=utf-8"])
+def test_a_word_is_found_whatever_it_decodes_to(word, kind):
+    rule, file = re.compile(word).finditer, {"mime_type": kind, "data": word}
+    assert sent(Policy("words", rule, action="redact"), file=file)["file"]["data"] == "[REDACTED]"
+    with pytest.raises(InputRejected):
+        sent(Policy("words", rule), file=file)
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "cp1251"])
+def test_a_file_of_one_word_is_read_in_its_charset(charset):
+    def file(word):
+        return {"mime_type": f"text/plain;charset={charset}", "data": encoded(word, charset)}
+
+    got = sent(keywords(["привет"], action="redact"), file=file("привет"))
+    assert got["file"] == file("[REDACTED]")
+
+
+@pytest.mark.parametrize("action", ["retry", "redact"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        encoded("José,London\r\nMary,York", "cp1252"),
+        encoded("José,London\n", "cp1252"),
+        encoded("Иван;Москва\r\n", "cp1251"),
+        encoded("José of London"),
+        encoded("José of London", "utf-16"),
+        encoded('{"city":"London"}'),
+    ],
+)
+def test_the_base64_of_a_short_file_is_not_itself_searched(data, action):
+    file = {"mime_type": "text/csv", "data": data}
+    policy = Policy("codes", re.compile(re.escape(data[4:8])).finditer, action=action)
+    assert sent(policy, file=file)["file"] is file
+
+
+@pytest.mark.parametrize(
+    ("pattern", "data"), [("6Sx", encoded("José,London", "cp1252")), ("SGVs|Hel", "SGVs")]
+)
+def test_what_may_be_text_or_base64_is_refused_rather_than_damaged(pattern, data):
+    policy = Policy("codes", re.compile(pattern).finditer, action="redact")
+    with pytest.raises(ConfigurationError, match="may be text or base64"):
+        sent(policy, file={"mime_type": "text/csv", "data": data})
+
+
+@pytest.mark.parametrize("action", HIDDEN)
+def test_a_finding_in_the_base64_of_unmarked_utf_16_is_not_sent(action):
+    file = {"mime_type": "text/plain", "data": encoded(TEXT, "utf-16-le")}
+    with pytest.raises(ConfigurationError, match="Send it in UTF-8"):
+        sent(pii(action=action), file=file)
+    with pytest.raises((ConfigurationError, InputRejected)):
+        sent(pii(), file=file)
+
+
 def test_a_list_of_words_is_not_taken_for_base64():
     file = {"mime_type": "text/plain", "data": b"AAPL\nMSFT\n"}
+    assert sent(pii(), file=file)["file"] is file
+
+
+def test_lines_of_unlike_lengths_are_no_base64():
+    data = encoded("jo@example.com.")
+    file = {"mime_type": "text/plain", "data": f"{data[:3]}\n{data[3:10]}\n{data[10:]}"}
     assert sent(pii(), file=file)["file"] is file
 
 
