@@ -1,9 +1,9 @@
 """A thread, or a pool's job, belongs to the code that started or submitted it, as a task does.
 
 Python does not record who that was. So once oversight is imported or a `Budget` block is entered,
-`Thread.start` and the standard thread pools are wrapped, as tracing libraries wrap them.
+`Thread.start`, the standard thread pools and their futures are wrapped, as tracing libraries do.
 
-- A job is given the attempt's guard and masks, and the ledger if that is inside a block.
+- A job or a callback is given the attempt's guard and masks, and the ledger if that is in a block.
 - A thread is given no mask, since it may go on to take other people's work from a queue.
 - A pool's own threads belong to nobody, except that a script's block counts what they do.
 
@@ -55,6 +55,7 @@ def follow_threads() -> None:
         if not _is_following:
             _wrap(threading.Thread, "start", _start)
             _wrap(executor, "submit", submit)
+            _wrap(concurrent.futures.Future, "add_done_callback", _add_done_callback)
             _wrap(ThreadPool, "__init__", _starting_workers)
             for name in _SUBMITTING.split():
                 _wrap(ThreadPool, name, _submit_to_thread_pool)
@@ -109,6 +110,16 @@ def _submit_to_thread_pool(plain: Any, pool: Any, func: Any, *rest: object, **na
     rest = (*rest[:2], *map(_as_callback, rest[2:]))
     named |= {name: _as_callback(named[name]) for name in named if name.endswith("callback")}
     return plain(pool, _as_job(func), *rest, **named)
+
+
+def _add_done_callback(plain: Any, future: Any, fn: Any) -> Any:
+    # A finished future calls it here and now, and asyncio's only hands a result to its loop.
+    is_asyncios = getattr(fn, "__module__", None) == "asyncio.futures"
+    if is_asyncios or (job := _as_job(fn)) is fn or future.done():
+        return plain(future, fn)
+    # A future keeps its callbacks for good, so this one lets go of the call as it runs.
+    waiting = [job]
+    return plain(future, lambda done: waiting.pop()(done))
 
 
 def _as_callback(given: object) -> object:

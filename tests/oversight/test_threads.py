@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -63,6 +63,13 @@ def in_a_thread_pool(work, *args):
         pool.starmap(work, [args])
 
 
+def in_a_futures_callback(work, *args):
+    go = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(go.wait, 30).add_done_callback(fn=lambda _: work(*args))
+        go.set()
+
+
 def in_a_threads_pool(work, *args):
     in_a_thread(in_a_pool, work, *args)
 
@@ -76,7 +83,15 @@ def in_a_task(work, *args):
 
 @pytest.mark.parametrize("serve", [lambda work, to: work(to), in_a_pool, in_a_task])
 @pytest.mark.parametrize(
-    "start", [in_a_pool, in_a_thread, in_a_timer, in_a_thread_pool, in_a_threads_pool]
+    "start",
+    [
+        in_a_pool,
+        in_a_thread,
+        in_a_timer,
+        in_a_thread_pool,
+        in_a_futures_callback,
+        in_a_threads_pool,
+    ],
 )
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_it_runs_once(pay, paid, serve, start, is_nested):
@@ -304,6 +319,61 @@ def test_a_thread_keeps_none_of_the_calls_data():
     stop.set()
     thread.join()
     assert alive == [None, None]
+
+
+def test_only_the_callback_of_the_attempt_that_passed_acts_and_it_gets_the_real_value(pay, paid):
+    future, model = Future(), ScriptedModel("bad", "good")
+
+    @with_feedback(input_validators=[pii(action="mask")], validators=[contains("good")])
+    def agent(prompt):
+        future.add_done_callback(lambda _: pay(prompt.split()[0]))
+        return model(prompt)
+
+    agent(JO)
+    future.set_result(None)
+    assert paid == [JO]
+
+
+def test_a_future_whose_callbacks_have_run_keeps_no_call():
+    future, kept = Future(), []
+
+    @masked
+    def agent(prompt):
+        future.add_done_callback(str)
+        kept.extend(map(weakref.ref, [current_scope().guard, *current_scope().masks_around]))
+        return ""
+
+    agent(JO)
+    future.set_result(None)
+    gc.collect()
+    assert [reference() for reference in kept] == [None, None]
+
+
+def test_a_future_that_a_call_has_given_up_awaiting_keeps_no_call():
+    future, kept = Future(), []
+
+    @masked
+    async def agent(prompt):
+        kept.extend(map(weakref.ref, [current_scope().guard, *current_scope().masks_around]))
+        asyncio.wrap_future(future).cancel()
+        return await asyncio.to_thread(str, "ok")
+
+    future.set_running_or_notify_cancel()
+    assert asyncio.run(agent(JO)) == "ok"
+    gc.collect()
+    assert [reference() for reference in kept] == [None, None]
+
+
+def test_the_callback_of_a_finished_future_runs_as_any_code_of_the_attempt():
+    future, scopes = Future(), []
+    future.set_result(None)
+
+    @checked
+    def agent(prompt):
+        future.add_done_callback(lambda _: scopes.append(current_scope()))
+        return "good" if scopes == [current_scope()] else "bad"
+
+    assert agent("Go") == "good"
 
 
 @pytest.mark.parametrize("start", [lambda work, to: work(to), in_a_pool, in_a_thread])
