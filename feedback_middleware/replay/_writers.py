@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware.telemetry._exit import before_termination, is_handling_termination
 
 if sys.platform != "win32":
     import fcntl
@@ -95,6 +96,7 @@ class _Process:
     def __init__(self) -> None:
         self._joins_threads = not _is_a_fork() or bool(_ORDERLY_FORKERS & _main_threads_modules())
         self._hold: _SigtermHold | None = None
+        before_termination.append(self._finish_writers)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -105,6 +107,11 @@ class _Process:
             self._hold.release()
             self._hold = None
 
+    def _finish_writers(self) -> None:
+        self._joins_threads = False  # so that no other starts
+        while _writers():
+            time.sleep(0.005)
+
     def will_wait(self) -> bool:
         if not (self._joins_threads and threading.main_thread().is_alive()):
             return False
@@ -112,7 +119,7 @@ class _Process:
         if not (multiprocessing and multiprocessing.current_process().daemon):
             return True
         if sys.platform == "win32" or not _is_sigterm_unhandled():
-            return False
+            return is_handling_termination()
         self._hold = self._hold or _SigtermHold()
         self._hold.take()
         return True

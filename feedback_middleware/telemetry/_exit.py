@@ -23,6 +23,13 @@ _EXIT_SECONDS = 2.0
 #: How long the handler gets to end the process with the usual exit code.
 _HANDLER_SECONDS = 0.5
 
+#: What the handler of SIGTERM waits for. A signal may come at any point, so none may take a lock.
+before_termination: list[Callable[[], None]] = []
+
+
+def is_handling_termination() -> bool:
+    return isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), _Flusher)
+
 
 def flush_at_exit(shutdowns: Sequence[Callable[[], object]]) -> None:
     flusher = _Flusher(shutdowns)
@@ -95,11 +102,16 @@ class _Flusher:
         while received := os.read(signals, 1):
             is_ours = signal.getsignal(signal.SIGTERM) == self._flush_and_end
             if received[0] == signal.SIGTERM and is_ours:
-                self.flush()
+                self._finish()
                 time.sleep(_HANDLER_SECONDS)
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def _flush_and_end(self, number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        self.flush()
+        self._finish()
         os.kill(os.getpid(), number)
+
+    def _finish(self) -> None:
+        for wait in before_termination:
+            wait()
+        self.flush()

@@ -147,6 +147,34 @@ assert worker.exitcode == 7
     assert run(program) == ["a"]
 
 
+@pytest.mark.parametrize(
+    "task", ["time.sleep(100)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**30)"]
+)
+def test_the_handler_of_our_telemetry_waits_for_the_writers(run, task):
+    pytest.importorskip("opentelemetry.sdk")
+    program = f"""
+import app, hashlib, multiprocessing, os, signal, time
+os.environ["OTEL_TRACES_EXPORTER"] = "console"
+from feedback_middleware import configure_telemetry
+context = multiprocessing.get_context("fork")
+has_called, is_left = context.Event(), context.Value("b")
+def work():
+    configure_telemetry()
+    app._appending.CaseFile._write = lambda *args: time.sleep(1.5) or app.write(*args)
+    is_left.value = app.call("a") and callable(signal.getsignal(signal.SIGTERM))
+    has_called.set()
+    {task}
+worker = context.Process(target=work, daemon=True)
+worker.start()
+assert has_called.wait(60)
+time.sleep(0.1)
+worker.terminate()
+worker.join()
+assert is_left.value and worker.exitcode < 0
+"""
+    assert run(program) == ["a"]
+
+
 def test_a_workers_own_handler_is_left_alone(run):
     program = """
 import app, multiprocessing, os, signal
