@@ -63,9 +63,13 @@ _ISSUERS = {
     16: re.compile("2[2-6]|27[01]|2720|3[05689]|[456]|8[12]|9792"),
     **dict.fromkeys([17, 18, 19], re.compile("220[0-4]|3[05689]|4|5[06-9]|6|81")),
 }
+# Or where the next word of "visaNumber" or "CCNumber" begins.
+_WORD_END = "(?-i:(?![a-z]|(?<=[A-Z])[A-Z](?![a-z])))"
+# A name that begins other words too, as in "visage" and "Cardiff", must be a whole word.
 _CARD_LABEL = re.compile(
-    r"(?:(?<![a-z])(?:(?:credit|debit)card|visa|mastercard|maestro|amex"
-    r"|(?:cards?|cc)(?:holder|number|num|no|nr|details|data|info)?(?-i:(?![a-z])))|卡号)"
+    r"(?:(?<![a-z])(?:(?:credit|debit|master|visa|maestro|amex)(?:card|kaa?rt|kort)"
+    r"|(?:visa|maestro|amex|cards?|cc)(?:holder|number|num|no|nr|details|data|info)?"
+    rf"{_WORD_END})|卡号)"
     r"[^0-9]{0,25}\Z",
     re.IGNORECASE,
 )

@@ -49,6 +49,8 @@ PERSONAL = [
     "IMEI 356938035643809, SIRET 38012986646850, GTIN: 4222222222222",
     "Visakarte «501800000009», creditcardinfo «501800000009», /carddetails/«4012888888881881»",
     "Cardiff depot, parcel 79927398713008",
+    "Crème visage 79927398713008, CREME VISAGE 79927398713008, CARDIFF 79927398713008",
+    "Maestros 79927398713008, VISA «501800000009», visaNumber «501800000009», CCVal «501800000009»",
     "«4111 1111 1111 1111» 12/28, «DE89 3704 0044 0532 0130 00» then SSN «536904399»",
     "https://shop.example/u?who=«mira%40example.org»&lang=en",
     "?q=hi%20«mira%2Bshop%40example%2Eorg»%20there&tel=«%2B16175550142», 100%40 percent.done",
