@@ -34,8 +34,8 @@ _OUTLINE = re.compile(r'(\s(?:d|points)="[-+.,\s0-9ACEHLMQSTVZacehlmqstvz]*")')
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
 #: A placeholder or "[REDACTED]" with more of its line beside it.
 _PART_REPLACED = re.compile(r"\S[<\[]|[>\]]\S")
-#: What the base64 of a file decodes to, and a word or a number hardly ever does.
-_WORDS, _LINES = re.compile(rb'\S{3}[\s,"]+\S\S|\S{5}\r?\n'), re.compile(rb"\r\n|\w\w\n\Z")
+#: No word or number decodes to so many bytes of UTF-8, nor to so many free of control characters.
+_OF_UTF_8, _OF_ANY_TEXT = 16, 200
 #: How much base64 shows what a file is.
 _START = 256
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -125,11 +125,12 @@ def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
 
 
 def _is_a_document(data: bytes, media_type: str) -> bool:
-    """Media, UTF-16, lines, or words in UTF-8. A field that decodes to less is read both ways."""
+    """Media, or more text than chance gives. A field that decodes to less is read both ways."""
     if media.is_media_file(data) or _charset_of(data, media_type).startswith(("utf-16", "utf-32")):
         return True
-    is_utf8 = data.decode(errors="replace").encode() == data
-    return media.may_be_text(data) and bool((_WORDS if is_utf8 else _LINES).search(data))
+    if data.decode(errors="replace").encode() == data:
+        return len(data) >= _OF_UTF_8
+    return len(data) >= _OF_ANY_TEXT and media.may_be_text(data)
 
 
 def _changed_base64(file: str | bytes, data: bytes, change: Change, media_type: str) -> Any:

@@ -269,15 +269,14 @@ def test_a_file_of_one_word_is_read_in_its_charset(charset):
 @pytest.mark.parametrize(
     "data",
     [
-        encoded("José,London\r\nMary,York", "cp1252"),
-        encoded("José,London\n", "cp1252"),
-        encoded("Иван;Москва\r\n", "cp1251"),
-        encoded("José of London"),
-        encoded("José of London", "utf-16"),
+        encoded("José,London\r\nMary,York\r\n" * 9, "cp1252"),
+        encoded("Иван;Москва\r\n" * 16, "cp1251"),
+        encoded("José is in London"),
+        encoded("José", "utf-16"),
         encoded('{"city":"London"}'),
     ],
 )
-def test_the_base64_of_a_short_file_is_not_itself_searched(data, action):
+def test_the_base64_of_a_file_is_not_itself_searched(data, action):
     file = {"mime_type": "text/csv", "data": data}
     policy = Policy("codes", re.compile(re.escape(data[4:8])).finditer, action=action)
     assert sent(policy, file=file)["file"] is file
@@ -299,6 +298,12 @@ def test_a_finding_in_the_base64_of_unmarked_utf_16_is_not_sent(action):
         sent(pii(action=action), file=file)
     with pytest.raises((ConfigurationError, InputRejected)):
         sent(pii(), file=file)
+
+
+def test_unmarked_utf_16_is_refused_though_no_finding_can_be_seen_in_it():
+    file = {"mime_type": "text/plain", "data": encoded("Иван живёт в Москве", "utf-16-le")}
+    with pytest.raises(ConfigurationError, match="Send it in UTF-8"):
+        sent(keywords(["Иван"]), file=file)
 
 
 def test_a_list_of_words_is_not_taken_for_base64():
