@@ -13,6 +13,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from feedback_middleware._support.media import BASE64_URL
 from feedback_middleware._support.objects import field, fields_of, getter_of, is_mapping
 
 Treatment = Literal["skip", "envelope", "data", "json", "thinking", "tokens"]
@@ -25,7 +26,6 @@ _FOR_CONNECTING = re.compile(
 )
 _RESULT_KEYS = ("content", "output", "result")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=_\r\n-]{32,}")
-_DATA_URL = re.compile(r"data:[\w.+/=;-]*;base64,")
 
 
 def names(text: str) -> Names:
@@ -156,7 +156,7 @@ def is_for_connecting(name: object) -> bool:
 
 
 def is_data_url(text: str) -> bool:
-    start = _DATA_URL.match(text)
+    start = BASE64_URL.match(text)
     return start is not None and _BASE64.fullmatch(text, start.end()) is not None
 
 
