@@ -36,6 +36,8 @@ _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+.?", re.DOTALL)
 _PART_REPLACED = re.compile(r"\S[<\[]|[>\]]\S")
 #: No word or number decodes to so many bytes of UTF-8, nor to so many free of control characters.
 _OF_UTF_8, _OF_ANY_TEXT = 16, 200
+#: Ruby wraps base64 so, and MIME and PEM at 76 and 64.
+_SHORTEST_LINE = 60
 #: How much base64 shows what a file is.
 _START = 256
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -106,7 +108,9 @@ def _changed_field(file: str | bytes, change: Change, media_type: str) -> Any:
     """It may hold base64 or the file itself, and a word or a number is valid base64 too."""
     if not media_type and media.is_media_file(_from_base64(file[:32]) or b""):  # it may be huge
         return file
-    if (data := _from_base64(file)) and _is_a_document(data, media_type):
+    # A column of numbers decodes to what looks like text, but no encoder's lines are so short.
+    has_short_lines = len(file[:_SHORTEST_LINE].split()) > 1
+    if (data := _from_base64(file)) and not has_short_lines and _is_a_document(data, media_type):
         return _changed_base64(file, data, change, media_type)
     changed = change(file) if isinstance(file, str) else _changed_file(file, change, media_type)
     if not data or len(set(map(len, file.split()[:-1]))) > 1:  # an encoder's lines are alike

@@ -311,6 +311,15 @@ def test_a_list_of_words_is_not_taken_for_base64():
     assert sent(pii(), file=file)["file"] is file
 
 
+@pytest.mark.parametrize("number", ["4111111111111111", "+16175550142", "536-90-4400"])
+@pytest.mark.parametrize("kind", ["text/csv", "application/vnd.ms-excel"])
+def test_nor_is_a_long_column_of_numbers(number, kind):
+    file = {"mime_type": kind, "data": f"{number}\n".encode() * 40}
+    assert sent(pii(action="redact"), file=file)["file"]["data"] == b"[REDACTED]\n" * 40
+    with pytest.raises(InputRejected):
+        sent(pii(), file=file)
+
+
 def test_lines_of_unlike_lengths_are_no_base64():
     data = encoded("jo@example.com.")
     file = {"mime_type": "text/plain", "data": f"{data[:3]}\n{data[3:10]}\n{data[10:]}"}
