@@ -27,7 +27,7 @@ if sys.platform != "win32":
     import fcntl
 
 _NAME, _MOST_WRITERS = "save_cases writer", 16
-_READER_SECONDS = 5.0
+_READER_SECONDS, _TERMINATION_SECONDS = 5.0, 5.0
 #: For the call to return in, before it has to share the interpreter with its writer.
 _HEAD_START_SECONDS = 0.01
 #: The modules whose forks wait for their threads.
@@ -108,8 +108,10 @@ class _Process:
             self._hold = None
 
     def _finish_writers(self) -> None:
+        """Bounded, as a writer may need a lock that the interrupted code holds, such as a log's."""
         self._joins_threads = False  # so that no other starts
-        while _writers():
+        deadline = time.monotonic() + _TERMINATION_SECONDS
+        while _writers() and time.monotonic() <= deadline:
             time.sleep(0.005)
 
     def will_wait(self) -> bool:

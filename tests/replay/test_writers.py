@@ -175,6 +175,29 @@ assert is_left.value and worker.exitcode < 0
     assert run(program) == ["a"]
 
 
+def test_but_not_for_one_that_needs_a_lock_of_the_interrupted_task(run):
+    pytest.importorskip("opentelemetry.sdk")
+    program = """
+import app, logging, multiprocessing, os, signal
+os.environ["OTEL_TRACES_EXPORTER"] = "console"
+from feedback_middleware import configure_telemetry
+def work():
+    configure_telemetry()
+    logging.basicConfig()
+    app._appending.CaseFile._write = lambda *args: app.write(*args) or logging.error("Full.")
+    with logging.root.handlers[0].lock:
+        app.call("a")
+        signal.raise_signal(signal.SIGTERM)
+worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+worker.start()
+worker.join(60)
+has_ended = not worker.is_alive()
+worker.kill()
+assert has_ended and worker.exitcode < 0
+"""
+    assert run(program) == ["a"]
+
+
 def test_a_workers_own_handler_is_left_alone(run):
     program = """
 import app, multiprocessing, os, signal
