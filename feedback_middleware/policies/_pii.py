@@ -68,7 +68,8 @@ _WORD_END = "(?-i:(?![a-z]|(?<=[A-Z])[A-Z](?![a-z])))"
 # A name that begins other words too, as in "visage" and "Cardiff", must be a whole word.
 _CARD_LABEL = re.compile(
     r"(?:(?<![a-z])(?:(?:credit|debit|master|visa|maestro|amex)(?:card|kaa?rt|kort)"
-    r"|(?:visa|maestro|amex|cards?|cc)(?:holder|number|num|no|nr|details|data|info)?"
+    r"|(?:visa|maestro|amex|c?cards?|ccn?)"
+    r"(?:(?:holder|number|nummer|num|no|nb?r|pan)s?|debit|details|data|info)?"
     rf"{_WORD_END})|卡号)"
     r"[^0-9]{0,25}\Z",
     re.IGNORECASE,
