@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import langsmith
+from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables import config as configs
 from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.context import tracing_v2_callback_var
@@ -97,13 +98,14 @@ def refuse_tracers(steps: CheckedSteps, callbacks: Any) -> None:
 
 
 def refuse_parts(steps: CheckedSteps, callbacks: Any, model: object, tools: list[Any]) -> None:
-    """The model and each tool add tags and metadata of their own to the trace."""
+    """Each model and each tool add tags and metadata of their own to the trace."""
     tracers = _tracers_in(callbacks)
     for tool in tools:
         own = getattr(tool, "callbacks", None)
         refuse_tracers(steps, own)
         _refuse_part(steps, [*tracers, *_tracers_in(own)], tool)
-    _refuse_part(steps, tracers, model)
+    for asked in (model, *steps.stronger_models):
+        _refuse_part(steps, tracers, asked)
 
 
 def _refuse_part(steps: CheckedSteps, tracers: list[Any], part: object) -> None:
@@ -114,6 +116,9 @@ def _refuse_part(steps: CheckedSteps, tracers: list[Any], part: object) -> None:
     if "bound" in own:  # as `with_config` gives
         _refuse_labels(steps, tracers, own["config"])
         _refuse_part(steps, tracers, own["bound"])
+    elif isinstance(part, RunnableWithFallbacks):
+        for model in part.runnables:
+            _refuse_part(steps, tracers, model)
 
 
 def _refuse_run(steps: CheckedSteps, config: Any) -> None:

@@ -87,9 +87,10 @@ class CheckedSteps:
         return sorted({lack for ours in self._private for lack in ours._lacking_in(theirs)})
 
     def may_be_private(self, text: str, name: str) -> bool:
-        """For a text outside any step, where an async policy cannot be asked."""
+        """For a text outside any step, where an async rule cannot be asked."""
         return any(
-            policy.is_async or drive_in_place(policy.locate(text, name)) for policy in self._private
+            policy._has_async_rule or drive_in_place(policy.locate(text, name))
+            for policy in self._private
         )
 
     def unusable(self, answer: object, wanted: str) -> ConfigurationError:

@@ -9,10 +9,12 @@ A rule sees one text. `Verdicts` then applies what only the call knows, such as 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
+import types
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
@@ -125,10 +127,11 @@ class Policy(Check):
         self.name, self.rule = name, guidance
         self.repairs, self.masks = action == "redact", action == "mask"
         self.is_private = private or self.masks
-        self.is_async = is_async(rule) or is_async(explain)
+        self._has_async_rule = is_async(rule)
+        self.is_async = self._has_async_rule or is_async(explain)
         self._find, self._action, self._guidance, self._window = rule, action, guidance, window
         self._explain = None if explain is None else require_llm(explain)
-        self._reach = Reach([("with the same rule", _comparable(rule))])
+        self._reach = Reach([("with the same rule", rule)])
 
     async def check(self, output: object, history: AttemptHistory, call: Call) -> Fixed[Any] | None:
         if self.masks:
@@ -237,12 +240,15 @@ class Policy(Check):
             if not others:
                 return [f'{self.name} with action="mask" or "redact"']
         allowed = self._reach.allowed
-        others = [o for o in others if all(entry in allowed for entry in o._reach.allowed)]
+        others = [o for o in others if all(_is_among(e, allowed) for e in o._reach.allowed)]
         if not others:
             return [f"{self.name} with no more in allow="]
         theirs = [setting for other in others for setting in other._reach.sought]
-        lacking = [setting for setting in self._reach.sought if setting not in theirs]
-        return [f"{self.name} {words}" for words, _ in lacking]
+        return [
+            f"{self.name} {words}"
+            for words, ours in self._reach.sought
+            if not _is_among(ours, [value for named, value in theirs if named == words])
+        ]
 
     async def _findings_under(self, name: str, text: str, verdicts: Verdicts) -> list[Finding]:
         if not (name and self._reads_names):
@@ -308,10 +314,33 @@ class Policy(Check):
         return await explanation(self._explain, "\n\n".join(shown), feedback, call) or feedback
 
 
-def _comparable(rule: Any) -> object:
-    """The methods of equal patterns are unequal, unless `re` has kept the first in its cache."""
-    owner = getattr(rule, "__self__", None)
-    return (owner, rule.__name__) if isinstance(owner, re.Pattern) else rule
+def _is_among(setting: object, others: Sequence[object]) -> bool:
+    """Two functions are the same if one piece of code made them from the same constants."""
+    if setting in others:
+        return True
+    ours = _parts_of(setting)
+    return any(
+        len(ours) == len(theirs) and all(map(_is_same_constant, ours, theirs))
+        for theirs in map(_parts_of, others)
+    )
+
+
+def _is_same_constant(one: object, other: object) -> bool:
+    """Two lists that are equal now may be filled differently."""
+    return one is other or (isinstance(one, Hashable) and type(one) is type(other) and one == other)
+
+
+def _parts_of(setting: Any) -> list[object]:
+    if isinstance(setting, functools.partial):
+        return [setting.func, *setting.args, *setting.keywords.items()]
+    if isinstance(setting, types.FunctionType):
+        defaults = [*(setting.__defaults__ or ()), *(setting.__kwdefaults__ or {}).values()]
+        with contextlib.suppress(ValueError):  # a variable that it uses is not yet set
+            enclosed = [cell.cell_contents for cell in setting.__closure__ or ()]
+            return [setting.__code__, setting.__globals__, *defaults, *enclosed]
+    # The methods of equal patterns are unequal, unless `re` has kept the first in its cache.
+    owner = getattr(setting, "__self__", None)
+    return [owner, setting.__name__] if isinstance(owner, re.Pattern) else [setting]
 
 
 def _labels_of(findings: list[Finding]) -> str:

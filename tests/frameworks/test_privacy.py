@@ -6,6 +6,7 @@ that cannot be made safe is refused before anything has left, and the line in it
 
 import asyncio
 import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -396,6 +397,22 @@ def test_a_policy_that_is_made_twice_is_the_same_if_its_parts_are():
 
 
 @pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: masks(allow=lambda call: text),
+        lambda text: masks(Policy, "order", lambda given: re.finditer(text, given)),
+        lambda text: masks(Policy, "order", lambda given, sought=text: re.finditer(sought, given)),
+        lambda text: masks(Policy, "order", functools.partial(re.finditer, text)),
+    ],
+)
+def test_so_is_one_whose_function_is_made_twice_from_the_same_constants(make):
+    summarised(make("A-1"), make("A-1"))
+    for ours, theirs in [("A-1", "B-1"), ([], [])]:
+        with pytest.raises(ConfigurationError, match="It lacks"):
+            summarised(make(ours), make(theirs))
+
+
+@pytest.mark.parametrize(
     "name, line", [("Summarization", "Leave out token_counter="), ("ContextEditing", "List it")]
 )
 def test_a_counter_that_asks_the_models_server_is_refused(name, line):
@@ -633,6 +650,22 @@ def test_so_is_metadata_in_other_places(place, langsmith):
     assert_nothing_left(traces=[langsmith.flush(), error.value])
 
 
+@pytest.mark.parametrize("place", ["escalate", "with_fallbacks", "a fallback"])
+def test_and_that_of_each_other_model_that_a_step_may_ask(place, langsmith):
+    langsmith.hide()
+    agent, options = LangChain("chat", *SCRIPT), dict(CHECKED)
+    other = agent.model.model_copy(update={"metadata": {"user": ADDRESS}})
+    if place == "escalate":
+        options["escalate"] = {2: {"model": other}}
+    else:
+        first, second = (agent.model, other) if place == "a fallback" else (other, agent.model)
+        agent.model = first.with_fallbacks([second])
+    agent.build(options)
+    with pytest.raises(ConfigurationError, match=r"'user'.*hide_metadata=True"):
+        agent.run(PROMPT)
+    assert_nothing_left(traces=langsmith.flush())
+
+
 def hiding_all(langsmith):
     hidden = dict.fromkeys(["hide_inputs", "hide_outputs", "hide_metadata"], True)
     return langsmith.client(**hidden, anonymizer=lambda data: {"error": "hidden"})
@@ -735,6 +768,17 @@ def test_an_async_policy_needs_all_metadata_hidden(langsmith):
     agent = LangChain("chat", input_validators=[Policy("names", find, action="mask")])
     with pytest.raises(ConfigurationError, match="hide_metadata=True"):
         agent.run(PROMPT)
+
+
+def test_but_not_one_that_is_async_only_in_explaining(langsmith):
+    async def explain(prompt):
+        return "Leave it out."
+
+    langsmith.hide()
+    agent = LangChain("chat", *SCRIPT, input_validators=[masks(explain=explain)], validators=CHECKS)
+    agent.config["tags"] = ["production"]
+    run_with_values(agent, "async")
+    assert_nothing_left(agent, traces=langsmith.flush())
 
 
 def test_a_tracer_on_a_tool_is_refused(langsmith):
