@@ -15,7 +15,8 @@ from feedback_middleware._support.words import WORD_END, WORD_START
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._keywords import allowed, any_of, named_as_written, phrases
 from feedback_middleware.policies._patterns import Form, FormRule, before, harmless
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._reach import Reach
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

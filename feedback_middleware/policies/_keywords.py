@@ -15,7 +15,8 @@ from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._normalise import fold
 from feedback_middleware.policies._patterns import Form, FormRule, harmless
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._reach import Reach
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -35,7 +35,8 @@ from feedback_middleware.policies._ids import (
 from feedback_middleware.policies._normalise import Reading
 from feedback_middleware.policies._patterns import FormRule, Shape, before, harmless, labelled
 from feedback_middleware.policies._phones import checked_regions, is_same_number, phone_form
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._reach import Reach
 
 _MAILBOX = f"[0-9{LETTERS}{ACCENTS}_.%+'-]"
 _SPACED_DOMAIN = rf"(?:[0-9{LETTERS}{ACCENTS}_-]{{1,63}}\.){{1,8}}[{LETTERS}]{{2,24}}"

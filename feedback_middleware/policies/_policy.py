@@ -9,13 +9,11 @@ A rule sees one text. `Verdicts` then applies what only the call knows, such as 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
-import types
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, get_args
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from feedback_middleware._callables.maybe_async import is_async, resolve
 from feedback_middleware._checks.check import Check, Watcher
@@ -44,6 +42,7 @@ from feedback_middleware.policies._findings import (
     span_of,
 )
 from feedback_middleware.policies._patterns import FormRule, FormScanner
+from feedback_middleware.policies._reach import Reach
 from feedback_middleware.policies._streaming import (
     KnownScanner,
     PolicyWatcher,
@@ -68,15 +67,6 @@ class PolicyOptions(TypedDict, total=False):
     action: PolicyAction
     explain: Llm | None
     guidance: str | None
-
-
-class Reach(NamedTuple):
-    """The settings that decide what a policy finds, by which two of one name are compared."""
-
-    #: Each setting that makes it find more, after the words that an error has for it.
-    sought: Sequence[tuple[str, object]] = ()
-    #: The entries of its `allow=`.
-    allowed: Sequence[object] = ()
 
 
 class Policy(Check):
@@ -239,16 +229,8 @@ class Policy(Check):
             others = [other for other in others if other.masks or other.repairs]
             if not others:
                 return [f'{self.name} with action="mask" or "redact"']
-        allowed = self._reach.allowed
-        others = [o for o in others if all(_is_among(e, allowed) for e in o._reach.allowed)]
-        if not others:
-            return [f"{self.name} with no more in allow="]
-        theirs = [setting for other in others for setting in other._reach.sought]
-        return [
-            f"{self.name} {words}"
-            for words, ours in self._reach.sought
-            if not _is_among(ours, [value for named, value in theirs if named == words])
-        ]
+        lacking = self._reach.lacking_in([other._reach for other in others])
+        return [f"{self.name} {words}" for words in lacking]
 
     async def _findings_under(self, name: str, text: str, verdicts: Verdicts) -> list[Finding]:
         if not (name and self._reads_names):
@@ -312,35 +294,6 @@ class Policy(Check):
             return feedback
         shown = [await self.redact(text) if self.is_private else text for text in texts]
         return await explanation(self._explain, "\n\n".join(shown), feedback, call) or feedback
-
-
-def _is_among(setting: object, others: Sequence[object]) -> bool:
-    """Two functions are the same if one piece of code made them from the same constants."""
-    if setting in others:
-        return True
-    ours = _parts_of(setting)
-    return any(
-        len(ours) == len(theirs) and all(map(_is_same_constant, ours, theirs))
-        for theirs in map(_parts_of, others)
-    )
-
-
-def _is_same_constant(one: object, other: object) -> bool:
-    """Two lists that are equal now may be filled differently."""
-    return one is other or (isinstance(one, Hashable) and type(one) is type(other) and one == other)
-
-
-def _parts_of(setting: Any) -> list[object]:
-    if isinstance(setting, functools.partial):
-        return [setting.func, *setting.args, *setting.keywords.items()]
-    if isinstance(setting, types.FunctionType):
-        defaults = [*(setting.__defaults__ or ()), *(setting.__kwdefaults__ or {}).values()]
-        with contextlib.suppress(ValueError):  # a variable that it uses is not yet set
-            enclosed = [cell.cell_contents for cell in setting.__closure__ or ()]
-            return [setting.__code__, setting.__globals__, *defaults, *enclosed]
-    # The methods of equal patterns are unequal, unless `re` has kept the first in its cache.
-    owner = getattr(setting, "__self__", None)
-    return [owner, setting.__name__] if isinstance(owner, re.Pattern) else [setting]
 
 
 def _labels_of(findings: list[Finding]) -> str:

@@ -16,7 +16,8 @@ from feedback_middleware._support.words import UNSPACED
 from feedback_middleware.policies._allow import Allow, AllowList, exactly
 from feedback_middleware.policies._findings import Finding
 from feedback_middleware.policies._patterns import Form, FormRule, always, before
-from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions, Reach
+from feedback_middleware.policies._policy import BuiltInPolicy, Policy, PolicyOptions
+from feedback_middleware.policies._reach import Reach
 
 _NAME = (
     r"(?P<word>(?i:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth))"
