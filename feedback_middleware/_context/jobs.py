@@ -3,8 +3,8 @@
 Python does not record who that was. So once oversight is imported or a `Budget` block is entered,
 `Thread.start`, the standard thread pools and their futures are wrapped, as tracing libraries do.
 
-- A job or a callback is given the attempt's guard and masks, and the ledger if that is in a block.
-- A thread is given no mask, since it may go on to take other people's work from a queue.
+- A job is given the attempt's guard and masks, and the ledger if that is inside a block.
+- A thread or a callback is given no mask, since it may take other people's work from a queue.
 - A pool's own threads belong to nobody, except that a script's block counts what they do.
 
 What a thread is given stands in its context. Work that brings a context of its own, as anyio's and
@@ -115,22 +115,24 @@ def _submit_to_thread_pool(plain: Any, pool: Any, func: Any, *rest: object, **na
 def _add_done_callback(plain: Any, future: Any, fn: Any) -> Any:
     # A finished future calls it here and now, and asyncio's only hands a result to its loop.
     is_asyncios = getattr(fn, "__module__", None) == "asyncio.futures"
-    if is_asyncios or (job := _as_job(fn)) is fn or future.done():
+    if is_asyncios or (job := _as_callback(fn)) is fn or future.done():
         return plain(future, fn)
     # A future keeps its callbacks for good, so this one lets go of the call as it runs.
     waiting = [job]
     return plain(future, lambda done: waiting.pop()(done))
 
 
-def _as_callback(given: object) -> object:
-    return _as_job(given) if callable(given) else given
+def _as_callback(given: Any) -> Any:
+    return _as_job(given, gets_masks=False) if callable(given) else given
 
 
-def _as_job(job: Callable[..., Any]) -> Callable[..., Any]:
+def _as_job(job: Callable[..., Any], *, gets_masks: bool = True) -> Callable[..., Any]:
     if (scope := _inherited()) is None:
         return job
     if scope.ledger is not None:
         scope = scope._replace(ledger=scope.ledger.for_a_job())
+    if scope.masks_around and not gets_masks:
+        return functools.partial(_run_in, scope._replace(masks_around=()), True, job)
     return functools.partial(_run_in, scope, lacks_masks.get(), job)
 
 

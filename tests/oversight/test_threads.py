@@ -321,17 +321,49 @@ def test_a_thread_keeps_none_of_the_calls_data():
     assert alive == [None, None]
 
 
-def test_only_the_callback_of_the_attempt_that_passed_acts_and_it_gets_the_real_value(pay, paid):
+def test_only_the_callback_of_the_attempt_that_passed_acts(pay, paid):
     future, model = Future(), ScriptedModel("bad", "good")
 
-    @with_feedback(input_validators=[pii(action="mask")], validators=[contains("good")])
+    @checked
     def agent(prompt):
-        future.add_done_callback(lambda _: pay(prompt.split()[0]))
+        future.add_done_callback(lambda _: pay(JO))
         return model(prompt)
 
-    agent(JO)
+    agent("Go")
     future.set_result(None)
     assert paid == [JO]
+
+
+def test_in_a_script_a_callback_gets_the_real_value(pay, paid):
+    masked(lambda to: str(in_a_futures_callback(pay, to)))(JO)
+    assert paid == [JO]
+
+
+@pytest.mark.parametrize("of_a_future", [True, False])
+def test_a_callback_that_takes_anothers_work_does_not_give_it_its_own_value(pay, paid, of_a_future):
+    queued, go, refusals = [], threading.Event(), []
+
+    def take_next(_):
+        try:
+            pay(queued.pop())
+        except Exception as error:
+            refusals.append(error)
+
+    @masked
+    def of_jo(prompt):
+        if of_a_future:
+            executor.submit(go.wait, 30).add_done_callback(take_next)
+        else:
+            pool.apply_async(go.wait, [30], callback=take_next)
+        return ""
+
+    with ThreadPoolExecutor(1) as executor, ThreadPool(1) as pool:
+        of_jo(JO)
+        masked(lambda to: str(queued.append(to)))("bob@example.org")
+        go.set()
+        pool.close()
+        pool.join()
+    assert paid == [] and "whose value <EMAIL_1>" in str(refusals[0])
 
 
 def test_a_future_whose_callbacks_have_run_keeps_no_call():
