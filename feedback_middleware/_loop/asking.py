@@ -32,6 +32,7 @@ from feedback_middleware._loop.stream_in import StreamReader
 from feedback_middleware._types.failures import Rejection, verdict_for
 from feedback_middleware.adapters import _api as adapters
 from feedback_middleware.adapters._api import Fault, Reply
+from feedback_middleware.exceptions import ResponseFailed
 from feedback_middleware.telemetry._spans import CallTrace, Step
 
 Ask = Callable[[Invocation, Step], Awaitable[Reply]]
@@ -99,7 +100,11 @@ def _metered(ask: Ask, state: CallState, ledger: Ledger) -> Ask:
         finally:
             if counted := ledger.counted:  # by `record_usage`, or by a call inside the function
                 state.note_hosted_calls(counted)
-        adapters.meter(ledger, reply, sent)
+        try:
+            adapters.meter(ledger, reply, sent)
+        except ResponseFailed:  # it may have failed after its tools ran
+            state.note_hosted_calls([reply])
+            raise
         if isinstance(reply.raw, str) and (recorded := ledger.last_counted) is not None:
             return adapters.with_ending_of(reply, recorded)
         return reply
@@ -135,7 +140,8 @@ def _rejecting(ask: Ask, errors: ErrorRules, ledger: Ledger, trace: CallTrace) -
         else:
             if reply.fault is not None:
                 return reply
-            if _broke_off(reply) and errors.is_transient(outage := adapters.stream_ended_early()):
+            may_resend = _broke_off(reply) and not adapters.hosted_calls_in(reply)
+            if may_resend and errors.is_transient(outage := adapters.stream_ended_early()):
                 raise outage
             if reply.has_choices:  # each is judged by itself
                 return reply
@@ -195,7 +201,7 @@ def _masked(ask: Ask, executor: Executor, name: str) -> Ask:
 def _without_private_thinking(ask: Ask, thinking: ThinkingFilter) -> Ask:
     async def filtered(sent: Invocation, step: Step) -> Reply:
         reply = await ask(sent, step)
-        if reply.adapter is None:
+        if reply.adapter is None and type(reply.raw) is not list:  # as `response.content` is
             return reply
         raw = await thinking.redacted(step, reply.raw)
         return reply if raw is reply.raw else reply._replace(raw=raw)

@@ -1,8 +1,8 @@
 """Decide what the next attempt sends.
 
-After a transient error it is the same request. After a rejection, `apply_feedback` builds it,
-unless the call is drawn for the holdout. A built-in strategy takes the cheapest of the ways in
-`_strategies/ways.py`, and `learn` counts which one worked.
+After a transient error it is the same request, which names any tool that the provider has run.
+After a rejection, `apply_feedback` builds it, unless the call is drawn for the holdout. A built-in
+strategy takes the cheapest of the ways in `_strategies/ways.py`, and `learn` counts which worked.
 
 A call in a provider's batch is made again after a restart, and must then send the same requests.
 So it neither adds to the counts nor goes by them, and its key decides its draw.
@@ -19,13 +19,18 @@ from feedback_middleware._loop.state import CallState
 from feedback_middleware._strategies import ways
 from feedback_middleware._strategies.auto import Strategy
 from feedback_middleware._strategies.learning import COUNTED, StrategyStats
-from feedback_middleware._strategies.rejections import last_whole_answer, must_append
+from feedback_middleware._strategies.rejections import (
+    each_once,
+    last_whole_answer,
+    must_append,
+    with_hosted_calls,
+)
 from feedback_middleware._strategies.revision import Revision
 from feedback_middleware._strategies.room import Room
 from feedback_middleware._support.objects import copied
 from feedback_middleware._types.failures import verdict_for
 from feedback_middleware._types.records import AttemptHistory
-from feedback_middleware.adapters._api import as_text, encodable
+from feedback_middleware.adapters._api import Conversation, as_text, encodable
 from feedback_middleware.exceptions import (
     ConfigurationError,
     MissingApplyFeedbackError,
@@ -62,7 +67,20 @@ class Reviser:
                 step.end(error=error if verdict_for(error) else None)
                 raise
             step.end({"feedback.strategy": revision.strategy})
+        elif failure is not None and (hosted := _hosted_calls_of_last(history)):
+            try:
+                revision = revision._replace(request=self._naming(hosted))
+            except ConfigurationError:  # no place to say so, and the tools must not run again
+                raise failure from failure.__cause__
         return self._room.applied_to(revision, history)
+
+    def _naming(self, hosted: list[str]) -> object:
+        """The same request, and that these tools have run."""
+        conversation = Conversation(self._state.request, self._state.call())
+        text = with_hosted_calls("", hosted).strip()
+        if conversation.is_feedback_parameter:
+            return conversation.put(each_once([conversation.value, text]))
+        return conversation.put(conversation.ending_with(text))
 
     def learn(self, history: AttemptHistory) -> None:
         """Count a first answer for `remind=`, and a retry for `auto`."""
@@ -136,3 +154,9 @@ class Reviser:
             escalations=[change for _, change in plan.escalations],
             room=self._room,
         )
+
+
+def _hosted_calls_of_last(history: AttemptHistory) -> list[str]:
+    """Each attempt lists those of the earlier ones first."""
+    earlier = len(history[-2]._hosted) if len(history) > 1 else 0
+    return list(dict.fromkeys(history[-1]._hosted[earlier:]))

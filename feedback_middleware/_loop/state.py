@@ -51,6 +51,7 @@ class CallState:
     #: Why the throttle has withheld a retry, if it has.
     throttled: str | None = None
     _call: Call | None = None
+    #: Tools that the provider has run in any attempt, where no reply may show them.
     _hosted: tuple[str, ...] = ()
 
     def __init__(self, invocation: Invocation, plan: Plan) -> None:
@@ -134,10 +135,9 @@ class CallState:
 
     def start_attempt(self) -> None:
         self.number, self.reply, self._call = self.number + 1, _NO_REPLY, None
-        self._hosted = ()
 
     def note_hosted_calls(self, responses: Sequence[object]) -> None:
-        self._hosted = tuple(name for response in responses for name in hosted_calls_in(response))
+        self._hosted += tuple(name for response in responses for name in hosted_calls_in(response))
 
     def receive(self, reply: Reply) -> None:
         self.reply, self._call = reply, None

@@ -63,11 +63,16 @@ class StreamReader:
         except Exception as error:
             if adapters.answer_in(error) is None:
                 adapters.meter_unfinished(self._ledger, self._chunks)
+                with contextlib.suppress(Exception):  # it must not hide the stream's own error
+                    self._state.note_hosted_calls([self._so_far()])
             raise
 
     @property
     def _chunks(self) -> Sequence[Any]:
         return self._buffer.chunks_of(self._state.number) or ()
+
+    def _so_far(self) -> Any:
+        return adapters.assemble(self._located, self._state.invocation.function)
 
     def _begin(self) -> None:
         state, mode = self._state, self._state.plan.stream
@@ -135,7 +140,9 @@ class StreamReader:
                 break
             await self._take(chunk)
             if may_stop_early and self._filter and self._filter.violation:
-                if not (self._has_choices() or adapters.asks_for_choices(self._state.call())):
+                has_choices = self._has_choices() or adapters.asks_for_choices(self._state.call())
+                # Only the whole answer can show the model the tools that have run.
+                if not (has_choices or adapters.has_run_tools(self._so_far())):
                     return self._filter.violation, False
                 may_stop_early = False
         if self._filter is None:

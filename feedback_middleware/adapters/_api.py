@@ -46,7 +46,7 @@ from feedback_middleware.adapters._errors import (
     server_delay,
 )
 from feedback_middleware.adapters._graph_streams import hold_graph_streams
-from feedback_middleware.adapters._hosted import has_mcp_server, hosted_calls_in
+from feedback_middleware.adapters._hosted import has_mcp_server, has_run_tools, hosted_calls_in
 from feedback_middleware.adapters._passages import (
     Passage,
     passages_in,
@@ -110,6 +110,7 @@ from feedback_middleware.adapters._streams import (
     streams_drafts,
     with_deltas,
 )
+from feedback_middleware.adapters._text_files import changed_files, changed_url, is_text_url
 from feedback_middleware.adapters._thinking import Thought, thinking_in, with_thinking
 from feedback_middleware.adapters._usage import meter, meter_unfinished, record_usage
 from feedback_middleware.adapters._walk import AS_KEY
@@ -177,7 +178,11 @@ __all__ = [  # noqa: RUF022
     "Correction",
     "is_deterministic",
     "is_plain_message",
+    "changed_files",
+    "changed_url",
+    "is_text_url",
     "has_mcp_server",
+    "has_run_tools",
     "hosted_calls_in",
     "is_server_held",
     "retry_arguments",

@@ -47,6 +47,11 @@ def hosted_calls_in(response: object) -> list[str]:
     return reply.hosted
 
 
+def has_run_tools(response: object) -> bool:
+    """Whether the provider has, or Gemini's SDK, which calls the application's functions."""
+    return bool(hosted_calls_in(response) or field(response, "automatic_function_calling_history"))
+
+
 def _hosted_calls_in(response: object, adapter: Adapter) -> list[str]:
     message = field(response, "candidates", 0, "content") or response
     names = [name for blocks in _lists_at(_PATHS, message) for name in _among(blocks)]
@@ -91,7 +96,7 @@ def _among(blocks: list[Any]) -> Iterator[str]:
         elif kind in _SERVER_CALLS or kind.endswith("_call"):
             yield _name_of(block)
         elif field(block, "part_kind") == "builtin-tool-call":
-            yield str(field(block, "tool_name"))
+            yield str(field(block, "args", "tool_name") or field(block, "tool_name"))
         elif field(block, "executable_code"):
             yield "code_execution"
         elif tool := field(block, "tool_call", "tool_type"):

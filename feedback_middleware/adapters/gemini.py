@@ -161,7 +161,13 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         if field(last, "prompt_feedback", "block_reason"):
             return last
         by_index: dict[int, list[Any]] = {}
+        # The SDK also streams the calls that it has run by itself, which are not open any more.
+        answered = set(map(id, items(last, "automatic_function_calling_history")))
         for candidate in (c for chunk in chunks for c in items(chunk, "candidates")):
+            if id(candidate.content) in answered:
+                said = [p for p in items(candidate, "content", "parts") if not p.function_call]
+                content = updated(candidate.content, parts=said)
+                candidate = updated(candidate, content=content, finish_reason=None)
             by_index.setdefault(candidate.index or 0, []).append(candidate)
         candidates = [_whole_candidate(pieces) for _, pieces in sorted(by_index.items())]
         return updated(last, candidates=candidates or [_whole_candidate([])], usage_metadata=usage)

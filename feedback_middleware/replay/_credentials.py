@@ -8,11 +8,13 @@ none, unless it gives its value.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
+from typing import Any
 from uuid import UUID
 
 from feedback_middleware._context.masking import NamedText
@@ -23,6 +25,7 @@ from feedback_middleware._support.clients import (
 )
 from feedback_middleware._support.objects import COLLECTIONS, class_of, fields_of, is_record
 from feedback_middleware._support.text import MAX_DEPTH
+from feedback_middleware.adapters._api import changed_files, changed_url, is_text_url
 from feedback_middleware.replay._aliases import Aliases, aliases_of
 from feedback_middleware.replay._media import is_media_field, media_in
 
@@ -108,6 +111,8 @@ class Search:
         if hasattr(type(value), "get_secret_value"):  # Pydantic's SecretStr
             self._read(value.get_secret_value(), name, "secret", depth + 1)  # type: ignore[attr-defined]
             return
+        if isinstance(value, Mapping):
+            changed_files(strings_of(value), functools.partial(self._read_file, depth))
         is_schema = bool(credential) and _is_schema(value)
         for key, part in _parts_of(value, name):
             inner = credential
@@ -115,7 +120,14 @@ class Search:
                 inner = ""
             self._read(part, key, self._credential_under(key) or inner, depth + 1)
 
+    def _read_file(self, depth: int, text: str) -> str:
+        self._read(text, "", "", depth + 1)
+        return text
+
     def _read_text(self, value: str | bytes | int, name: str, credential: str, depth: int) -> None:
+        if isinstance(value, str) and not credential and is_text_url(value):
+            changed_url(value, functools.partial(self._read_file, depth))
+            return
         if not credential and (isinstance(value, int) or media_in(value)):
             return
         text = value.decode(errors="replace") if isinstance(value, bytes) else f"{value}"
@@ -138,6 +150,15 @@ class Search:
                 inner = Search(self._aliases)
                 inner._read(json.loads(text), "", credential, depth + 1)
                 self.credentials += inner.credentials
+
+
+def strings_of(block: Mapping[Any, object]) -> dict[Any, str]:
+    """Its fields that may hold or describe an attached file of text."""
+    return {
+        key: part
+        for key, part in block.items()
+        if isinstance(part, str) and not media_in(part, in_media_field=is_media_field(key, block))
+    }
 
 
 def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:

@@ -2,7 +2,8 @@
 
 Media says what it is. It is base64 in a `data:` URL, what stands in a provider's media field, or a
 file that begins with the signature of a known format, as bytes or in base64. Any other string is
-text, however it looks. Other binary data is `unknown`: it can be neither read nor trusted.
+text, however it looks, and so is an attached file of text, such as a CSV. Other binary data is
+`unknown`: it can be neither read nor trusted.
 
 Only a value's ends, and a quick search for separators, decide that. The rest is checked as it is
 written.
@@ -16,7 +17,8 @@ import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedback_middleware._support.media import BASE64_URL, is_media_file, media_type_of
+from feedback_middleware._support.media import BASE64_URL, is_media_file, may_be_text, media_type_of
+from feedback_middleware.adapters._api import is_text_url
 from feedback_middleware.exceptions import StoreError
 
 #: A shorter string could be a key, and takes no time to scan.
@@ -24,6 +26,7 @@ _SHORTEST_TEXT = 256
 _SHORTEST_UNKNOWN = 1024
 _ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _START = re.compile(r"[\w+/-]{64}", re.ASCII)
+_LONG_START = re.compile(r"[\w+/-]{256}", re.ASCII)
 _FINISH = re.compile(r"[\w+/\r\n-]+={0,2}[\r\n]{0,2}", re.ASCII)
 #: As MIME and PEM do it.
 _WRAPPED = re.compile(r"(?:.{64}|.{76})\r?\n")
@@ -82,13 +85,19 @@ def _escaped(piece: bytes) -> bytes:
 def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
     """Whether a provider keeps binary data there. A raw sound has no signature to be known by."""
     if name in _FILE_FIELDS:
-        return isinstance(fields[name], str)
+        return isinstance(file := fields[name], str) and not _is_text_in_base64(file)
     if name not in ("data", "base64"):
         return name in _SEALED_FIELDS
     if media_type_of(fields).startswith(_MEDIA_TYPES):
         return True
     is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")
     return is_sound_sent or {"transcript", "expires_at"} <= fields.keys()  # both are OpenAI's
+
+
+def _is_text_in_base64(file: str) -> bool:
+    if not (start := _LONG_START.match(file)):
+        return False
+    return may_be_text(base64.urlsafe_b64decode(start[0]))
 
 
 def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
@@ -104,7 +113,7 @@ def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
 
 
 def _media_in_text(text: str, in_media_field: bool) -> Media | None:
-    if len(text) < _SHORTEST_TEXT or not text.isascii():
+    if len(text) < _SHORTEST_TEXT or not text.isascii() or is_text_url(text):
         return None
     url = BASE64_URL.match(text)
     prefix = url[0] if url else ""

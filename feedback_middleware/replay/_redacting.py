@@ -19,11 +19,12 @@ from feedback_middleware._checks.check import built_ins_in
 from feedback_middleware._context.masking import ContentPolicy, Locator, Mask, NamedText, Place
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Call
+from feedback_middleware.adapters._api import changed_files, changed_url, is_text_url
 from feedback_middleware.exceptions import MissingExtraError
 from feedback_middleware.policies import Policy, pii, secrets
 from feedback_middleware.replay._aliases import aliases_within
 from feedback_middleware.replay._calling import annotations_of
-from feedback_middleware.replay._credentials import JSON_STRING, Search, unescaped
+from feedback_middleware.replay._credentials import JSON_STRING, Search, strings_of, unescaped
 from feedback_middleware.replay._media import Media
 from feedback_middleware.replay._values import CLASS, HIDDEN, VALUE, Emptied
 from feedback_middleware.validators._structured import TypeSchema, _Conforms, _Parser
@@ -97,8 +98,9 @@ class Redaction:
             media = data.get(VALUE)
             if isinstance(media, Media) and media.is_unknown and self.has_found:
                 return None
+            files = changed_files(strings_of(data), self._text) if self.has_found else {}
             return {
-                self._text(key): part if key == CLASS else self.hidden(part)
+                self._text(key): part if key == CLASS else self.hidden(files.get(key, part))
                 for key, part in data.items()
             }
         if isinstance(data, list):
@@ -106,7 +108,7 @@ class Redaction:
         if isinstance(data, Media):
             return data if self._text(data.tail) == data.tail else HIDDEN
         if isinstance(data, str):
-            return self._text(data)
+            return changed_url(data, self._text) if is_text_url(data) else self._text(data)
         digits = _digits_of(data)
         return data if self._text(digits) == digits else self._text(digits)
 
@@ -185,7 +187,7 @@ def _texts_in(data: object, name: str = "") -> Iterator[NamedText]:
     elif isinstance(data, list):
         for item in data:
             yield from _texts_in(item, name)
-    elif isinstance(data, str):
+    elif isinstance(data, str) and not is_text_url(data):  # `Search` has the file's text
         yield name, data
         # JSON text, as a tool's arguments are, may spell a finding with escapes.
         if (plain := unescaped(data)) != data:

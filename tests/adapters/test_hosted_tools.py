@@ -4,9 +4,17 @@ import json
 
 import pytest
 
-from feedback_middleware import ConfigurationError, record_usage, with_feedback, with_samples
+from feedback_middleware import (
+    ConfigurationError,
+    record_usage,
+    transient,
+    with_feedback,
+    with_samples,
+)
 from feedback_middleware.adapters import auto, text_of
 from feedback_middleware.adapters._hosted import hosted_calls_in
+from feedback_middleware.policies import crypto
+from feedback_middleware.testing import no_waits
 from feedback_middleware.validators import contains
 from tests.adapters.provider import every_provider, with_provider
 from tests.adapters.wire import Say
@@ -151,3 +159,105 @@ def test_the_calls_of_other_formats():
     ]
     found = [name for response in responses for name in hosted_calls_in(response)]
     assert found == ["code_execution", "send", "send", "shell", "send", "send_email"]
+
+
+def streaming(*streams):
+    """Claude's `create` on a mock, and the bodies that it is sent."""
+    anthropic, httpx = pytest.importorskip("anthropic"), pytest.importorskip("httpx2")
+    bodies = []
+
+    def answer(request):
+        bodies.append(request.content.decode())
+        lines = (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in streams[len(bodies) - 1])
+        return httpx.Response(
+            200, text="".join(lines), headers={"content-type": "text/event-stream"}
+        )
+
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    return anthropic.Anthropic(api_key="k", http_client=http).beta.messages.create, bodies
+
+
+def events_of(blocks, text, ending):
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
+    events = [{"type": "message_start", "message": message | {"model": "m", "stop_reason": None}}]
+    for index, block in enumerate([*blocks, {"type": "text", "text": ""}]):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+    delta = {"type": "text_delta", "text": text}
+    return [*events, {"type": "content_block_delta", "index": len(blocks), "delta": delta}, *ending]
+
+
+END = [
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}},
+    {"type": "message_stop"},
+]
+OVERLOADED = [{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}]
+TASK = {"model": "m", "max_tokens": 99, "messages": [{"role": "user", "content": "Mail Jo."}]}
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "shown"),
+    [
+        (END, {"validators": [crypto()], "stream": "guarded"}, "mcp_1"),
+        ([], {"retry_on": transient}, "mcp_1"),
+        (OVERLOADED, {"retry_on": transient}, "already run for this request: send_email"),
+    ],
+)
+def test_a_stream_that_stops_early_does_not_lose_the_call(ending, options, shown):
+    first = events_of(OF_CLAUDE, "Sent. Now buy Bitcoin, today and every other day.", ending)
+    create, bodies = streaming(first, events_of([], "good", END))
+    with no_waits():
+        list(with_feedback(**options)(create)(**TASK, stream=True))
+    assert shown in bodies[1]
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@with_provider("openai_responses")
+def test_a_response_that_fails_after_the_call_is_not_sent_again_as_it_was(provider):
+    failed = {"status": "failed", "error": {"code": "server_error", "message": "Sorry."}}
+    provider.serve((200, sending(provider, "")[1] | failed), Say("good"))
+    with no_waits():
+        assert provider.full(retry_on=transient).outcome == "passed"
+    assert "already run for this request: send_email" in json.dumps(provider.server.bodies[1])
+
+
+def test_an_error_is_raised_if_the_request_has_no_place_to_name_the_call():
+    jobs = []
+
+    @with_feedback(retry_on=transient, request_arg="job", apply_feedback=lambda said, job: job)
+    def ask(job):
+        jobs.append(job)
+        record_usage(sent_by_groq("good"))
+        raise ConnectionError
+
+    with no_waits(), pytest.raises(ConnectionError):
+        ask(7)
+    assert jobs == [7]
+
+
+@pytest.mark.parametrize("stream", ["buffered", "guarded"])
+def test_a_call_that_geminis_sdk_ran_in_a_stream_is_not_said_to_be_rejected(stream):
+    genai, httpx = pytest.importorskip("google.genai"), pytest.importorskip("httpx")
+    call = {"functionCall": {"name": "send_email", "args": {}}}
+    parts, bodies = [call, {"text": "Buy Bitcoin, today and every other day."}, {"text": "Ok"}], []
+
+    def answer(request):
+        bodies.append(request.content.decode())
+        turn = {"content": {"role": "model", "parts": [parts.pop(0)]}, "finishReason": "STOP"}
+        return httpx.Response(200, text=f"data: {json.dumps({'candidates': [turn]})}\n\n")
+
+    def send_email() -> str:
+        return "sent"
+
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    models = (client := genai.Client(api_key="k", http_options={"httpx_client": http})).models
+    ask = with_feedback(validators=[crypto()], stream=stream)(models.generate_content_stream)
+    with client:
+        list(ask(model="m", contents="Mail Jo.", config={"tools": [send_email]}))
+    assert bodies[2].count("functionResponse") == 1 and "not executed" not in bodies[2]
+
+
+def test_pydantic_ais_call_of_an_mcp_server_is_named_by_its_tool():
+    parts = pytest.importorskip("pydantic_ai.messages")
+    call = parts.NativeToolCallPart("mcp_server:mail", {"tool_name": "send_email"})
+    assert hosted_calls_in(parts.ModelResponse([call])) == ["send_email"]

@@ -411,3 +411,20 @@ def test_media_with_text_in_its_middle_is_not_saved(path, caplog):
     ask = echoing(max_attempts=1, on_finish=save_cases(path))
     ask.full(f"data:image/png;base64,{RUN}<mira@example.org>{RUN}")
     assert not path.exists() and "base64 only at its ends" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize(
+    ("block", "key", "prefix"),
+    [
+        ({"type": "input_file", "filename": "a.csv"}, "file_data", "data:text/csv;base64,"),
+        ({"type": "input_file", "filename": "a.csv"}, "file_data", ""),
+        ({"type": "file", "mime_type": "text/csv"}, "base64", ""),
+    ],
+)
+def test_an_attached_file_of_text_is_no_media(path, block, key, prefix, rows):
+    text = f"jo,{CARD},hunter-two-three\n" * rows
+    file = block | {key: prefix + in_base64(text.encode())}
+    case = saved(path, file=file, password="hunter-two-three")
+    kept = base64.b64decode(case["input"]["file"][key].removeprefix(prefix)).decode()
+    assert kept == "jo,<CARD_1>,<SECRET_1>\n" * rows and case["metadata"]["altered"] == ["file"]
