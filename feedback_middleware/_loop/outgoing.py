@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 from feedback_middleware._callables.arguments import (
     CONVERSATION_NAMES,
@@ -10,6 +12,7 @@ from feedback_middleware._callables.arguments import (
     WHOLE_CALL,
     Invocation,
 )
+from feedback_middleware._support.objects import field, is_from
 from feedback_middleware._types.records import Request
 
 
@@ -23,13 +26,21 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
     if binding.request_arg is None:
         return Request(*args, **invocation.kwargs)
     parameters, function = binding.parameters, binding.function
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-    named = {**bound, **parameters.given(args, invocation.kwargs)}
+    named = {**_bound_to(function), **parameters.given(args, invocation.kwargs)}
     if with_defaults or binding.request_arg in parameters.defaults:
         defaults = parameters.defaults.items()
         named = {n: v for n, v in defaults if with_defaults or n == binding.request_arg} | named
     request = [named.pop(binding.request_arg)] if _has_unnamed_request(invocation) else []
     return Request(*args[len(parameters.positions) :], *request, **named)
+
+
+def _bound_to(function: object) -> Mapping[str, Any]:
+    """Those of a partial, and the tools of LangChain's `bind_tools`. A call may overrule each."""
+    if isinstance(function, functools.partial):
+        return function.keywords
+    model = getattr(function, "__self__", None)
+    tools = is_from(model, "langchain") and field(model, "kwargs", "tools")
+    return {"tools": tools} if tools else {}
 
 
 def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:

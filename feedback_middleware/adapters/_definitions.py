@@ -8,11 +8,12 @@ since names, addresses and keys must reach the provider as they are.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from feedback_middleware._support.clients import is_client
-from feedback_middleware._support.objects import fields_of, is_record
+from feedback_middleware._support.objects import field, fields_of, is_record
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware.adapters._contents import rebuilt
 from feedback_middleware.adapters._walk import Change
@@ -24,11 +25,12 @@ _WORDS = frozenset(
 
 
 def rewritten_schemas(value: object, change: Change, depth: int = 0, is_words: bool = False) -> Any:
-    """The setting, or a copy of it. Raises if a text that would change stands in a class."""
+    """The setting, or a copy of it. Raises if a text that would change stands in code."""
     if isinstance(value, str):
         changed = change(value) if is_words else value
         return value if changed == value else changed
-    if isinstance(value, type):
+    is_a_tool = depth > 0 and inspect.isroutine(value)
+    if isinstance(value, type) or is_a_tool:
         _refuse_changes_in(value, change)
         return value
     parts: dict[Any, Any]
@@ -46,13 +48,16 @@ def rewritten_schemas(value: object, change: Change, depth: int = 0, is_words: b
     return rebuilt(value, parts, changes)
 
 
-def _refuse_changes_in(kind: type, change: Change) -> None:
-    if not hasattr(kind, "model_json_schema"):
+def _refuse_changes_in(kind: Any, change: Change) -> None:
+    if inspect.isroutine(kind):  # Gemini and Ollama make a schema of these two
+        schema: object = {"description": [kind.__doc__, repr(field(kind, "__annotations__"))]}
+    elif hasattr(kind, "model_json_schema"):
+        schema = _schema_of(kind)
+    else:
         return
-    schema = _schema_of(kind)
     if rewritten_schemas(schema, change) is not schema:
         raise ConfigurationError(
-            f"The schema of {kind.__name__} holds a value that is masked, and a class cannot be "
+            f"The schema of {kind.__name__} holds a value that is masked, and code cannot be "
             f"given a placeholder. Pass the schema as a dict, or if the value is public, name it "
             f"in the policy's allow=."
         )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from feedback_middleware._support.objects import fields_of, is_record, updated_at
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware.adapters._base import Path
-from feedback_middleware.adapters._registry import all_adapters, any_layout
+from feedback_middleware.adapters._registry import all_adapters, any_layout, is_from_an_sdk
 from feedback_middleware.adapters._walk import AnswerWalk
 
 _SEALS = ("signature", "encrypted_content")
@@ -80,6 +80,8 @@ def _is_seal(piece: _Piece) -> bool:
 
 
 def _pieces_of(value: object) -> Iterator[_Piece]:
+    if type(value) is list:
+        return _pieces_in(value, (), None) if any(map(is_from_an_sdk, value)) else iter(())
     is_providers = not isinstance(value, str) and any(a.layout_of(value) for a in all_adapters())
     return _pieces_in(value, (), None) if is_providers else iter(())
 
@@ -104,5 +106,6 @@ def _pieces_in(value: object, path: Path, block: Path | None) -> Iterator[_Piece
                 yield _Piece(at, part, block)
         elif treatment == "thinking":
             yield from _pieces_in(part, at, block or at)
-        elif treatment == "envelope":
+        elif treatment == "envelope" or (key == "response" and is_from_an_sdk(part)):
+            # Gemini's `response` is a tool's data, and that of OpenAI's events the whole answer.
             yield from _pieces_in(part, at, block)

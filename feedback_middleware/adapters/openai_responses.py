@@ -202,10 +202,12 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
             return False
         kind = str(message.get("type"))
         is_item = kind in ("message", "reasoning") or kind.endswith(("_call", "_call_output"))
-        is_langchain = is_from(field(call.function, "__self__"), "langchain")
-        return is_item or (call.request_arg == "input" and "role" in message and not is_langchain)
+        is_turn = call.request_arg == "input" and "role" in message
+        return is_item or (is_turn and not _is_of_langchain(call))
 
     def as_messages(self, request: Any, call: Call) -> Messages | None:
+        if _is_of_langchain(call):  # its parser's error holds our response, which it cannot send
+            return None
         if call.request_arg == "input" and (isinstance(request, str) or not request):
             return [self.turn("user", request)] if request else []
         if not isinstance(request, (list, tuple)):
@@ -253,6 +255,8 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
         return [*messages, *echo, *self._feedback(response, correction)]
 
     def is_server_held(self, arguments: Mapping[str, Any], function: object) -> bool:
+        if isinstance(extra := arguments.get("extra_body"), Mapping):
+            arguments = {**arguments, **extra}
         conversation = arguments.get("conversation")
         is_id = isinstance(conversation, str) and conversation.startswith("conv")
         is_id = is_id and " " not in str(conversation)
@@ -277,6 +281,10 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
             _result(call, correction.as_result(i, _broken(call))) for i, call in enumerate(calls)
         ]
         return results or [self.turn("user", correction.as_turn)]
+
+
+def _is_of_langchain(call: Call) -> bool:
+    return is_from(field(call.function, "__self__"), "langchain")
 
 
 def tool_call_in(item: object) -> ToolCall:

@@ -1,0 +1,97 @@
+"""Private values that stand beside a request's messages, or beside an answer's text."""
+
+import json
+from typing import Literal
+
+import pydantic
+import pytest
+
+from feedback_middleware import ConfigurationError, with_feedback
+from feedback_middleware.policies import pii
+
+openai, httpx = pytest.importorskip("openai"), pytest.importorskip("httpx2")
+
+ADDRESS = "jo.smith@example.com"
+MASKED = with_feedback(input_validators=[pii(action="mask")])
+THOUGHT = {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": ADDRESS}]}
+
+
+def response(text, *before):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    message = {"type": "message", "id": "m", "role": "assistant", "content": content}
+    output = [*before, message | {"status": "completed"}]
+    return {"id": "1", "object": "response", "model": "m", "status": "completed", "output": output}
+
+
+def serving(*answers):
+    bodies = []
+
+    def answer(request):
+        bodies.append(request.content.decode())
+        given = answers[len(bodies) - 1]
+        if not json.loads(bodies[-1]).get("stream"):
+            return httpx.Response(200, json=given)
+        event = json.dumps({"type": "response.completed", "response": given})
+        return httpx.Response(200, text=f"data: {event}\n\n")
+
+    return httpx.Client(transport=httpx.MockTransport(answer)), bodies
+
+
+def chat_model(http):
+    langchain = pytest.importorskip("langchain_openai")
+    return langchain.ChatOpenAI(model="m", api_key="k", http_client=http, use_responses_api=True)
+
+
+def test_a_value_is_masked_in_the_tools_that_are_bound_to_a_langchain_model():
+    http, bodies = serving(response("Done."))
+    schema = {"type": "object", "properties": {"to": {"enum": [ADDRESS]}}}
+    MASKED(chat_model(http).bind_tools([{"name": "mail", "parameters": schema}]).invoke)(ADDRESS)
+    assert ADDRESS not in bodies[0] and bodies[0].count("<EMAIL_1>") == 2
+
+
+def test_a_function_that_would_show_the_value_as_a_tool_is_refused():
+    def mail(to: Literal["jo.smith@example.com"]): ...
+
+    ask = MASKED(lambda model, contents, config: "Done.")
+    assert ask("m", "Mail al@example.com", {"tools": [mail]}) == "Done."
+    with pytest.raises(ConfigurationError, match="schema of mail"):
+        ask("m", f"Mail {ADDRESS}", {"tools": [mail]})
+
+
+def test_an_output_policy_refuses_a_conversation_in_the_extra_body():
+    http, bodies = serving()
+    ask = with_feedback(validators=[pii()])(
+        openai.OpenAI(api_key="k", http_client=http).responses.create
+    )
+    with pytest.raises(ConfigurationError, match="server holds"):
+        ask(model="m", input="Hi", extra_body={"conversation": "conv_1"})
+    assert bodies == []
+
+
+@pytest.mark.parametrize("stream", ["buffered", "guarded"])
+def test_thinking_is_redacted_in_the_event_that_repeats_the_whole_response(stream):
+    client = openai.OpenAI(api_key="k", http_client=serving(response("Fine.", THOUGHT))[0])
+    ask = with_feedback(validators=[pii()], stream=stream)(client.responses.create)
+    shown = repr(list(ask(model="m", input="Hi", stream=True)))
+    assert ADDRESS not in shown and "[REDACTED]" in shown
+
+
+def test_thinking_is_redacted_or_left_out_where_only_the_blocks_are_returned():
+    client = openai.OpenAI(api_key="k", http_client=serving(response("Fine.", THOUGHT))[0])
+    guarded = with_feedback(validators=[pii()])
+    items = guarded(lambda prompt: client.responses.create(model="m", input=prompt).output)("Hi")
+    assert items[0].summary[0].text == "[REDACTED]"
+
+    types = pytest.importorskip("anthropic.types")
+    signed = types.ThinkingBlock(type="thinking", thinking=ADDRESS, signature="s")
+    text = types.TextBlock(type="text", text="Fine.")
+    assert guarded(lambda prompt: [signed, text])("Hi") == [text]
+
+
+def test_langchain_is_not_sent_the_items_of_a_response_that_it_could_not_parse():
+    class Count(pydantic.BaseModel):
+        count: int = pydantic.Field(le=5)
+
+    http, _ = serving(response('{"count": 9}'), response('{"count": 1}'))
+    ask = with_feedback()(chat_model(http).with_structured_output(Count).invoke)
+    assert ask("Count.") == Count(count=1)
