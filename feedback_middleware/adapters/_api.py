@@ -38,6 +38,7 @@ from feedback_middleware.adapters._conversation import (
     without_echo,
     without_signed_thinking,
 )
+from feedback_middleware.adapters._definitions import rewritten_schemas
 from feedback_middleware.adapters._errors import (
     answer_in,
     complaint_in,
@@ -160,6 +161,7 @@ __all__ = [  # noqa: RUF022
     "outgoing_in",
     "masked",
     "restored",
+    "rewritten_schemas",
     "rewritten",
     "sources_in",
     "texts_across",

@@ -44,7 +44,8 @@ def rewritten_schemas(value: object, change: Change, depth: int = 0, is_words: b
         return value
     changes = {}
     for key, part in parts.items():
-        changes[key] = rewritten_schemas(part, change, depth + 1, is_words or key in _WORDS)
+        has_words = is_words or key in _WORDS or str(key).endswith("_description")
+        changes[key] = rewritten_schemas(part, change, depth + 1, has_words)
     return rebuilt(value, parts, changes)
 
 

@@ -20,6 +20,8 @@ class Setup(NamedTuple):
     config: Any
     session: object
     agent: Any
+    #: Whether each request goes on from the last response, which the server holds.
+    chains_responses: bool
 
 
 _noted: weakref.WeakKeyDictionary[object, Setup] = weakref.WeakKeyDictionary()
@@ -30,7 +32,9 @@ def note_setup() -> Setup | None:
     for frame in callers_in("agents.run_internal.run_loop"):
         if frame.f_code.co_name in _TURNS:
             names = frame.f_locals
-            setup = Setup(names["run_config"], names["session"], names["public_agent"])
+            tracker = names["server_conversation_tracker"]
+            chains = tracker is not None and tracker.auto_previous_response_id
+            setup = Setup(names["run_config"], names["session"], names["public_agent"], chains)
             _noted[names["tool_use_tracker"]] = setup
             return setup
     return None

@@ -12,6 +12,7 @@ from typing import Any
 
 from feedback_middleware._callables.arguments import Binding, Invocation
 from feedback_middleware._checks.check import CheckSpec, built_ins_in, members_of
+from feedback_middleware._context.scope import current_scope
 from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._entry.options import make_plan, refuse_async_parts, with_lists_kept
 from feedback_middleware._loop.loop import call_async, call_sync
@@ -19,6 +20,7 @@ from feedback_middleware._strategies.auto import auto
 from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.steps import AgentStep
+from feedback_middleware.adapters._api import rewritten_schemas
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._policy import Policy
 
@@ -62,6 +64,8 @@ class CheckedSteps:
         self.hides_values = any(c.masks or (c.is_private and c.repairs) for c in inputs)
         #: Whether the agent's tools get values that the model did not.
         self.masks_values = any(check.masks for check in inputs)
+        #: Whether a policy has to see every turn, so that the server may hold none.
+        self.needs_every_turn = self.keeps_values or self._plan.has_output_policy
         self._private = _private_policies(inputs)
         self.has_checks = bool(self._plan.checks)
 
@@ -93,6 +97,20 @@ class CheckedSteps:
             for policy in self._private
         )
 
+    def has_masked(self) -> bool:
+        """In an attempt, whether its step has replaced a value."""
+        return self.masks_values and bool(current_scope().masks_around[0].placeholders)
+
+    def masked_schemas(self, value: Any) -> Any:
+        """In such an attempt, the value itself, or a copy whose schemas have the placeholders."""
+        return rewritten_schemas(value, current_scope().masks_around[0].hide_known)
+
+    def masked_fields(self, holder: object, names: Sequence[str]) -> dict[str, Any]:
+        """Those of its fields that `masked_schemas` changes."""
+        given = {name: getattr(holder, name, None) for name in names}
+        hidden = self.masked_schemas(given)
+        return {name: part for name, part in hidden.items() if part is not given[name]}
+
     def unusable(self, answer: object, wanted: str) -> ConfigurationError:
         return ConfigurationError(
             f"A fallback or Fixed() in {self.name} gave a {type(answer).__name__}, which the agent "
@@ -116,7 +134,7 @@ class CheckedSteps:
 
     def refuse_chaining(self, setting: str) -> None:
         """The framework would go on from the last response, which the server holds."""
-        if self.keeps_values or self._plan.has_output_policy:
+        if self.needs_every_turn:
             raise ConfigurationError(
                 f"{self.name} has a policy, which cannot reach a conversation that the server "
                 f"holds. Leave out {setting}, so that the whole conversation is sent."

@@ -40,6 +40,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage, mess
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
@@ -192,9 +194,10 @@ class _Step:
             model = self._request.model
         elif isinstance(model, str):
             model = self._named[model]
-        return self._request.override(
+        request = self._request.override(
             messages=list(messages), system_message=instructions, model=model
         )
+        return _with_masked_schemas(request, self._steps) if self._steps.has_masked() else request
 
     @contextlib.contextmanager
     def attempting(self) -> Iterator[None]:
@@ -314,6 +317,32 @@ def _refuse_server_state(model: object, settings: object, steps: CheckedSteps) -
         steps.refuse_chaining("use_previous_response_id")
     if "bound" in own:
         _refuse_server_state(own["bound"], None, steps)
+
+
+def _with_masked_schemas(request: ModelRequest, steps: CheckedSteps) -> ModelRequest:
+    """The agent runs its own tools, so the copies only tell the model of them."""
+    if request.response_format is not None:  # the agent sends the schema that it was made with
+        specs = ToolStrategy(_schema_of(request.response_format)).schema_specs
+        schemas = [spec.json_schema for spec in specs]
+        if steps.masked_schemas(schemas) is not schemas:
+            raise steps.leak(
+                "the model, through the schema in response_format,",
+                "Take the value out of it, or if it is public, name it in the policy's allow=.",
+            )
+    return request.override(tools=[_masked_tool(tool, steps) for tool in request.tools])
+
+
+def _masked_tool(tool: Any, steps: CheckedSteps) -> Any:
+    if not isinstance(tool, BaseTool):
+        return steps.masked_schemas(tool)
+    given = [convert_to_openai_tool(tool), tool.extras]
+    if (hidden := steps.masked_schemas(given)) is given:
+        return tool
+    definition, extras = hidden[0].get("function", hidden[0]), hidden[1]
+    changes = {"description": definition.get("description", ""), "extras": extras}
+    if "parameters" in definition:
+        changes["args_schema"] = definition["parameters"]
+    return tool.model_copy(update=changes)
 
 
 def _output_tools_of(response_format: Any, has_checks: bool) -> dict[str, Any]:

@@ -32,30 +32,22 @@ from agents import (
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     OpenAIResponsesWSModel,
-    RunConfig,
     Usage,
 )
 from agents.models.default_models import get_default_model_settings
 from agents.models.fake_id import FAKE_RESPONSES_ID
-from agents.tracing import (
-    TraceProvider,
-    get_current_trace,
-    get_trace_processors,
-    get_trace_provider,
-)
-from agents.tracing.traces import NoOpTrace
 from openai.types import responses
 from openai.types.responses import Response
 
 from feedback_middleware.frameworks._agents_endings import Ending, fields_after
 from feedback_middleware.frameworks._agents_events import events_of
-from feedback_middleware.frameworks._agents_run import Setup, current_setup, is_in_run, note_setup
-from feedback_middleware.frameworks._agents_sessions import (
-    Wrapper,
-    guard_sessions,
-    refuse_session,
-    target_of,
+from feedback_middleware.frameworks._agents_leaks import (
+    refuse_bare_agents,
+    refuse_traces,
+    refuse_variables,
 )
+from feedback_middleware.frameworks._agents_run import Setup, current_setup, is_in_run, note_setup
+from feedback_middleware.frameworks._agents_sessions import Wrapper, guard_sessions, refuse_session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,6 +59,16 @@ __all__ = ["FeedbackModel"]
 # To copy one of these takes a fraction of the time in which OpenAI's classes are constructed.
 _NO_RESPONSE = Response.model_construct(object="response")
 _NO_USAGE = responses.ResponseUsage.model_construct()
+#: The fields of tools and handoffs that describe them to the model.
+_SCHEMAS = (
+    "description",
+    "params_json_schema",
+    "output_json_schema",
+    "_tool_namespace_description",
+    "tool_config",
+    "tool_description",
+    "input_json_schema",
+)
 
 
 class _Attempt(NamedTuple):
@@ -86,7 +88,7 @@ class _Request(NamedTuple):
     input: str | list[Any]
     settings: Any
     tools: list[Any]
-    output_schema: object
+    output_schema: Any
     handoffs: list[Any]
     tracing: Any
     keywords: dict[str, Any]
@@ -95,6 +97,20 @@ class _Request(NamedTuple):
     def sent_with(self, method: Callable[..., Any], instructions: object, input: object) -> Any:
         rest = self.settings, self.tools, self.output_schema, self.handoffs, self.tracing
         return method(instructions, input, *rest, **self.keywords)
+
+    def masked_by(self, steps: CheckedSteps) -> _Request:
+        """The runner keeps its own tools and schema, so the copies only tell the model of them."""
+
+        def masked(tool: object) -> Any:
+            changes = steps.masked_fields(tool, _SCHEMAS)
+            return updated(tool, **changes) if changes else tool
+
+        output = self.output_schema
+        if output is not None and not output.is_plain_text():
+            schema = steps.masked_schemas(output.json_schema())
+            output = updated(output, json_schema=lambda: schema)
+        tools, handoffs = list(map(masked, self.tools)), list(map(masked, self.handoffs))
+        return self._replace(tools=tools, handoffs=handoffs, output_schema=output)
 
 
 class FeedbackModel(Model):  # type: ignore[misc]
@@ -108,7 +124,7 @@ class FeedbackModel(Model):  # type: ignore[misc]
     def __init__(self, wrapped: Model | str, **options: Unpack[Options]) -> None:
         self._steps = CheckedSteps("FeedbackModel", options)
         self._given = wrapped
-        self._needs_setup = self._steps.keeps_values or isinstance(wrapped, str)
+        self._needs_setup = self._steps.needs_every_turn or isinstance(wrapped, str)
         self._default_provider = MultiProvider()
         #: The latest provider to resolve the name, and the model that it gave.
         self._resolved: tuple[object, Model] | None = None
@@ -202,11 +218,12 @@ class FeedbackModel(Model):  # type: ignore[misc]
             raise self._steps.server_held("conversation_id")
         self._steps.refuse_conversation_in(model_settings.extra_args, model_settings.extra_body)
         setup = current_setup() if self._needs_setup else None
+        if setup is not None and setup.chains_responses:
+            self._steps.refuse_chaining("auto_previous_response_id")
         if self._steps.keeps_values:
-            self._refuse_traced_resumption(tools)
-            self._refuse_leaks(tracing, setup)
-        if self._steps.hides_values:  # what a policy blocks gets to no handoff
-            self._refuse_bare_targets(handoffs, setup)
+            self._refuse_leaks(setup, tools, handoffs, tracing)
+        if self._steps.masks_values:
+            refuse_variables(self._steps, keywords.get("prompt"))
         model = self.wrapped
         if isinstance(self._given, str) and setup and setup.agent._uses_implicit_model_settings():
             has_tools = bool(tools or handoffs)
@@ -234,50 +251,19 @@ class FeedbackModel(Model):  # type: ignore[misc]
             defaults.resolve(settings), prompt=prompt, has_tools=has_tools, implicit_fields=implicit
         )
 
-    def _refuse_traced_resumption(self, tools: list[Any]) -> None:
-        """A resumed run has a `RunConfig` of its own, and runs its tools before any model."""
-        if not (self._steps.hides_values and is_in_run() and _may_pause(tools, set())):
+    def _refuse_leaks(
+        self, setup: Setup | None, tools: list[Any], handoffs: list[Any], tracing: Any
+    ) -> None:
+        steps = self._steps
+        if steps.hides_values:
+            refuse_traces(steps, tools, tracing)
+        if setup is None:
+            if is_in_run():
+                raise self._unseen_run()
             return
-        provider = get_trace_provider()
-        can_tell = type(provider).is_disabled is not TraceProvider.is_disabled  # that one says yes
-        is_traced = not can_tell or (get_trace_processors() and not provider.is_disabled())
-        if is_traced and RunConfig().trace_include_sensitive_data:
-            raise self._steps.leak(
-                "the SDK's traces of a run that is resumed after an approval",
-                "In every process that starts or resumes one, set "
-                'os.environ["OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"] = "false".',
-            )
-
-    def _refuse_leaks(self, tracing: Any, setup: Setup | None) -> None:
-        trace = get_current_trace()
-        is_recorded = (
-            trace is not None and not isinstance(trace, NoOpTrace) and get_trace_processors()
-        )
-        if self._steps.hides_values and is_recorded and tracing.include_data():
-            raise self._steps.leak(
-                "the SDK's traces of tools",
-                "Run it with run_config=RunConfig(trace_include_sensitive_data=False).",
-            )
-        if setup is None and is_in_run():
-            raise self._unseen_run()
-        if setup is not None:  # in case the session's own guard could not see this model
-            refuse_session(self._steps, setup.session)
-
-    def _refuse_bare_targets(self, handoffs: list[Any], setup: Setup | None) -> None:
-        """The target of a handoff is given the conversation, which has the real values."""
-        if setup is None or setup.config.model is not None:
-            return  # a model that is given for the run serves every agent
-        for handoff in handoffs:
-            target = target_of(handoff)
-            if target is None:
-                continue  # a function of the user's own chooses it
-            theirs = _private_steps_of(target.model)
-            if missing := self._steps.policies_missing_from(theirs.input_checks if theirs else ()):
-                raise self._steps.leak(
-                    f"the model of the agent {target.name!r}, after a handoff,",
-                    f"Give it model=FeedbackModel(..., input_validators=[...]) too, with the same "
-                    f"policies. It lacks {', '.join(missing)}.",
-                )
+        refuse_session(steps, setup.session)  # in case its own guard could not see this model
+        if steps.hides_values:  # what a policy blocks gets to no other agent
+            refuse_bare_agents(steps, setup, tools, handoffs, _opened)
 
     async def _response(self, request: _Request) -> ModelResponse:
         passed, attempt, usage = await self._checked(_ask, request)
@@ -323,7 +309,8 @@ class FeedbackModel(Model):  # type: ignore[misc]
             elif isinstance(model, str):
                 model = request.stronger[model]
             sent = list(map(_as_input_item, messages))
-            attempts.append(await send(model, request, instructions, sent))
+            shown = request.masked_by(self._steps) if self._steps.has_masked() else request
+            attempts.append(await send(model, shown, instructions, sent))
             return attempts[-1].response
 
         given, tools = request.input, [*request.tools, *request.handoffs]
@@ -356,30 +343,12 @@ class FeedbackModel(Model):  # type: ignore[misc]
         return passed, source, usage
 
 
-def _private_steps_of(model: object) -> CheckedSteps | None:
-    return model._steps if isinstance(model, FeedbackModel) and model._steps.keeps_values else None
-
-
 def _opened(model: object) -> Wrapper | None:
     if not isinstance(model, FeedbackModel):
         return None
     # A name in `escalate` goes to the provider or the client of the wrapped model.
     stronger = [other for other in model._steps.stronger_models if not isinstance(other, str)]
     return Wrapper(model._steps, [model._given, *stronger])
-
-
-def _may_pause(tools: list[Any], seen: set[int]) -> bool:
-    """Whether one of the tools may wait for an approval, or is an agent that may."""
-    for tool in tools:
-        if getattr(tool, "needs_approval", False) and not getattr(tool, "on_approval", None):
-            return True
-        agent = getattr(tool, "_agent_instance", None)
-        if agent is not None and id(agent) not in seen:
-            seen.add(id(agent))
-            # The tools of its servers and of its handoffs are known only once it runs.
-            if agent.mcp_servers or agent.handoffs or _may_pause(agent.tools, seen):
-                return True
-    return False
 
 
 # An attempt

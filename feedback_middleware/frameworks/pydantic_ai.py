@@ -50,6 +50,8 @@ if TYPE_CHECKING:
 
 __all__ = ["FeedbackModel"]
 
+_SCHEMAS = ("function_tools", "native_tools", "output_tools", "output_object")
+
 
 class FeedbackModel(WrapperModel):  # type: ignore[misc]
     """A model whose answers are checked before the agent acts on them.
@@ -110,7 +112,8 @@ class FeedbackModel(WrapperModel):  # type: ignore[misc]
             model_settings=model_settings,
             model_request_parameters=model_request_parameters,
         )
-        return await self._checked(_Step(request, get_current_run_context(), self._named))
+        step = _Step(self._steps, request, get_current_run_context(), self._named)
+        return await self._checked(step)
 
     @contextlib.asynccontextmanager
     async def request_stream(
@@ -128,7 +131,7 @@ class FeedbackModel(WrapperModel):  # type: ignore[misc]
             streaming=True,
         )
         ends_at_text = run_context is not None and run_context.run_id not in self._whole_runs
-        step = _Step(request, run_context, self._named, ends_at_text=ends_at_text)
+        step = _Step(self._steps, request, run_context, self._named, ends_at_text=ends_at_text)
         response = await self._checked(step)
         yield CompletedStreamedResponse(
             response, model_request_parameters=step.resolved, replay_events=True
@@ -206,13 +209,15 @@ class _Step:
 
     def __init__(
         self,
+        steps: CheckedSteps,
         request: ModelRequestContext,
         context: RunContext | None,
         named: dict[str, Model],
         *,
         ends_at_text: bool = False,
     ) -> None:
-        self.request, self._named, self._ends_at_text = request, named, ends_at_text
+        self._steps, self.request = steps, request
+        self._named, self._ends_at_text = named, ends_at_text
         self.context = context or RunContext(deps=None, model=request.model, usage=RunUsage())
         self.model_name = request.model.model_name
         #: The parameters as the model has settled them. They tell which part is the output.
@@ -228,6 +233,8 @@ class _Step:
             pairs = zip(self._parts, instructions, strict=True)
             parts = [replace(part, content=content) for part, content in pairs]
             parameters = replace(parameters, instruction_parts=parts)
+        if self._steps.has_masked():
+            parameters = replace(parameters, **self._steps.masked_fields(parameters, _SCHEMAS))
         if resumed_response(self.request.messages):  # feedback starts a paused turn again
             messages = [m for m in messages if m.state != "suspended" or m is messages[-1]]
         if model is self.model_name:

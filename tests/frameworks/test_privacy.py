@@ -189,6 +189,17 @@ def test_a_chain_of_responses_is_refused_beside_a_policy(policy, kind):
     assert agent.server.bodies == []
 
 
+@plain_and_streamed
+@pytest.mark.parametrize("policy", [MASKING, {"validators": [keywords(["x"])]}], ids=["in", "out"])
+def test_and_one_that_the_agents_sdk_would_start_by_itself(policy, how):
+    agent = OpenAIAgents("responses", GOOD, **policy)
+    with pytest.raises(ConfigurationError, match="Leave out auto_previous_response_id"):
+        agent.run(how=how, session=None, auto_previous_response_id=True)
+    assert agent.server.bodies == []
+    agent.build({"validators": CHECKS})
+    assert agent.run(how=how, session=None, auto_previous_response_id=True).output == "A refund."
+
+
 @every_framework
 def test_so_is_a_chain_that_is_written_into_the_request(kind):
     agent = kind("responses", **MASKING)
@@ -1149,6 +1160,39 @@ def test_a_handoff_to_a_model_with_no_policy_is_refused(target, how):
     done = agent.run(PROMPT, how, run_config=agents.RunConfig(model=agent.agent.model))
     assert done.output == f"A refund for {ADDRESS}." and billing.server.bodies == []
     assert_nothing_left(agent)
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("place", ["its own model", "its own run's model"])
+def test_so_is_such_an_agent_as_a_tool(place, how):
+    asking = Say(calls=(("billing", {"input": "Pay <EMAIL_1>."}),))
+    billing, agent = OpenAIAgents("chat", Say("Paid.")), OpenAIAgents("chat", asking, SCRIPT[2])
+    import agents
+
+    def build(options):
+        billing.build(options)
+        config = agents.RunConfig(model=billing.agent.model) if "run" in place else None
+        asked = billing.agent.clone(model=agent.model) if config else billing.agent
+        agent.build(MASKING, tools=[asked.as_tool("billing", "Pays.", run_config=config)])
+
+    build(None)
+    with pytest.raises(ConfigurationError, match=r"which is a tool.*model=FeedbackModel"):
+        agent.run(PROMPT, how, session=None)
+    assert agent.server.bodies == []
+    build(MASKING)
+    assert agent.run(PROMPT, how).output == f"A refund for {ADDRESS}."
+    assert "Pay <EMAIL_1>." in billing.sent
+    assert_nothing_left(agent, billing)
+
+
+def test_and_a_value_among_the_variables_of_a_stored_prompt():
+    agent = OpenAIAgents("responses", GOOD)
+    agent.build(MASKING, prompt={"id": "pmpt_1", "variables": {"who": ADDRESS}})
+    with pytest.raises(ConfigurationError, match=r"variable 'who'.*instructions="):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+    agent.build(MASKING, prompt={"id": "pmpt_1", "variables": {"who": "a customer"}})
+    assert agent.run(PROMPT).output == "A refund."
 
 
 class Conversations:
