@@ -424,6 +424,25 @@ def test_a_confirmation_says_what_was_approved(page, size, store):
     keep_screenshot(page, f"{size}-approved")
 
 
+@pytest.mark.parametrize("locale", ["en-US", "de-DE"])
+def test_a_pasted_row_is_found_in_any_language_and_at_any_length(chromium, inbox, store, locale):
+    ids = [ask(store, note="Late. " * 14, text="x" * length) for length in (1, 50, 65, 80)]
+    for id in ids:
+        store.decide(id, Decision.reject("No.", by="Ben Adler"))
+    with chromium.new_context(locale=locale) as context:
+        page = context.new_page()
+        page.goto(inbox[1])
+        for id in ids:
+            page.goto(f"{inbox[0]}/history")
+            row = page.locator(f"#request-{id}")
+            row.evaluate("(row) => getSelection().selectAllChildren(row)")
+            page.keyboard.press("ControlOrMeta+C")
+            page.get_by_label("Search").press("ControlOrMeta+V")
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+            assert "Late." in page.url and row.count() == 1
+
+
 class Shop:
     """`make inbox`, with its conversations in one tab and its inbox in another."""
 
