@@ -414,14 +414,15 @@ class Field(NamedTuple):
     key: str
     name: str
     text: str
+    rows: int
     is_changed: bool = False
     value: Any = None
     mistake: str | None = None
 
-    @property
-    def rows(self) -> int:
-        lines = sum(1 + len(line) // _LINE_LENGTH for line in self.text.split("\n"))
-        return 1 if lines == 1 else min(lines + 1, _MOST_ROWS)
+
+def _rows_for(text: str) -> int:
+    lines = sum(1 + len(line) // _LINE_LENGTH for line in text.split("\n"))
+    return 1 if lines == 1 else min(lines + 1, _MOST_ROWS)
 
 
 def form_fields(approval: Approval, form: Mapping[str, str]) -> list[Field]:
@@ -445,15 +446,16 @@ def _size_of_form(store: Store, request: Request) -> int:
 
 def _field(approval: Approval, key: str, name: str, form: Mapping[str, str]) -> Field:
     original = edit_text(approval.action, name)
+    rows = _rows_for(original)  # a field that shrank to one line would drop a draft's line breaks
     if key not in form or (text := unmarked(form[key])) == original.replace("\r\n", "\n"):
-        return Field(key, name, original)
+        return Field(key, name, original, rows)
     has_windows_lines = original.count("\r\n") == original.count("\n") > 0
     typed = text.replace("\n", "\r\n") if has_windows_lines else text
     try:
         value = typed_edit(approval.action, name, typed)
     except ValueError as error:
-        return Field(key, name, text, mistake=str(error))
+        return Field(key, name, text, rows, mistake=str(error))
     if isinstance(value, Decimal) and value.is_finite() and "E+" in str(value):
         value = Decimal(f"{value:f}")  # "1e1" is 10, which would be shown as 1E+1
     is_changed = not is_same(value, approval.action.arguments[name])
-    return Field(key, name, text, is_changed, value)
+    return Field(key, name, text, rows, is_changed, value)

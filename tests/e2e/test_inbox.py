@@ -443,6 +443,19 @@ def test_a_pasted_row_is_found_in_any_language_and_at_any_length(chromium, inbox
             assert "Late." in page.url and row.count() == 1
 
 
+@pytest.mark.parametrize("size", ["desktop"])
+def test_a_field_keeps_its_kind_so_a_draft_keeps_its_line_breaks(page, store):
+    page.goto(f"/approvals/{ask(store, amount=80, note='Sorry.', letter='Sorry. ' * 9)}/edit")
+    for label, text in (("Amount", "eight"), ("Note", "Sorry. " * 9), ("Letter", "Sorry.")):
+        page.get_by_label(label).fill(text)
+    page.get_by_role("button", name="Approve with changes").click()
+    expect(page.locator(".mistake")).to_be_visible()
+    expect(page.get_by_label("Note")).to_have_js_property("tagName", "INPUT")
+    page.get_by_label("Letter").fill("Item 1\n2 cups")
+    page.reload()
+    expect(page.get_by_label("Letter")).to_have_value("Item 1\n2 cups")
+
+
 class Shop:
     """`make inbox`, with its conversations in one tab and its inbox in another."""
 
