@@ -66,11 +66,10 @@ def _as_edited(asked: object, edit: object) -> Any:
     """The trail has an object under its class's name, and an enum as its repr. An edit has data."""
     if isinstance(asked, dict) and len(asked) == 1 and isinstance(edit, dict):
         [(name, fields)] = asked.items()
-        return (
-            fields
-            if isinstance(fields, dict) and name not in edit and fields.keys() & edit.keys()
-            else asked
-        )
+        is_object = name.lstrip("_")[:1].isupper() and isinstance(fields, dict)
+        if is_object and name not in edit and fields.keys() & edit.keys():
+            return fields
+        return asked
     member = _ENUM.fullmatch(asked) if isinstance(asked, str) else None
     return edit if member and member[1] == repr(edit) else asked
 

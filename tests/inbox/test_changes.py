@@ -89,6 +89,12 @@ def test_only_the_edited_parts_of_an_object_are_marked(browser, store):
     ]
 
 
+def test_a_key_that_is_taken_from_around_a_value_is_a_change(browser, store):
+    form = browser.open(f"/approvals/{ask(store, where={'not': {'id': 5}})}/edit")
+    landed = browser.press(form, SAVE, {"Where": '{"id": 5}'})
+    assert "Where not from id: 5 to nothing; Where id from nothing to 5." in landed.text
+
+
 def test_a_revised_request_shows_the_earlier_values_and_the_reason(browser, store):
     decisions = iter([Decision.reject("Only the <postage>.", by="Ben"), Decision.approve()])
     seen = []
