@@ -455,7 +455,17 @@ def _field(approval: Approval, key: str, name: str, form: Mapping[str, str]) -> 
         value = typed_edit(approval.action, name, typed)
     except ValueError as error:
         return Field(key, name, text, rows, mistake=str(error))
-    if isinstance(value, Decimal) and value.is_finite() and "E+" in str(value):
-        value = Decimal(f"{value:f}")  # "1e1" is 10, which would be shown as 1E+1
+    value = _in_digits(value, original)
     is_changed = not is_same(value, approval.action.arguments[name])
     return Field(key, name, text, rows, is_changed, value)
+
+
+def _in_digits(value: Any, original: str) -> Any:
+    """An amount typed as "1e1" is 10, not 1E+1. One that the original text has stays exact."""
+    if type(value) is dict:
+        return {key: _in_digits(part, original) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_in_digits(part, original) for part in value)
+    if isinstance(value, Decimal) and "E+" in str(value) and str(value) not in original:
+        return Decimal(f"{value:f}")
+    return value

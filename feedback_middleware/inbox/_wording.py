@@ -23,7 +23,7 @@ from feedback_middleware.oversight._store.search import words_in
 
 _SUMMARY_VALUES, _SUMMARY_LENGTH = 4, 90
 _SOON_SECONDS = 600
-_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:E[+-]\d+)?")
 
 DECISIONS = {
     "approved": "approved",

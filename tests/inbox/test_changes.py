@@ -95,6 +95,13 @@ def test_a_key_that_is_taken_from_around_a_value_is_a_change(browser, store):
     assert "Where not from id: 5 to nothing; Where id from nothing to 5." in landed.text
 
 
+def test_an_amount_inside_an_argument_is_confirmed_as_a_number(browser, store):
+    id = ask(store, lines=[{"price": Decimal(84)}, Decimal(2), Decimal("1E+3")])
+    typed = {"Lines": '[{"price": "1e1"}, "1e-7", "1E+3"]'}
+    landed = browser.press(browser.open(f"/approvals/{id}/edit"), SAVE, typed)
+    assert "You changed Lines 1 price from 84 to 10; Lines 2 from 2 to 1E-7." in landed.text
+
+
 def test_a_revised_request_shows_the_earlier_values_and_the_reason(browser, store):
     decisions = iter([Decision.reject("Only the <postage>.", by="Ben"), Decision.approve()])
     seen = []
