@@ -50,7 +50,9 @@ def _midnight(text: str, zone: datetime.tzinfo, days_later: int) -> float | None
     if not text:
         return None
     try:
-        day = datetime.datetime.strptime(text.strip(), "%Y-%m-%d").replace(tzinfo=zone)
+        day = datetime.datetime.strptime(text, "%Y-%m-%d").replace(tzinfo=zone)
+        if day.date().isoformat() != text:  # a date field would stay empty, and hide the filter
+            raise ValueError(text)
         return (day + datetime.timedelta(days_later)).timestamp()
     except (ValueError, OverflowError):
         raise HTTPException(400, "Write a date in the filter as in 2026-03-14.") from None

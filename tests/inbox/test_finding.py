@@ -113,6 +113,8 @@ def test_the_history_is_filtered_by_action_person_and_day(browser, store, monkey
     ("query", "words"),
     [
         ({"since": "14/03/2026"}, "2026-03-14"),
+        ({"since": "2026-3-9"}, "2026-03-14"),
+        ({"since": " 2026-03-09"}, "2026-03-14"),
         ({"until": "9999-12-31"}, "2026-03-14"),
         ({"q": "x" * 201}, "200"),
     ],
