@@ -214,7 +214,7 @@ def _waiting_page(visit: Visit) -> Response:
         refusals={} if is_mine else {each.id: visit.why_not(each) for each in page.approvals},
         revised=pages.revised(store, [each.id for each in page.approvals]),
         actions=pages.waiting_actions(store),
-        unknown=_count_recent(store, OUTCOME_UNKNOWN),
+        unknown=_unknown_outcomes(store, since=time.time() - _RECENT_SECONDS),
         failed=_failures(store),
         decided=_just_decided(visit),
     )
@@ -229,14 +229,8 @@ def _history_page(visit: Visit) -> Response:
         arguments=pages.recorded_arguments(store, [each.id for each in page.approvals]),
         actions=pages.all_actions(store),
         reviewers=pages.reviewers(store),
-        unknown=pages.count_closed(store, pages.Filter(status=OUTCOME_UNKNOWN)),
+        unknown=_unknown_outcomes(store, since=None),
         failed=_failures(store),
-    )
-
-
-def _count_recent(store: Store, status: str) -> int:
-    return pages.count_closed(
-        store, pages.Filter(status=status, since=time.time() - _RECENT_SECONDS)
     )
 
 
@@ -248,9 +242,20 @@ class Failures(NamedTuple):
 
 
 def _failures(store: Store) -> Failures:
-    if not (total := _count_recent(store, pages.WENT_WRONG)):
+    since = time.time() - _RECENT_SECONDS
+    if not (total := pages.count_closed(store, pages.Filter(status=pages.WENT_WRONG, since=since))):
         return Failures(0, [])
-    latest = pages.last_to_go_wrong(store, time.time() - _RECENT_SECONDS, _FAILURES_NAMED)
+    return _with_arguments(store, total, pages.last_to_go_wrong(store, since, _FAILURES_NAMED))
+
+
+def _unknown_outcomes(store: Store, since: float | None) -> Failures:
+    wanted = pages.Filter(status=OUTCOME_UNKNOWN, since=since)
+    if not (total := pages.count_closed(store, wanted)):
+        return Failures(0, [])
+    return _with_arguments(store, total, pages.closed(store, wanted).approvals[:_FAILURES_NAMED])
+
+
+def _with_arguments(store: Store, total: int, latest: list[Approval]) -> Failures:
     recorded = pages.recorded_arguments(store, [each.id for each in latest])
     return Failures(
         total, [(each, recorded[each.id].asked | recorded[each.id].edits) for each in latest]

@@ -346,6 +346,7 @@ def test_an_action_is_running_until_its_process_dies(page, url):
         worker.kill()
     page.goto("/")
     expect(page.locator(".notice.bad")).to_contain_text("unknown outcome")
+    expect(page.locator(".notice.bad")).to_contain_text("Refund Amount 8")
 
 
 @pytest.mark.parametrize("size", ["phone"])
