@@ -157,16 +157,19 @@ def label(name: object) -> str:
 
 
 def summary(values: Mapping[str, Any] | None) -> list[tuple[str, str]]:
-    """The first few values, each cut to fit a line of a list."""
+    """The first few values, each cut to fit a line of a list. An ellipsis stands for the rest."""
     first = list((values or {}).items())[:_SUMMARY_VALUES]
     texts = [
         (label(name), "…" if is_too_deep(value) else _in_a_line(as_json_data(value)))
         for name, value in first
     ]
-    return [
+    lines = [
         (name, text if len(text) <= _SUMMARY_LENGTH else f"{text[:_SUMMARY_LENGTH].rstrip()}…")
         for name, text in texts
     ]
+    if len(values or {}) > _SUMMARY_VALUES:
+        lines.append(("", "…"))
+    return lines
 
 
 def _in_a_line(data: object, *, is_inner: bool = False) -> str:

@@ -457,6 +457,16 @@ def test_a_field_keeps_its_kind_so_a_draft_keeps_its_line_breaks(page, store):
     expect(page.get_by_label("Letter")).to_have_value("Item 1\n2 cups")
 
 
+@pytest.mark.parametrize("size", ["desktop"])
+def test_a_confirmation_shows_changed_spaces_and_that_it_leaves_values_out(page, store):
+    page.goto(f"/approvals/{ask(store, note='a b', b=2, c=3, d=4, amount=9000)}/edit")
+    page.get_by_label("Note").fill("a  b")
+    page.get_by_role("button", name="Approve with changes").click()
+    expect(page.get_by_role("status")).to_contain_text("D 4 …")
+    assert "from “a b” to “a  b”" in page.get_by_role("status").inner_text()
+    keep_screenshot(page, "more")
+
+
 class Shop:
     """`make inbox`, with its conversations in one tab and its inbox in another."""
 
