@@ -56,7 +56,7 @@ class BankRefusal(Exception):
 
 def model(ticket: Ticket, messages: list[Any]) -> str:
     """Offers everything back. After a rejection, it offers a sum in the reason, or else half."""
-    feedback, was_rejected, reason = messages[-1]["content"].rpartition("The reason:")
+    feedback, was_rejected, reason = messages[-1]["content"].partition("The reason:")
     amount = ticket.paid
     if was_rejected:
         last = Decimal(re.findall(r"amount=([\d.]+)", feedback)[-1])

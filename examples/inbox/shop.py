@@ -43,9 +43,11 @@ def shop(store: Store, token: str) -> Starlette:
     for request in store.pending():  # the shop was killed, and no conversation waits for these
         store.decide(request.id, Decision.abstain(by="The shop, at its restart"))
 
+    def is_current(given: str) -> bool:
+        return secrets.compare_digest(given.encode(), token.encode())
+
     def reviewer(request: Request) -> str | None:
-        given = request.cookies.get("shop", "")
-        if secrets.compare_digest(given.encode(), token.encode()):
+        if is_current(request.cookies.get("shop", "")):
             return "Sam Lee"
         return None
 
@@ -55,7 +57,8 @@ def shop(store: Store, token: str) -> Starlette:
 
     async def sign_in(request: Request) -> Response:
         response = RedirectResponse("/", 303)
-        response.set_cookie("shop", request.path_params["token"], httponly=True)
+        if is_current(request.path_params["token"]):  # an old link must not sign anyone out
+            response.set_cookie("shop", token, httponly=True)
         return response
 
     async def home(request: Request) -> Response:

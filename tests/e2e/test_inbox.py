@@ -546,3 +546,11 @@ def test_the_shop_tells_each_rejection_once_and_keeps_it_after_a_restart(start_s
     shop.open_request_of("Jonas")  # only the new conversation's is waiting
     shop.inbox.goto(f"{shop.page.url}inbox/history?by=Sam+Lee")
     expect(shop.inbox.locator(".rows a")).to_have_count(2)
+
+
+def test_the_shop_outlasts_an_old_link_and_a_reason_that_quotes_its_prompt(start_shop):
+    shop = start_shop()
+    shop.page.goto(f"{shop.page.url}sign-in/from-an-earlier-start")
+    expect(shop.page.get_by_role("heading", name="Maya")).to_be_visible()
+    shop.reject("Maya", "Give $8, not amount=. The reason: it came 3 days late.")
+    expect(shop.page.get_by_text("$8.00 waits")).to_be_visible()
