@@ -214,7 +214,7 @@ def _waiting_page(visit: Visit) -> Response:
         refusals={} if is_mine else {each.id: visit.why_not(each) for each in page.approvals},
         revised=pages.revised(store, [each.id for each in page.approvals]),
         actions=pages.waiting_actions(store),
-        unknown=_count_recent(store, OUTCOME_UNKNOWN),
+        unknown=_unknown_outcomes(store, since=time.time() - _RECENT_SECONDS),
         failed=_failures(store),
         decided=_just_decided(visit),
     )
@@ -229,14 +229,8 @@ def _history_page(visit: Visit) -> Response:
         arguments=pages.recorded_arguments(store, [each.id for each in page.approvals]),
         actions=pages.all_actions(store),
         reviewers=pages.reviewers(store),
-        unknown=pages.count_closed(store, pages.Filter(status=OUTCOME_UNKNOWN)),
+        unknown=_unknown_outcomes(store, since=None),
         failed=_failures(store),
-    )
-
-
-def _count_recent(store: Store, status: str) -> int:
-    return pages.count_closed(
-        store, pages.Filter(status=status, since=time.time() - _RECENT_SECONDS)
     )
 
 
@@ -248,9 +242,20 @@ class Failures(NamedTuple):
 
 
 def _failures(store: Store) -> Failures:
-    if not (total := _count_recent(store, pages.WENT_WRONG)):
+    since = time.time() - _RECENT_SECONDS
+    if not (total := pages.count_closed(store, pages.Filter(status=pages.WENT_WRONG, since=since))):
         return Failures(0, [])
-    latest = pages.last_to_go_wrong(store, time.time() - _RECENT_SECONDS, _FAILURES_NAMED)
+    return _with_arguments(store, total, pages.last_to_go_wrong(store, since, _FAILURES_NAMED))
+
+
+def _unknown_outcomes(store: Store, since: float | None) -> Failures:
+    wanted = pages.Filter(status=OUTCOME_UNKNOWN, since=since)
+    if not (total := pages.count_closed(store, wanted)):
+        return Failures(0, [])
+    return _with_arguments(store, total, pages.closed(store, wanted).approvals[:_FAILURES_NAMED])
+
+
+def _with_arguments(store: Store, total: int, latest: list[Approval]) -> Failures:
     recorded = pages.recorded_arguments(store, [each.id for each in latest])
     return Failures(
         total, [(each, recorded[each.id].asked | recorded[each.id].edits) for each in latest]
@@ -414,14 +419,15 @@ class Field(NamedTuple):
     key: str
     name: str
     text: str
+    rows: int
     is_changed: bool = False
     value: Any = None
     mistake: str | None = None
 
-    @property
-    def rows(self) -> int:
-        lines = sum(1 + len(line) // _LINE_LENGTH for line in self.text.split("\n"))
-        return 1 if lines == 1 else min(lines + 1, _MOST_ROWS)
+
+def _rows_for(text: str) -> int:
+    lines = sum(1 + len(line) // _LINE_LENGTH for line in text.split("\n"))
+    return 1 if lines == 1 else min(lines + 1, _MOST_ROWS)
 
 
 def form_fields(approval: Approval, form: Mapping[str, str]) -> list[Field]:
@@ -445,15 +451,26 @@ def _size_of_form(store: Store, request: Request) -> int:
 
 def _field(approval: Approval, key: str, name: str, form: Mapping[str, str]) -> Field:
     original = edit_text(approval.action, name)
+    rows = _rows_for(original)  # a field that shrank to one line would drop a draft's line breaks
     if key not in form or (text := unmarked(form[key])) == original.replace("\r\n", "\n"):
-        return Field(key, name, original)
+        return Field(key, name, original, rows)
     has_windows_lines = original.count("\r\n") == original.count("\n") > 0
     typed = text.replace("\n", "\r\n") if has_windows_lines else text
     try:
         value = typed_edit(approval.action, name, typed)
     except ValueError as error:
-        return Field(key, name, text, mistake=str(error))
-    if isinstance(value, Decimal) and value.is_finite() and "E+" in str(value):
-        value = Decimal(f"{value:f}")  # "1e1" is 10, which would be shown as 1E+1
+        return Field(key, name, text, rows, mistake=str(error))
+    value = _in_digits(value, original)
     is_changed = not is_same(value, approval.action.arguments[name])
-    return Field(key, name, text, is_changed, value)
+    return Field(key, name, text, rows, is_changed, value)
+
+
+def _in_digits(value: Any, original: str) -> Any:
+    """An amount typed as "1e1" is 10, not 1E+1. One that the original text has stays exact."""
+    if type(value) is dict:
+        return {key: _in_digits(part, original) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_in_digits(part, original) for part in value)
+    if isinstance(value, Decimal) and "E+" in str(value) and str(value) not in original:
+        return Decimal(f"{value:f}")
+    return value

@@ -346,6 +346,7 @@ def test_an_action_is_running_until_its_process_dies(page, url):
         worker.kill()
     page.goto("/")
     expect(page.locator(".notice.bad")).to_contain_text("unknown outcome")
+    expect(page.locator(".notice.bad")).to_contain_text("Refund Amount 8")
 
 
 @pytest.mark.parametrize("size", ["phone"])
@@ -422,6 +423,48 @@ def test_a_confirmation_says_what_was_approved(page, size, store):
     said = "You changed Amount from 84.00 to 10; Note from “Sorry to hear” to “Sorry”."
     expect(page.get_by_role("status")).to_contain_text(said)
     keep_screenshot(page, f"{size}-approved")
+
+
+@pytest.mark.parametrize("locale", ["en-US", "de-DE"])
+def test_a_pasted_row_is_found_in_any_language_and_at_any_length(chromium, inbox, store, locale):
+    ids = [ask(store, note="Late. " * 14, text="x" * length) for length in (1, 50, 65, 80)]
+    for id in ids:
+        store.decide(id, Decision.reject("No.", by="Ben Adler"))
+    with chromium.new_context(locale=locale) as context:
+        page = context.new_page()
+        page.goto(inbox[1])
+        for id in ids:
+            page.goto(f"{inbox[0]}/history")
+            row = page.locator(f"#request-{id}")
+            row.evaluate("(row) => getSelection().selectAllChildren(row)")
+            page.keyboard.press("ControlOrMeta+C")
+            page.get_by_label("Search").press("ControlOrMeta+V")
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+            assert "Late." in page.url and row.count() == 1
+
+
+@pytest.mark.parametrize("size", ["desktop"])
+def test_a_field_keeps_its_kind_so_a_draft_keeps_its_line_breaks(page, store):
+    page.goto(f"/approvals/{ask(store, amount=80, note='Sorry.', letter='Sorry. ' * 9)}/edit")
+    for label, text in (("Amount", "eight"), ("Note", "Sorry. " * 9), ("Letter", "Sorry.")):
+        page.get_by_label(label).fill(text)
+    page.get_by_role("button", name="Approve with changes").click()
+    expect(page.locator(".mistake")).to_be_visible()
+    expect(page.get_by_label("Note")).to_have_js_property("tagName", "INPUT")
+    page.get_by_label("Letter").fill("Item 1\n2 cups")
+    page.reload()
+    expect(page.get_by_label("Letter")).to_have_value("Item 1\n2 cups")
+
+
+@pytest.mark.parametrize("size", ["desktop"])
+def test_a_confirmation_shows_changed_spaces_and_that_it_leaves_values_out(page, store):
+    page.goto(f"/approvals/{ask(store, note='a b', b=2, c=3, d=4, amount=9000)}/edit")
+    page.get_by_label("Note").fill("a  b")
+    page.get_by_role("button", name="Approve with changes").click()
+    expect(page.get_by_role("status")).to_contain_text("D 4 …")
+    assert "from “a b” to “a  b”" in page.get_by_role("status").inner_text()
+    keep_screenshot(page, "more")
 
 
 class Shop:
@@ -503,3 +546,11 @@ def test_the_shop_tells_each_rejection_once_and_keeps_it_after_a_restart(start_s
     shop.open_request_of("Jonas")  # only the new conversation's is waiting
     shop.inbox.goto(f"{shop.page.url}inbox/history?by=Sam+Lee")
     expect(shop.inbox.locator(".rows a")).to_have_count(2)
+
+
+def test_the_shop_outlasts_an_old_link_and_a_reason_that_quotes_its_prompt(start_shop):
+    shop = start_shop()
+    shop.page.goto(f"{shop.page.url}sign-in/from-an-earlier-start")
+    expect(shop.page.get_by_role("heading", name="Maya")).to_be_visible()
+    shop.reject("Maya", "Give $8, not amount=. The reason: it came 3 days late.")
+    expect(shop.page.get_by_text("$8.00 waits")).to_be_visible()
