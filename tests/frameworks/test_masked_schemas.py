@@ -1,12 +1,13 @@
 """A masked value that also stands in a schema reaches the model as its placeholder."""
 
 import json
+import re
 from typing import Literal
 
 import pytest
 
 from feedback_middleware import ConfigurationError
-from feedback_middleware.policies import pii
+from feedback_middleware.policies import Policy, pii
 from feedback_middleware.validators import tool_calls
 from tests.adapters.wire import Say
 from tests.frameworks.agents import (
@@ -101,3 +102,53 @@ def test_langchains_output_cannot_be_changed_so_it_is_refused(strategy, how):
     with pytest.raises(ConfigurationError, match=r"response_format.*allow="):
         agent.run(PROMPT, how)
     assert agent.server.bodies == []
+
+
+def with_schema(properties, *script, options=MASKING):
+    agent = LangChain("chat", *script)
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    tool = {"type": "function", "function": {"name": "send", "parameters": schema}}
+    agent.build(options, tools=[tool])
+    return agent
+
+
+@pytest.mark.parametrize("notes", [{"$comment": ADDRESS}, {"x-choices": [ADDRESS]}])
+def test_under_any_keyword_of_a_schema(notes):
+    agent = with_schema({"to": {"type": "string", **notes}}, Say("Hi."))
+    agent.run(PROMPT)
+    assert ADDRESS not in agent.sent and "<EMAIL_1>" in str(agent.server.bodies[0]["tools"])
+
+
+@pytest.mark.parametrize(
+    "properties, place",
+    [
+        ({ADDRESS: {"type": "string"}}, "a key"),
+        ({"shares": {"default": {ADDRESS: 1}}}, "a key"),
+        ({"to": {"pattern": re.escape(ADDRESS)}}, "an escaped pattern"),
+        ({"card": {"enum": [4111111111111111]}}, "a number"),
+    ],
+)
+def test_where_no_placeholder_fits_it_is_refused(properties, place):
+    agent = with_schema(properties)
+    with pytest.raises(ConfigurationError, match=f"in {place}.*allow="):
+        agent.run(f"{PROMPT} My card is 4111111111111111.")
+    assert agent.server.bodies == []
+
+
+def test_a_schemas_structure_stays_even_if_a_value_is_spelled_like_it():
+    properties = {"description": {"type": "string"}, "string": {"default": 100}}
+    words = Policy("word", re.compile(r"string|100").finditer, action="mask")
+    agent = with_schema(properties, Say("Hi."), options={"input_validators": [words]})
+    agent.run("Say string 100 times.")
+    sent = {tool["function"]["name"]: tool["function"] for tool in agent.server.bodies[0]["tools"]}
+    assert sent["send"]["parameters"]["properties"] == properties
+    assert sent["send"]["parameters"]["required"] == list(properties)
+
+
+def test_a_tools_data_may_refer_to_itself():
+    team = {}
+    team.update(lead={"team": team}, deputy={"team": team})
+    agent = PydanticAI("chat", Say("Hi."))
+    tool = pytest.importorskip("pydantic_ai").Tool(agent.shell, metadata=team)
+    agent.build(MASKING, tools=[tool])
+    assert agent.run(PROMPT).output == "Hi."
