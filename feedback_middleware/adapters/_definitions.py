@@ -71,6 +71,8 @@ class _SchemaWalk:
         self._seen[seen] = value, value
         changes = {}
         for key, part in parts.items():
+            if key == "metadata" and place == "setting":  # no model reads it
+                continue
             if isinstance(key, str) and not key.isidentifier():  # else it is a name in code
                 self._refuse_in(key, "a key")
             changes[key] = self.part(part, _place_under(key, place), depth + 1)
