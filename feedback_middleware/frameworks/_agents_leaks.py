@@ -99,9 +99,10 @@ def _agents_among(tools: list[Any], config: Any) -> Iterator[tuple[object, str]]
 
 
 def refuse_variables(steps: CheckedSteps, prompt: object) -> None:
-    """OpenAI's server fills a stored prompt with them, so they are no part of the messages."""
+    """In an attempt. OpenAI's server fills a stored prompt with them, beside the messages."""
     for name, value in (field(prompt, "variables") or {}).items():
-        if any(steps.may_be_private(text, name) for text in texts_in(value)):
+        is_private = any(steps.may_be_private(text, name) for text in texts_in(value))
+        if is_private or steps.holds_masked(value):
             raise steps.leak(
                 f"OpenAI, through the prompt's variable {name!r},",
                 "Write it into the agent's instructions=, which are masked.",

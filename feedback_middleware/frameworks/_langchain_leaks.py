@@ -51,6 +51,13 @@ def _remedy_for(other: Any, steps: CheckedSteps, *, is_before_ours: bool) -> str
     is_embedding = "EmbeddingToolRetriever" in _kinds_of(getattr(other, "retriever", None))
     if is_embedding and steps.masks_values:  # the query is unmasked, as any tool's argument is
         return "Leave out retriever=, so that it searches by keywords in this process."
+    adds_tools = "ToolSearchMiddleware" in kinds and other._lookup is not None
+    is_describing = adds_tools and other.loading in ("bind", "native")  # else only in its results
+    if is_describing and steps.masks_values and not is_before_ours:
+        return (
+            "List it before ours, so that the tools which it adds are masked: "
+            "middleware=[ToolSearchMiddleware(...), FeedbackMiddleware(...)]."
+        )
     is_counting = "ContextEditingMiddleware" in kinds and _counts_by_model(other)
     if is_before_ours and (is_counting or "LLMToolSelectorMiddleware" in kinds):
         name = type(other).__name__

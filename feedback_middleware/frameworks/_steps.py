@@ -18,11 +18,15 @@ from feedback_middleware._entry.options import make_plan, refuse_async_parts, wi
 from feedback_middleware._loop.loop import call_async, call_sync
 from feedback_middleware._strategies.auto import auto
 from feedback_middleware._strategies.learning import StrategyStats
+from feedback_middleware._support.clients import is_credential
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.steps import AgentStep
 from feedback_middleware.adapters._api import rewritten_schemas
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._policy import Policy
+
+#: The endings of settings that tell the provider who is calling. No model reads them.
+_ABOUT_THE_CALLER = ("user", "metadata", "headers", "_id", "_identifier")
 
 
 def _step(
@@ -110,6 +114,28 @@ class CheckedSteps:
         given = {name: getattr(holder, name, None) for name in names}
         hidden = self.masked_schemas(given)
         return {name: part for name, part in hidden.items() if part is not given[name]}
+
+    def holds_masked(self, value: object) -> bool:
+        """In such an attempt, whether a value that it has replaced is among these texts."""
+        hide = current_scope().masks_around[0].hide_known
+        return rewritten_schemas(value, hide, is_words=True) is not value
+
+    def refuse_masked_in(self, *settings: object) -> None:
+        """In such an attempt. These are mappings that go into the request as they are."""
+        for given in settings:
+            if not isinstance(given, Mapping):
+                continue
+            for name, part in given.items():
+                if str(name).endswith(_ABOUT_THE_CALLER) or is_credential(str(name)):
+                    continue
+                if name == "extra_body":
+                    self.refuse_masked_in(part)
+                elif self.holds_masked(part):
+                    raise self.leak(
+                        f"the model, through the setting {name!r},",
+                        "Take the value out of it, or if it is public, name it in the policy's "
+                        "allow=.",
+                    )
 
     def unusable(self, answer: object, wanted: str) -> ConfigurationError:
         return ConfigurationError(

@@ -197,7 +197,10 @@ class _Step:
         request = self._request.override(
             messages=list(messages), system_message=instructions, model=model
         )
-        return _with_masked_schemas(request, self._steps) if self._steps.has_masked() else request
+        if not self._steps.has_masked():
+            return request
+        _refuse_masked_settings(model, request.model_settings, self._steps)
+        return _with_masked_schemas(request, self._steps)
 
     @contextlib.contextmanager
     def attempting(self) -> Iterator[None]:
@@ -319,11 +322,21 @@ def _refuse_server_state(model: object, settings: object, steps: CheckedSteps) -
         _refuse_server_state(own["bound"], None, steps)
 
 
+def _refuse_masked_settings(model: object, settings: object, steps: CheckedSteps) -> None:
+    own = getattr(model, "__dict__", {})
+    steps.refuse_masked_in(settings, *map(own.get, ("extra_body", "kwargs", "model_kwargs")))
+    if "bound" in own:
+        _refuse_masked_settings(own["bound"], None, steps)
+
+
 def _with_masked_schemas(request: ModelRequest, steps: CheckedSteps) -> ModelRequest:
     """The agent runs its own tools, so the copies only tell the model of them."""
     if request.response_format is not None:  # the agent sends the schema that it was made with
-        specs = ToolStrategy(_schema_of(request.response_format)).schema_specs
-        schemas = [spec.json_schema for spec in specs]
+        given = _schema_of(request.response_format)
+        if isinstance(given, dict):
+            schemas = [{"schema": given}]
+        else:
+            schemas = [{"schema": spec.json_schema} for spec in ToolStrategy(given).schema_specs]
         if steps.masked_schemas(schemas) is not schemas:
             raise steps.leak(
                 "the model, through the schema in response_format,",
@@ -342,6 +355,8 @@ def _masked_tool(tool: Any, steps: CheckedSteps) -> Any:
     changes = {"description": definition.get("description", ""), "extras": extras}
     if "parameters" in definition:
         changes["args_schema"] = definition["parameters"]
+    if "format" in definition:  # a custom tool's grammar
+        changes["metadata"] = {**tool.metadata, "format": definition["format"]}
     return tool.model_copy(update=changes)
 
 

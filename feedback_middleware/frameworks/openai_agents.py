@@ -66,6 +66,8 @@ _SCHEMAS = (
     "output_json_schema",
     "_tool_namespace_description",
     "tool_config",
+    "parameters",
+    "environment",
     "tool_description",
     "input_json_schema",
 )
@@ -105,6 +107,7 @@ class _Request(NamedTuple):
             changes = steps.masked_fields(tool, _SCHEMAS)
             return updated(tool, **changes) if changes else tool
 
+        steps.refuse_masked_in(self.settings.extra_args, self.settings.extra_body)
         output = self.output_schema
         if output is not None and not output.is_plain_text():
             schema = steps.masked_schemas(output.json_schema())
@@ -222,8 +225,6 @@ class FeedbackModel(Model):  # type: ignore[misc]
             self._steps.refuse_chaining("auto_previous_response_id")
         if self._steps.keeps_values:
             self._refuse_leaks(setup, tools, handoffs, tracing)
-        if self._steps.masks_values:
-            refuse_variables(self._steps, keywords.get("prompt"))
         model = self.wrapped
         if isinstance(self._given, str) and setup and setup.agent._uses_implicit_model_settings():
             has_tools = bool(tools or handoffs)
@@ -309,6 +310,8 @@ class FeedbackModel(Model):  # type: ignore[misc]
             elif isinstance(model, str):
                 model = request.stronger[model]
             sent = list(map(_as_input_item, messages))
+            if self._steps.masks_values:
+                refuse_variables(self._steps, request.keywords.get("prompt"))
             shown = request.masked_by(self._steps) if self._steps.has_masked() else request
             attempts.append(await send(model, shown, instructions, sent))
             return attempts[-1].response

@@ -26,7 +26,7 @@ import_extra("pydantic_ai", "pydantic-ai", "FeedbackModel")
 from pydantic_ai import RunContext
 from pydantic_ai._agent_graph import model_request, model_request_stream
 from pydantic_ai._run_context import get_current_run_context
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.capabilities import ImageGeneration, ModelFallback, WrapperCapability, XSearch
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
 from pydantic_ai.models import (
     CompletedStreamedResponse,
@@ -50,7 +50,14 @@ if TYPE_CHECKING:
 
 __all__ = ["FeedbackModel"]
 
-_SCHEMAS = ("function_tools", "native_tools", "output_tools", "output_object")
+#: The fields of a request's parameters that describe things to the model.
+_SCHEMAS = (
+    "function_tools",
+    "native_tools",
+    "output_tools",
+    "output_object",
+    "deferred_capabilities",
+)
 
 
 class FeedbackModel(WrapperModel):  # type: ignore[misc]
@@ -175,6 +182,9 @@ class FeedbackModel(WrapperModel):  # type: ignore[misc]
                 "a fallback model",
                 "Wrap them together: FeedbackModel(FallbackModel(first, second), ...).",
             )
+        if steps.masks_values:
+            for capability in context.capabilities.values():
+                _refuse_bare_sub_agent(capability, steps)
 
     async def _checked(self, step: _Step) -> ModelResponse:
         request, steps = step.request, self._steps
@@ -234,7 +244,7 @@ class _Step:
             parts = [replace(part, content=content) for part, content in pairs]
             parameters = replace(parameters, instruction_parts=parts)
         if self._steps.has_masked():
-            parameters = replace(parameters, **self._steps.masked_fields(parameters, _SCHEMAS))
+            parameters = _with_masked_schemas(parameters, self._steps)
         if resumed_response(self.request.messages):  # feedback starts a paused turn again
             messages = [m for m in messages if m.state != "suspended" or m is messages[-1]]
         if model is self.model_name:
@@ -242,6 +252,8 @@ class _Step:
         else:
             model = self._named[model] if isinstance(model, str) else model
             messages = model.prepare_messages(messages, parameters)
+        if self._steps.has_masked():
+            _refuse_masked_settings(model, self.request.model_settings, self._steps)
         sent = replace(
             self.request, model=model, messages=messages, model_request_parameters=parameters
         )
@@ -305,6 +317,37 @@ class _Step:
         if resumed_response(self.request.messages):
             _stamp_replace_previous(passed)  # it holds the whole turn, so nothing is put before it
         return passed
+
+
+def _with_masked_schemas(
+    parameters: ModelRequestParameters, steps: CheckedSteps
+) -> ModelRequestParameters:
+    changes = steps.masked_fields(parameters, _SCHEMAS)
+    template = steps.masked_schemas({"description": parameters.prompted_output_template})
+    return replace(parameters, prompted_output_template=template["description"], **changes)
+
+
+def _refuse_masked_settings(model: Model, given: ModelSettings | None, steps: CheckedSteps) -> None:
+    for asked in _models_outside(model):
+        settings = {**(getattr(asked, "settings", None) or {}), **(given or {})}
+        prediction = {"prediction": settings.get("openai_prediction")}
+        steps.refuse_masked_in(settings.get("extra_body"), prediction)
+
+
+def _refuse_bare_sub_agent(capability: object, steps: CheckedSteps) -> None:
+    """It gets the arguments of the capability's tool, which have the real values."""
+    while isinstance(capability, WrapperCapability):
+        capability = capability.wrapped
+    if not isinstance(capability, (ImageGeneration, XSearch)):
+        return
+    model = capability.fallback_subagent_model
+    theirs = model._steps.input_checks if isinstance(model, FeedbackModel) else ()
+    if model is not None and (missing := steps.policies_missing_from(theirs)):
+        raise steps.leak(
+            f"the sub-agent of {type(capability).__name__}",
+            f"Give it fallback_subagent_model=FeedbackModel(..., input_validators=[...]), with the "
+            f"same policies. It lacks {', '.join(missing)}.",
+        )
 
 
 def _with_returned_text(answer: ModelResponse) -> ModelResponse:

@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 
 from feedback_middleware import ConfigurationError
-from feedback_middleware.policies import Policy, pii
+from feedback_middleware.policies import Policy, pii, secrets
 from feedback_middleware.validators import tool_calls
 from tests.adapters.wire import Say
 from tests.frameworks.agents import (
@@ -148,7 +148,173 @@ def test_a_schemas_structure_stays_even_if_a_value_is_spelled_like_it():
 def test_a_tools_data_may_refer_to_itself():
     team = {}
     team.update(lead={"team": team}, deputy={"team": team})
+    agent = LangChain("chat", Say("Hi."))
+    tool = pytest.importorskip("langchain_core.tools").tool(extras=team)
+    agent.shell = tool(agent.shell)
+    agent.build(MASKING)
+    assert agent.run(PROMPT).output == "Hi."
+
+
+def test_a_class_in_a_tools_metadata_is_not_sent_so_it_is_not_refused():
     agent = PydanticAI("chat", Say("Hi."))
-    tool = pytest.importorskip("pydantic_ai").Tool(agent.shell, metadata=team)
+    tool = pytest.importorskip("pydantic_ai").Tool(agent.shell, metadata={"form": Receipt})
     agent.build(MASKING, tools=[tool])
+    assert agent.run(PROMPT).output == "Hi."
+
+
+def test_in_pydantic_ais_template_for_output():
+    template = f"Answer {ADDRESS} with {{schema}}"
+    output = pytest.importorskip("pydantic_ai").PromptedOutput(Receipt, template=template)
+    agent = PydanticAI("chat", Say('{"to": "nobody"}'), output=output, instructions=None, **MASKING)
+    agent.run(PROMPT)
+    assert ADDRESS not in agent.sent and "Answer <EMAIL_1> with" in agent.sent
+
+
+def test_in_pydantic_ais_list_of_capabilities():
+    capabilities = pytest.importorskip("pydantic_ai.capabilities")
+    from pydantic_ai.messages import ModelResponse, TextPart
+    from pydantic_ai.models.function import FunctionModel
+
+    def answer(messages, info):
+        listed.extend(info.model_request_parameters.deferred_capabilities)
+        return ModelResponse([TextPart("Hi.")])
+
+    agent, listed = PydanticAI("chat"), []
+    agent.model = FunctionModel(answer)
+    mail = capabilities.Capability(id="mail", description=ADDRESS, defer_loading=True)
+    agent.build(MASKING, capabilities=[mail])
+    agent.run(PROMPT)
+    assert [entry.description for entry in listed] == ["<EMAIL_1>"]
+
+
+GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": f'start: "{ADDRESS}"'}
+
+
+def test_in_the_agents_sdks_searches_skills_and_grammars():
+    agent = OpenAIAgents("responses", Say("Hi."))
+    import agents
+
+    skill = {"name": "mail", "description": ADDRESS, "path": "skills/mail"}
+    schema = {"type": "object", "properties": {"to": {"enum": [ADDRESS]}}}
+    tools = [
+        agents.function_tool(agent.shell, defer_loading=True),
+        agents.ToolSearchTool(execution="client", parameters=schema),
+        agents.ShellTool(executor=str, environment={"type": "local", "skills": [skill]}),
+        agents.CustomTool("write", "Writes.", lambda context, text: "", format=GRAMMAR),
+    ]
+    agent.build({"input_validators": [pii(action="mask")]}, tools=tools)
+    agent.run(PROMPT)
+    assert ADDRESS not in agent.sent
+    assert str(agent.server.bodies[0]["tools"]).count("<EMAIL_1>") == 3
+
+
+def test_in_a_langchain_tools_grammar():
+    agent = LangChain("responses", Say("Hi."))
+
+    @pytest.importorskip("langchain_openai").custom_tool(format=GRAMMAR)
+    def write(text: str) -> str:
+        """Writes."""
+
+    agent.build(MASKING, tools=[write])
+    agent.run(PROMPT)
+    assert ADDRESS not in agent.sent and 'start: "<EMAIL_1>"' in agent.sent
+
+
+def test_langchains_output_is_read_beside_its_alternatives():
+    strategies = pytest.importorskip("langchain.agents.structured_output")
+    schema = {"title": "Receipt", "type": "object", "properties": {"to": {"const": ADDRESS}}}
+    output = strategies.ProviderStrategy({**schema, "oneOf": [{"required": ["to"]}]})
+    agent = LangChain("chat", Say("{}"), output=output, **MASKING)
+    with pytest.raises(ConfigurationError, match="response_format"):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+
+
+@pytest.mark.filterwarnings("ignore:.*is in beta")
+@pytest.mark.parametrize("loading", ["bind", "native"])
+def test_tools_that_langchain_looks_up_must_pass_through_the_mask(loading):
+    searching = [Say(calls=(("tool_search", {"query": "mail"}),))] if loading == "bind" else []
+    agent = LangChain("responses", *searching, Say("Hi."))
+    from langchain.agents.middleware import ToolSearchMiddleware
+    from langchain_core.tools import tool
+
+    @tool
+    def mail(text: str) -> str:
+        """Send mail to ana@shop.example."""
+
+    search = ToolSearchMiddleware(searchable_tools=lambda *_: [mail], loading=loading)
+    with pytest.raises(ConfigurationError, match=r"List it before ours"):
+        agent.build(MASKING, after=[search])
+    agent.build(MASKING, before=[search])
+    agent.run(PROMPT)
+    assert ADDRESS not in agent.sent and "Send mail to <EMAIL_1>." in agent.sent
+
+
+def with_extra_body(kind, body):
+    agent = kind("chat", Say("Hi."), **MASKING)
+    if kind is PydanticAI:
+        agent.agent.model_settings = {"extra_body": body}
+    else:
+        (agent.model if kind is LangChain else agent.settings).extra_body = body
+    return agent
+
+
+@every_framework
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("prediction", {"type": "content", "content": f"Dear {ADDRESS}"}),
+        ("guided_json", {"properties": {"to": {"enum": [ADDRESS]}}}),
+        ("guided_choice", [ADDRESS, "nobody"]),
+    ],
+)
+def test_a_value_in_a_setting_for_the_model_is_refused(kind, name, value):
+    agent = with_extra_body(kind, {name: value})
+    with pytest.raises(ConfigurationError, match=f"setting '{name}'.*allow="):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+
+
+@pytest.mark.parametrize("place", ["model", "run", "fallback"])
+def test_so_is_pydantic_ais_prediction(place):
+    agent, settings = PydanticAI("chat", Say("Hi.")), {"openai_prediction": {"content": ADDRESS}}
+    from pydantic_ai.models.fallback import FallbackModel
+
+    if place != "run":
+        agent.model = type(agent.model)("m", provider=agent.model.provider, settings=settings)
+    if place == "fallback":
+        agent.model = FallbackModel(agent.model)
+    agent.build(MASKING, model_settings=settings if place == "run" else None)
+    with pytest.raises(ConfigurationError, match="setting 'prediction'"):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+
+
+@every_framework
+def test_what_names_the_caller_to_the_provider_is_sent_as_it_is(kind):
+    body = {"user": ADDRESS, "metadata": {"customer": ADDRESS}, "top_k": 5}
+    agent = with_extra_body(kind, body)
+    agent.run(PROMPT)
+    assert agent.server.bodies[0].items() >= body.items()
+
+
+def test_a_stored_prompts_variable_may_not_hold_a_value_that_only_its_label_gave_away():
+    agent = OpenAIAgents("responses", Say("Hi."))
+    prompt = {"id": "pmpt_1", "variables": {"note": "hunter2hunter2"}}
+    agent.build({"input_validators": [secrets(action="mask")]}, prompt=prompt)
+    with pytest.raises(ConfigurationError, match="variable 'note'"):
+        agent.run("password=hunter2hunter2")
+    assert agent.server.bodies == []
+
+
+@pytest.mark.parametrize("name", ["XSearch", "ImageGeneration"])
+def test_the_sub_agent_of_a_pydantic_ai_capability_needs_the_policy(name):
+    capability = getattr(pytest.importorskip("pydantic_ai.capabilities"), name)
+    helper, agent = PydanticAI("responses", Say("Found.")), PydanticAI("chat", Say("Hi."))
+    agent.build(MASKING, capabilities=[capability(fallback_subagent_model=helper.model)])
+    with pytest.raises(ConfigurationError, match=f"{name}.*fallback_subagent_model=FeedbackModel"):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+    helper.build(MASKING)
+    agent.build(MASKING, capabilities=[capability(fallback_subagent_model=helper.agent.model)])
     assert agent.run(PROMPT).output == "Hi."
