@@ -170,6 +170,8 @@ class RequestWalk(Walk):
             treatment = _treatment(key, part, parts, layout, place)
             if (treatment == "skip" or key == "url") and _holds_a_text_url(part):
                 changes[key] = self.data(part, depth, False)
+            elif treatment == "skip" and key == "tools" and self.whose == "all":
+                changes[key] = rewritten_schemas(part, self.text)  # those that a search has found
             elif treatment == "json":
                 changes[key] = self._in_message(self.json, part, depth)
             elif treatment == "data":

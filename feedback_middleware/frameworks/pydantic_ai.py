@@ -340,6 +340,11 @@ def _refuse_bare_sub_agent(capability: object, steps: CheckedSteps) -> None:
         capability = capability.wrapped
     if not isinstance(capability, (ImageGeneration, XSearch)):
         return
+    if getattr(capability, "fallback_image_model", None) is not None:
+        raise steps.leak(
+            "the fallback_image_model of ImageGeneration",
+            "Give it fallback_subagent_model=FeedbackModel(..., input_validators=[...]) instead.",
+        )
     model = capability.fallback_subagent_model
     theirs = model._steps.input_checks if isinstance(model, FeedbackModel) else ()
     if model is not None and (missing := steps.policies_missing_from(theirs)):

@@ -95,3 +95,20 @@ def test_langchain_is_not_sent_the_items_of_a_response_that_it_could_not_parse()
     http, _ = serving(response('{"count": 9}'), response('{"count": 1}'))
     ask = with_feedback()(chat_model(http).with_structured_output(Count).invoke)
     assert ask("Count.") == Count(count=1)
+
+
+@pytest.mark.parametrize("kind", ["tool_search_output", "mcp_list_tools"])
+def test_a_tool_that_a_search_has_found_is_masked(kind):
+    schema = {"type": "object", "properties": {"to": {"enum": [ADDRESS]}}}
+    tool = {"type": "function", "name": "send", "description": ADDRESS, "parameters": schema}
+    found = {"type": kind, "call_id": "c", "execution": "client", "tools": [tool]}
+    sent = []
+
+    @MASKED
+    def ask(input):
+        sent.append(input[1])
+        return "Sent."
+
+    for _ in range(2):  # a message that was read before is remembered
+        ask([{"role": "user", "content": f"I am {ADDRESS}."}, found])
+    assert sent == [json.loads(json.dumps(found).replace(ADDRESS, "<EMAIL_1>"))] * 2

@@ -318,3 +318,13 @@ def test_the_sub_agent_of_a_pydantic_ai_capability_needs_the_policy(name):
     helper.build(MASKING)
     agent.build(MASKING, capabilities=[capability(fallback_subagent_model=helper.agent.model)])
     assert agent.run(PROMPT).output == "Hi."
+
+
+def test_an_image_model_cannot_have_it_so_it_is_refused():
+    capabilities = pytest.importorskip("pydantic_ai.capabilities")
+    agent = PydanticAI("chat", Say("Hi."))
+    drawing = capabilities.ImageGeneration(fallback_image_model="openai:gpt-image-1")
+    agent.build(MASKING, capabilities=[drawing])
+    with pytest.raises(ConfigurationError, match=r"fallback_image_model.*fallback_subagent_model="):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
