@@ -1,11 +1,12 @@
 """A thread, or a pool's job, belongs to the code that started or submitted it, as a task does.
 
 Python does not record who that was. So once oversight is imported or a `Budget` block is entered,
-`Thread.start`, the standard thread pools and their futures are wrapped, as tracing libraries do.
+the standard threads, processes, pools and futures are wrapped, as tracing libraries do.
 
 - A job is given the attempt's guard and masks, and the ledger if that is inside a block.
 - A thread or a callback is given no mask, since it may take other people's work from a queue.
 - A pool's own threads belong to nobody, except that a script's block counts what they do.
+- Another process cannot reach the attempt's guard, so it is only told that it works for an attempt.
 
 What a thread is given stands in its context. Work that brings a context of its own, as anyio's and
 an event loop's does, never sees it.
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 import types
@@ -29,8 +31,10 @@ from feedback_middleware._support.runtime import ForkSafeLock
 lacks_masks = ContextVar("feedback_middleware.lacks_masks", default=False)
 _starts_workers = ContextVar("feedback_middleware.starts_workers", default=False)
 
-#: The methods of multiprocessing's `ThreadPool` that take a job. `apply` calls the first.
+#: The methods of multiprocessing's pools that take a job. `apply` calls the first.
 _SUBMITTING = "apply_async map map_async starmap starmap_async imap imap_unordered"
+#: An attribute of a `Process`, which every start method carries into the child.
+_FOR_AN_ATTEMPT = "_feedback_middleware_for_an_attempt"
 _lock = ForkSafeLock()
 _is_following = False
 
@@ -40,25 +44,32 @@ def follow_threads() -> None:
     if _is_following:
         return
     import concurrent.futures
-    from multiprocessing.pool import ThreadPool
+    from multiprocessing.pool import Pool
+    from multiprocessing.process import BaseProcess
 
     executor = concurrent.futures.ThreadPoolExecutor
     # Python 3.14 has this subclass, whose jobs are pickled.
     of_interpreters = getattr(concurrent.futures, "InterpreterPoolExecutor", ())
 
     def submit(plain: Any, pool: Any, job: Any, /, *args: object, **kwargs: object) -> Any:
-        if not isinstance(pool, of_interpreters):
+        if isinstance(pool, concurrent.futures.ProcessPoolExecutor):
+            job = _as_process_job(job)
+        elif not isinstance(pool, of_interpreters):
             job = _as_job(job)
         return _starting_workers(plain, pool, job, *args, **kwargs)
 
     with _lock:
         if not _is_following:
             _wrap(threading.Thread, "start", _start)
+            _wrap(BaseProcess, "start", _start_process)
             _wrap(executor, "submit", submit)
+            _wrap(concurrent.futures.ProcessPoolExecutor, "submit", submit)
             _wrap(concurrent.futures.Future, "add_done_callback", _add_done_callback)
-            _wrap(ThreadPool, "__init__", _starting_workers)
+            _wrap(Pool, "__init__", _starting_workers)
             for name in _SUBMITTING.split():
-                _wrap(ThreadPool, name, _submit_to_thread_pool)
+                _wrap(Pool, name, _submit_to_pool)
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=lambda: _mark_this_process(_is_for_an_attempt()))
             _is_following = True
 
 
@@ -105,11 +116,12 @@ def _starting_workers(plain: Callable[..., Any], /, *args: object, **kwargs: obj
         return plain(*args, **kwargs)
 
 
-def _submit_to_thread_pool(plain: Any, pool: Any, func: Any, *rest: object, **named: object) -> Any:
+def _submit_to_pool(plain: Any, pool: Any, func: Any, *rest: object, **named: object) -> Any:
     # Callbacks are the caller's code too, and joblib submits most of its jobs from one.
     rest = (*rest[:2], *map(_as_callback, rest[2:]))
     named |= {name: _as_callback(named[name]) for name in named if name.endswith("callback")}
-    return plain(pool, _as_job(func), *rest, **named)
+    has_threads = isinstance(pool, sys.modules["multiprocessing.pool"].ThreadPool)
+    return plain(pool, _as_job(func) if has_threads else _as_process_job(func), *rest, **named)
 
 
 def _add_done_callback(plain: Any, future: Any, fn: Any) -> Any:
@@ -140,6 +152,41 @@ def _run_in(scope: Scope, is_lacking: bool, job: Any, /, *args: object, **kwargs
     # A wrapper of `submit` that copies the context may have brought `_starts_workers` along.
     with entered_scope(scope), _set(lacks_masks, is_lacking), _set(_starts_workers, False):
         return job(*args, **kwargs)
+
+
+# Processes
+
+
+def is_away_from_its_attempt() -> bool:
+    """Whether this process works for an attempt that runs in another."""
+    return getattr(sys.modules["multiprocessing"].current_process(), _FOR_AN_ATTEMPT, False)
+
+
+def _mark_this_process(is_for_an_attempt: bool) -> None:
+    setattr(sys.modules["multiprocessing"].current_process(), _FOR_AN_ATTEMPT, is_for_an_attempt)
+
+
+def _is_for_an_attempt() -> bool:
+    guard = current_scope().guard
+    return bool(guard and (guard.is_in_a_call or guard.is_abandoned)) or is_away_from_its_attempt()
+
+
+def _start_process(plain_start: Callable[..., None], process: object) -> None:
+    setattr(process, _FOR_AN_ATTEMPT, _is_for_an_attempt() and not _starts_workers.get())
+    with _set(_starts_workers, False):  # a fork keeps the context
+        return plain_start(process)
+
+
+def _as_process_job(job: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.partial(_run_for_an_attempt, job) if _is_for_an_attempt() else job
+
+
+def _run_for_an_attempt(job: Any, /, *args: object, **kwargs: object) -> Any:
+    _mark_this_process(True)
+    try:
+        return job(*args, **kwargs)
+    finally:
+        _mark_this_process(False)
 
 
 # Threads

@@ -23,6 +23,7 @@ from typing import Any
 
 from feedback_middleware._callables.callbacks import Callback, name_of
 from feedback_middleware._checks.runner import failure_of
+from feedback_middleware._context.jobs import is_away_from_its_attempt
 from feedback_middleware._context.scope import StartedAction, is_replaying
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware.adapters._api import as_text
@@ -87,6 +88,7 @@ _GRACE_SECONDS = 5.0
 async def oversee(run: ActionRun) -> Any:
     _raise_in_replay(run)
     _raise_in_a_sample(run)
+    _raise_in_another_process(run)
     with run.step():
         return await _masking(run, lambda: _oversee(run))
 
@@ -503,6 +505,15 @@ def _raise_in_a_sample(run: ActionRun) -> None:
         raise ConfigurationError(
             f"{run.plan.name} did not run: under with_samples, every sample would run it. Sample "
             f"the function that proposes the action, and act on the winner."
+        )
+
+
+def _raise_in_another_process(run: ActionRun) -> None:
+    if run.rules.key is None and not run.rules.idempotent and is_away_from_its_attempt():
+        raise ConfigurationError(
+            f"{run.plan.name} did not run: it was called for a with_feedback attempt in another "
+            f"process, which cannot see it, so each retry would repeat it. Give it a key=, or run "
+            f"it on a thread. Start a worker that should outlive the attempt outside the call."
         )
 
 
