@@ -95,6 +95,7 @@ def _metered(ask: Ask, state: CallState, ledger: Ledger) -> Ask:
         try:
             reply = await ask(sent, step)
         except Exception as error:  # some errors carry the answer that caused them
+            state.note_calls_before(error)
             adapters.meter(ledger, adapters.identify(adapters.answer_in(error)), sent)
             raise
         finally:

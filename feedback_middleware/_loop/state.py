@@ -17,7 +17,7 @@ from feedback_middleware._loop.plan import Plan
 from feedback_middleware._strategies.revision import Revision
 from feedback_middleware._types.failures import chain_of
 from feedback_middleware._types.records import Attempt, AttemptHistory, Call, Phase, Request, Usage
-from feedback_middleware.adapters._api import Reply, hosted_calls_in
+from feedback_middleware.adapters._api import Reply, calls_run_before, hosted_calls_in
 from feedback_middleware.exceptions import RetryableFailure
 
 _NO_REPLY = Reply(None)
@@ -138,6 +138,9 @@ class CallState:
 
     def note_hosted_calls(self, responses: Sequence[object]) -> None:
         self._hosted += tuple(name for response in responses for name in hosted_calls_in(response))
+
+    def note_calls_before(self, error: BaseException) -> None:
+        self._hosted += tuple(calls_run_before(error))
 
     def receive(self, reply: Reply) -> None:
         self.reply, self._call = reply, None

@@ -29,6 +29,7 @@ from feedback_middleware._support.text import MAX_BYTES, too_large
 from feedback_middleware._types.records import Restart
 from feedback_middleware.adapters import _api as adapters
 from feedback_middleware.adapters._api import ChunksForCaller, Fault, Located, Reply
+from feedback_middleware.exceptions import ResponseFailed
 from feedback_middleware.telemetry._spans import CallTrace, Step
 
 _EMPTY_CHUNK_BYTES = 10
@@ -72,7 +73,11 @@ class StreamReader:
         return self._buffer.chunks_of(self._state.number) or ()
 
     def _so_far(self) -> Any:
-        return adapters.assemble(self._located, self._state.invocation.function)
+        function = self._state.invocation.function
+        try:
+            return adapters.assemble(self._located, function)
+        except ResponseFailed:  # the last chunk reports an error
+            return adapters.assemble(self._located[:-1], function)
 
     def _begin(self) -> None:
         state, mode = self._state, self._state.plan.stream

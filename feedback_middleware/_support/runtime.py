@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 import threading
+import traceback
+from types import FrameType
 from typing import Any
 
 from feedback_middleware.exceptions import MissingExtraError
@@ -37,3 +39,9 @@ class ForkSafeLock:
 
     def __exit__(self, *exc_info: object) -> None:
         self._lock.release()
+
+
+def frames_of(error: BaseException, packages: str | tuple[str, ...]) -> list[FrameType]:
+    """The frames of these packages in the error's traceback, outermost first."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [frame for frame in frames if frame.f_globals.get("__name__", "").startswith(packages)]

@@ -46,7 +46,12 @@ from feedback_middleware.adapters._errors import (
     server_delay,
 )
 from feedback_middleware.adapters._graph_streams import hold_graph_streams
-from feedback_middleware.adapters._hosted import has_mcp_server, has_run_tools, hosted_calls_in
+from feedback_middleware.adapters._hosted import (
+    calls_run_before,
+    has_mcp_server,
+    has_run_tools,
+    hosted_calls_in,
+)
 from feedback_middleware.adapters._passages import (
     Passage,
     passages_in,
@@ -181,6 +186,7 @@ __all__ = [  # noqa: RUF022
     "changed_files",
     "changed_url",
     "is_text_url",
+    "calls_run_before",
     "has_mcp_server",
     "has_run_tools",
     "hosted_calls_in",

@@ -12,11 +12,11 @@ import contextlib
 import json
 import math
 import time
-import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._support.objects import field, is_from, is_model
+from feedback_middleware._support.runtime import frames_of
 from feedback_middleware._support.text import FEEDBACK_LIMIT, shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware.adapters._base import UNFINISHED, Adapter, Answer, ErrorAdapter
@@ -152,10 +152,9 @@ def being_parsed(error: BaseException, adapter: Adapter) -> Iterator[Any]:
     """
     if not _is_invalid_json(error):
         return
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if frame.f_globals.get("__name__", "").startswith(adapter.packages):
-            values = list(frame.f_locals.values())
-            yield from (v for v in values if is_from(v, adapter.packages) and is_model(v))
+    for frame in reversed(frames_of(error, adapter.packages)):
+        values = list(frame.f_locals.values())
+        yield from (v for v in values if is_from(v, adapter.packages) and is_model(v))
 
 
 def parse_failure_in(error: BaseException) -> RetryableFailure | None:

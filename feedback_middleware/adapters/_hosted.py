@@ -1,7 +1,8 @@
 """Find the tools that a provider ran by itself while it answered, such as those of an MCP server.
 
 They have had their effect before any check sees the answer. Frameworks pass the providers' blocks
-on in several places, so all formats are read here, whoever owns the response.
+on in several places, so all formats are read here, whoever owns the response. The application's
+own functions count too where Gemini's SDK has called them.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedback_middleware._support.objects import field, getter_of, items
+from feedback_middleware._support.runtime import frames_of
 from feedback_middleware.adapters._base import Adapter
 from feedback_middleware.adapters._registry import identify, owner_of
 
@@ -32,6 +34,8 @@ _LISTS: Paths = (
     ("additional_kwargs", "executed_tools"),
 )
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call", "program")
+#: A field of Gemini's response, and a variable of its SDK's loop.
+_HISTORY = "automatic_function_calling_history"
 #: The application runs these, unless the response has their results too.
 _CLIENT_CALLS = frozenset(
     "function_call custom_tool_call computer_call local_shell_call shell_call apply_patch_call "
@@ -48,14 +52,34 @@ def hosted_calls_in(response: object) -> list[str]:
 
 
 def has_run_tools(response: object) -> bool:
-    """Whether the provider has, or Gemini's SDK, which calls the application's functions."""
-    return bool(hosted_calls_in(response) or field(response, "automatic_function_calling_history"))
+    """Of a part of a stream. Gemini's SDK may run a call before it hands over the chunk."""
+    parts = items(response, "candidates", 0, "content", "parts")
+    return bool(hosted_calls_in(response)) or any(field(part, "function_call") for part in parts)
+
+
+def calls_run_before(error: BaseException) -> list[str]:
+    """Those that Gemini's SDK ran before a later request failed. Only its frames show them."""
+    histories = (frame.f_locals.get(_HISTORY) for frame in frames_of(error, "google.genai"))
+    return [name for history in histories for name in _answered_in(history or [])]
+
+
+def _answered_in(history: list[Any]) -> list[str]:
+    """The functions that have run since the person's last turn."""
+    names: list[str] = []
+    for turn in history:
+        results = [field(part, "function_response", "name") for part in items(turn, "parts")]
+        if any(results):
+            names += filter(None, results)
+        elif field(turn, "role") != "model":
+            names.clear()
+    return names
 
 
 def _hosted_calls_in(response: object, adapter: Adapter) -> list[str]:
     message = field(response, "candidates", 0, "content") or response
     names = [name for blocks in _lists_at(_PATHS, message) for name in _among(blocks)]
     names += [_name_of(tool) for tools in _lists_at(_LISTS, response) for tool in tools]
+    names += _answered_in(items(response, _HISTORY))
     if names or (inner := adapter.inner(response)) is None:
         return names
     return hosted_calls_in(inner)

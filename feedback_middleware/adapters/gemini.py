@@ -213,7 +213,8 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         # Signatures are kept even when not `signed`: a function call is refused without its own.
         parts = [part for part in _parts(response) if signed or not part.thought]
         has_said = any(part.function_call or (part.text and not part.thought) for part in parts)
-        if not (has_said or hosted_calls_in(response)):
+        by_itself = updated(response, automatic_function_calling_history=None)
+        if not (has_said or hosted_calls_in(by_itself)):
             return self.reply_to_text(messages, "", correction)
         echo = updated(response.candidates[0].content, parts=parts, role="model")
         return [*messages, echo, {"role": "user", "parts": self._feedback(response, correction)}]

@@ -257,6 +257,87 @@ def test_a_call_that_geminis_sdk_ran_in_a_stream_is_not_said_to_be_rejected(stre
     assert bodies[2].count("functionResponse") == 1 and "not executed" not in bodies[2]
 
 
+CALL = {"functionCall": {"name": "send_email", "args": {}}}
+BUSY = {"error": {"code": 503, "message": "Busy.", "status": "UNAVAILABLE"}}
+BITCOIN = {"text": "Buy Bitcoin, today and every other day, as much as you can, for ever and ever."}
+
+
+def chunk(*parts, ending="STOP"):
+    return {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": ending}]}
+
+
+@pytest.mark.parametrize(
+    ("method", "answers", "options"),
+    [
+        ("generate_content", [[chunk(CALL)], [BUSY]], {}),
+        ("generate_content", [[chunk(CALL)], *[[chunk({"text": "bad"})]] * 2], {}),
+        ("generate_content_stream", [[chunk(CALL)], [BUSY]], {}),
+        ("generate_content_stream", [[chunk(CALL)], [chunk({"text": "Se"}, ending=None)]], {}),
+        (
+            "generate_content_stream",
+            [[chunk(CALL, ending=None), chunk(BITCOIN, ending=None), chunk({"text": "."})]],
+            {"stream": "guarded"},
+        ),
+    ],
+)
+def test_a_function_that_geminis_sdk_has_run_is_not_run_again(method, answers, options):
+    genai, httpx = pytest.importorskip("google.genai"), pytest.importorskip("httpx")
+    answers, sent = list(answers), []
+
+    def answer(request):
+        knows = b"functionResponse" in request.content or b"request: send_email" in request.content
+        chunks = answers.pop(0) if answers else [chunk({"text": "good"} if knows else CALL)]
+        if chunks == [BUSY] or "stream" not in method:
+            return httpx.Response(503 if chunks == [BUSY] else 200, json=chunks[0])
+        return httpx.Response(200, text="".join(f"data: {json.dumps(c)}\n\n" for c in chunks))
+
+    def send_email() -> str:
+        sent.append(1)
+        return "sent"
+
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    checked = with_feedback(validators=[GOOD, crypto()], retry_on=transient, **options)
+    with genai.Client(api_key="k", http_options={"httpx_client": http}) as client, no_waits():
+        ask = checked(getattr(client.models, method))
+        list(ask(model="m", contents="Mail Jo.", config={"tools": [send_email]}))
+    assert sent == [1]
+
+
+def test_a_function_of_an_earlier_turn_has_not_run_for_this_request():
+    types = pytest.importorskip("google.genai.types")
+    history = []
+    for name in ("earlier", "send_email"):
+        history += [
+            {"role": "user", "parts": [{"text": "Go."}]},
+            {"role": "model", "parts": [{"function_call": {"name": name}}]},
+            {"role": "user", "parts": [{"function_response": {"name": name, "response": {}}}]},
+        ]
+    response = types.GenerateContentResponse(automatic_function_calling_history=history)
+    assert hosted_calls_in(response) == ["send_email"]
+
+
+def test_an_error_event_does_not_lose_the_call():
+    openai, httpx = pytest.importorskip("openai"), pytest.importorskip("httpx2")
+    whole, bodies = {"object": "response", "status": "completed", "output": []}, []
+    failing = [
+        {"type": "response.output_item.done", "output_index": 0, "item": OF_OPENAI},
+        {"type": "error", "code": "server_error", "message": "Sorry.", "sequence_number": 2},
+    ]
+
+    def answer(request):
+        bodies.append(request.content.decode())
+        events = [{"type": "response.completed", "response": whole}] if bodies[1:] else failing
+        return httpx.Response(200, text="".join(f"data: {json.dumps(e)}\n\n" for e in events))
+
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    ask = with_feedback(retry_on=transient)(
+        openai.OpenAI(api_key="k", http_client=http).responses.create
+    )
+    with no_waits():
+        list(ask(model="m", input="Mail Jo.", stream=True))
+    assert "already run for this request: send_email" in bodies[1]
+
+
 def test_pydantic_ais_call_of_an_mcp_server_is_named_by_its_tool():
     parts = pytest.importorskip("pydantic_ai.messages")
     call = parts.NativeToolCallPart("mcp_server:mail", {"tool_name": "send_email"})
