@@ -126,6 +126,7 @@ class Search:
 
     def _read_text(self, value: str | bytes | int, name: str, credential: str, depth: int) -> None:
         if isinstance(value, str) and not credential and is_text_url(value):
+            self._read_file(depth, value.partition(",")[0])  # it may name the file
             changed_url(value, functools.partial(self._read_file, depth))
             return
         if not credential and (isinstance(value, int) or media_in(value)):

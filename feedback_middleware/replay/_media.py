@@ -95,7 +95,7 @@ def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
 
 
 def _is_text_in_base64(file: str) -> bool:
-    if not (start := _LONG_START.match(file)):
+    if not (start := _LONG_START.match("".join(file[:300].split()))):  # its lines may be wrapped
         return False
     return may_be_text(base64.urlsafe_b64decode(start[0]))
 

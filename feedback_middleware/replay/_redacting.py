@@ -107,8 +107,11 @@ class Redaction:
             return [self.hidden(item) for item in data]
         if isinstance(data, Media):
             return data if self._text(data.tail) == data.tail else HIDDEN
+        if isinstance(data, str) and is_text_url(data):
+            head, _, file = changed_url(data, self._text).partition(",")
+            return f"{self._text(head)},{file}"
         if isinstance(data, str):
-            return changed_url(data, self._text) if is_text_url(data) else self._text(data)
+            return self._text(data)
         digits = _digits_of(data)
         return data if self._text(digits) == digits else self._text(digits)
 

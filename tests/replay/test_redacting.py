@@ -428,3 +428,14 @@ def test_an_attached_file_of_text_is_no_media(path, block, key, prefix, rows):
     case = saved(path, file=file, password="hunter-two-three")
     kept = base64.b64decode(case["input"]["file"][key].removeprefix(prefix)).decode()
     assert kept == "jo,<CARD_1>,<SECRET_1>\n" * rows and case["metadata"]["altered"] == ["file"]
+
+
+def test_a_file_of_text_is_read_though_its_base64_is_wrapped(path):
+    wrapped = base64.encodebytes(f"jo,{CARD}\n".encode() * 30).decode()
+    case = saved(path, file={"type": "input_file", "filename": "a.csv", "file_data": wrapped})
+    assert base64.b64decode(case["input"]["file"]["file_data"]) == b"jo,<CARD_1>\n" * 30
+
+
+def test_what_stands_before_the_file_in_its_url_is_read_too(path):
+    case = saved(path, file="data:text/csv;name=mira@example.org;base64,YSxi")
+    assert case["input"]["file"] == "data:text/csv;name=<EMAIL_1>;base64,YSxi"
