@@ -59,8 +59,11 @@ def has_run_tools(response: object) -> bool:
 
 def calls_run_before(error: BaseException) -> list[str]:
     """Those that Gemini's SDK ran before a later request failed. Only its frames show them."""
-    histories = (frame.f_locals.get(_HISTORY) for frame in frames_of(error, "google.genai"))
-    return [name for history in histories for name in _answered_in(history or [])]
+    for frame in frames_of(error, "google.genai"):
+        variables = frame.f_locals
+        if "func_response_content" in variables:  # it has run one
+            return _answered_in(variables.get(_HISTORY) or variables.get("contents_to_model", []))
+    return []
 
 
 def _answered_in(history: list[Any]) -> list[str]:

@@ -161,14 +161,16 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         if field(last, "prompt_feedback", "block_reason"):
             return last
         by_index: dict[int, list[Any]] = {}
-        # The SDK also streams the calls that it has run by itself, which are not open any more.
-        answered = set(map(id, items(last, "automatic_function_calling_history")))
-        for candidate in (c for chunk in chunks for c in items(chunk, "candidates")):
-            if id(candidate.content) in answered:
-                said = [p for p in items(candidate, "content", "parts") if not p.function_call]
-                content = updated(candidate.content, parts=said)
-                candidate = updated(candidate, content=content, finish_reason=None)
-            by_index.setdefault(candidate.index or 0, []).append(candidate)
+        had_history = False
+        for chunk in chunks:
+            # Once the SDK has run the calls of one answer, it streams the next, with a history.
+            has_history = bool(chunk.automatic_function_calling_history)
+            for candidate in items(chunk, "candidates"):
+                pieces = by_index.setdefault(candidate.index or 0, [])
+                if has_history and pieces and (pieces[-1].finish_reason or not had_history):
+                    pieces[:] = map(_as_answered, pieces)
+                pieces.append(candidate)
+                had_history = has_history
         candidates = [_whole_candidate(pieces) for _, pieces in sorted(by_index.items())]
         return updated(last, candidates=candidates or [_whole_candidate([])], usage_metadata=usage)
 
@@ -328,6 +330,13 @@ def _parsed(text: str, schema: Any) -> Any:
 
 def _details(error: BaseException) -> list[Any]:
     return items(error, "details", "error", "details")
+
+
+def _as_answered(piece: Any) -> Any:
+    """Without its calls, which are not open any more, and its ending, which is not the stream's."""
+    said = [part for part in items(piece, "content", "parts") if not part.function_call]
+    content = piece.content and updated(piece.content, parts=said)
+    return updated(piece, content=content, finish_reason=None)
 
 
 def _whole_candidate(pieces: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from feedback_middleware import (
 )
 from feedback_middleware.adapters import auto, text_of
 from feedback_middleware.adapters._hosted import hosted_calls_in
-from feedback_middleware.policies import crypto
+from feedback_middleware.policies import crypto, pii
 from feedback_middleware.testing import no_waits
 from feedback_middleware.validators import contains
 from tests.adapters.provider import every_provider, with_provider
@@ -281,6 +281,24 @@ def chunk(*parts, ending="STOP"):
     ],
 )
 def test_a_function_that_geminis_sdk_has_run_is_not_run_again(method, answers, options):
+    assert mailing(method, answers, validators=[GOOD, crypto()], **options)[0] == 1
+
+
+@pytest.mark.parametrize("method", ["send_message", "send_message_stream"])
+def test_nor_is_one_that_a_chat_has_run(method):
+    assert mailing(method, [[chunk(CALL)], [BUSY]], request_arg="message")[0] == 1
+
+
+@pytest.mark.parametrize("stream", ["buffered", "guarded"])
+def test_a_finding_beside_a_call_that_geminis_sdk_ran_is_redacted(stream):
+    answers = [[chunk({"text": "To jo@example.com. "}, CALL)], [chunk({"text": "Sent."})]]
+    options = {"validators": [pii(action="redact")], "stream": stream}
+    _, chunks = mailing("generate_content_stream", answers, **options)
+    assert "".join(map(text_of, chunks)) == "To [REDACTED]. Sent."
+
+
+def mailing(method, answers, **options):
+    """How often Gemini's SDK sends the e-mail, and the chunks. A model that is told does not."""
     genai, httpx = pytest.importorskip("google.genai"), pytest.importorskip("httpx")
     answers, sent = list(answers), []
 
@@ -296,11 +314,14 @@ def test_a_function_that_geminis_sdk_has_run_is_not_run_again(method, answers, o
         return "sent"
 
     http = httpx.Client(transport=httpx.MockTransport(answer))
-    checked = with_feedback(validators=[GOOD, crypto()], retry_on=transient, **options)
+    checked = with_feedback(retry_on=transient, **options)
+    settings = {"model": "m", "config": {"tools": [send_email]}}
     with genai.Client(api_key="k", http_options={"httpx_client": http}) as client, no_waits():
-        ask = checked(getattr(client.models, method))
-        list(ask(model="m", contents="Mail Jo.", config={"tools": [send_email]}))
-    assert sent == [1]
+        if method.startswith("send"):
+            chunks = list(checked(getattr(client.chats.create(**settings), method))("Mail Jo."))
+        else:
+            chunks = list(checked(getattr(client.models, method))(contents="Mail Jo.", **settings))
+    return len(sent), chunks
 
 
 def test_a_function_of_an_earlier_turn_has_not_run_for_this_request():
