@@ -15,6 +15,8 @@ from feedback_middleware._callables.arguments import (
 from feedback_middleware._support.objects import field, is_from
 from feedback_middleware._types.records import Request
 
+_SCHEMAS = ("tools", "response_format", "output_config")
+
 
 def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Request:
     """Every argument that could end up in the prompt. A default is the application's own text.
@@ -35,12 +37,15 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
 
 
 def _bound_to(function: object) -> Mapping[str, Any]:
-    """Those of a partial, and the tools of LangChain's `bind_tools`. A call may overrule each."""
+    """Those of a partial, and the schemas bound to a LangChain model. A call may overrule each."""
     if isinstance(function, functools.partial):
-        return function.keywords
-    model = getattr(function, "__self__", None)
-    tools = is_from(model, "langchain") and field(model, "kwargs", "tools")
-    return {"tools": tools} if tools else {}
+        return {**_bound_to(function.func), **function.keywords}
+    runnable = getattr(function, "__self__", None)
+    if not is_from(runnable, "langchain"):
+        return {}
+    # `with_structured_output` makes a chain, which hands a call's keywords to its first step.
+    bound = field(runnable, "kwargs") or field(runnable, "first", "kwargs")
+    return {name: schema for name in _SCHEMAS if (schema := field(bound, name))}
 
 
 def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:

@@ -7,6 +7,7 @@ message may quote the answer.
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -20,8 +21,10 @@ from feedback_middleware._strategies.rejections import feedback_of
 from feedback_middleware._types.failures import chain_of
 from feedback_middleware.adapters._api import (
     Thought,
+    find_owner,
     thinking_in,
     tool_calls_of,
+    tool_events_in,
     with_thinking,
     without_signed_thinking,
 )
@@ -57,6 +60,9 @@ class ThinkingFilter:
 
     async def redacted(self, step: Step, response: object) -> Any:
         """The response, or a copy if its thinking has a finding."""
+        if type(response) is list and any(map(find_owner, response)):  # each is a whole answer
+            answers = [await self.redacted(step, each) for each in response]
+            return response if all(map(operator.is_, answers, response)) else answers
         [cleared] = await self._cleared(step, [response], response, are_chunks=False)
         return cleared
 
@@ -72,7 +78,7 @@ class ThinkingFilter:
     ) -> list[Any]:
         changes = await self._changes(step, parts)
         if any(thought.is_signed for thought in changes):
-            if tool_calls_of(whole):
+            if _calls_a_tool(whole):
                 changes = [thought for thought in changes if not thought.is_signed]
             else:
                 parts = without_signed_thinking(parts, are_chunks=are_chunks)
@@ -97,6 +103,14 @@ class ThinkingFilter:
         if not changes:
             return list(parts)
         return await self._executor.off_the_loop(parts, lambda: with_thinking(parts, changes))
+
+
+def _calls_a_tool(answer: object) -> bool:
+    if type(answer) is not list:
+        return bool(tool_calls_of(answer))
+    # Its blocks are OpenAI's items, or what stands in a message of Claude's or Gemini's.
+    messages = [{"role": "assistant", name: answer} for name in ("content", "parts")]
+    return any(tool_events_in([*answer, *messages]))
 
 
 async def _redacted(locate: Locator, text: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from feedback_middleware._support.runtime import frames_of
 from feedback_middleware._types.failures import Rejection, failures_in
 from feedback_middleware._types.records import Attempt, Call
 from feedback_middleware.adapters._api import (
@@ -50,8 +51,17 @@ def answer_given(attempt: Attempt) -> Reply:
     if attempt.raw_output is None:
         return identify(answer_in(attempt.failure and attempt.failure.__cause__))
     response = identify(attempt.raw_output)
+    if _is_from_beneath_langchain(response, attempt):
+        return identify(as_text(response))
     is_unknown = not isinstance(response.raw, str) and response.adapter is None
     return identify(attempt.output) if is_unknown and attempt.output is not None else response
+
+
+def _is_from_beneath_langchain(response: Reply, attempt: Attempt) -> bool:
+    """A parsing error holds the SDK's own response, which LangChain cannot be sent."""
+    cause = attempt.failure and attempt.failure.__cause__
+    is_of_an_sdk = response.adapter is not None and not response.adapter.is_framework
+    return is_of_an_sdk and cause is not None and bool(frames_of(cause, "langchain"))
 
 
 def rejecting_checks(attempt: Attempt) -> list[str]:

@@ -49,8 +49,10 @@ def rewritten_schemas(value: object, change: Change, depth: int = 0, is_words: b
 
 
 def _refuse_changes_in(kind: Any, change: Change) -> None:
-    if inspect.isroutine(kind):  # Gemini and Ollama make a schema of these two
-        schema: object = {"description": [kind.__doc__, repr(field(kind, "__annotations__"))]}
+    if inspect.isroutine(kind):  # Gemini and Ollama make a schema of these
+        types = field(kind, "__annotations__") or {}
+        defaults = [field(kind, "__defaults__"), field(kind, "__kwdefaults__")]
+        schema: object = {"description": [kind.__doc__, repr(types), repr(defaults)], "of": types}
     elif hasattr(kind, "model_json_schema"):
         schema = _schema_of(kind)
     else:

@@ -1,5 +1,6 @@
 """Private values that stand beside a request's messages, or beside an answer's text."""
 
+import functools
 import json
 from typing import Literal
 
@@ -95,3 +96,63 @@ def test_langchain_is_not_sent_the_items_of_a_response_that_it_could_not_parse()
     http, _ = serving(response('{"count": 9}'), response('{"count": 1}'))
     ask = with_feedback()(chat_model(http).with_structured_output(Count).invoke)
     assert ask("Count.") == Count(count=1)
+
+
+def test_nor_is_it_where_a_function_calls_it():
+    class Count(pydantic.BaseModel):
+        count: int = pydantic.Field(le=5)
+
+    http, bodies = serving(response('{"count": 9}', THOUGHT), response('{"count": 1}'))
+    model = chat_model(http).with_structured_output(Count)
+    ask = with_feedback()(lambda messages: model.invoke(messages))
+    assert ask([{"role": "user", "content": "Count."}]) == Count(count=1)
+    assert r"{\"count\": 9}" in bodies[1]
+
+
+MAIL = {"title": "mail", "type": "object", "properties": {"to": {"enum": [ADDRESS]}}}
+
+
+@pytest.mark.parametrize(
+    "function_of",
+    [
+        lambda model: functools.partial(model.bind_tools([MAIL]).invoke, stop=None),
+        lambda model: model.with_structured_output(MAIL).invoke,
+        lambda model: model.with_structured_output(MAIL, method="function_calling").invoke,
+    ],
+)
+def test_a_value_is_masked_however_its_schema_is_bound(function_of):
+    arguments = '{"to": "<EMAIL_1>"}'
+    call = {"type": "function_call", "call_id": "c", "name": "mail", "arguments": arguments}
+    http, bodies = serving(response(arguments, call))
+    assert ADDRESS in str(MASKED(function_of(chat_model(http)))(ADDRESS))
+    assert ADDRESS not in bodies[0] and bodies[0].count("<EMAIL_1>") == 2
+
+
+def test_a_tool_is_refused_if_a_default_or_a_parameters_class_shows_the_value():
+    class Recipient(pydantic.BaseModel):
+        address: Literal["jo.smith@example.com"]
+
+    def by_default(to: str = ADDRESS): ...
+
+    def by_class(to: Recipient): ...
+
+    ask = MASKED(lambda model, contents, config: "Done.")
+    for tool in (by_default, by_class):
+        assert ask("m", "Mail al@example.com", {"tools": [tool]}) == "Done."
+        with pytest.raises(ConfigurationError, match="holds a value that is masked"):
+            ask("m", f"Mail {ADDRESS}", {"tools": [tool]})
+
+
+def test_signed_thinking_in_a_list_is_treated_as_in_a_response():
+    types = pytest.importorskip("anthropic.types")
+    signed = types.ThinkingBlock(type="thinking", thinking=ADDRESS, signature="s")
+    call = types.ToolUseBlock(type="tool_use", id="t", name="look", input={})
+    text = types.TextBlock(type="text", text="Fine.")
+    guarded = with_feedback(validators=[pii()])
+    assert guarded(lambda prompt: [signed, call])("Hi") == [signed, call]
+
+    contents = [[signed, call], [signed, text]]
+    fields = {"type": "message", "role": "assistant", "model": "m"}
+    messages = [types.Message.construct(content=blocks, **fields) for blocks in contents]
+    kept = guarded(lambda prompt: messages)("Hi")
+    assert [message.content for message in kept] == [[signed, call], [text]]
