@@ -2,16 +2,18 @@
 
 In a script, a thread borrows the masks of the call that started it. Elsewhere it may be doing
 another person's work, so it borrows none, and an action on it must not run with a placeholder.
+The same holds for another process, always.
 """
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from feedback_middleware._context.jobs import is_in_a_script, lacks_masks
-from feedback_middleware._context.scope import RetryGuard, Scope
+from feedback_middleware._context.jobs import is_away_from_its_attempt, is_in_a_script, lacks_masks
+from feedback_middleware._context.scope import RetryGuard, Scope, current_scope, scope_variable
 
 if TYPE_CHECKING:
     from feedback_middleware._context.masking import Mask
@@ -54,9 +56,22 @@ class Attempts:
 _under_way: dict[Attempts, None] = {}
 
 
+def _forget_masks() -> None:
+    """A forked worker would put the first person's values into everybody's placeholders."""
+    _under_way.clear()
+    if (scope := current_scope()).masks_around:
+        scope_variable.set(scope._replace(masks_around=()))
+        lacks_masks.set(True)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_masks)
+
+
 def surroundings_of(scope: Scope) -> tuple[Scope, Callable[[str], bool] | None]:
     """The scope with the masks that it borrows, and a test for placeholders that it must refuse."""
-    thread, is_lacking = threading.current_thread(), lacks_masks.get()
+    thread = threading.current_thread()
+    is_lacking = lacks_masks.get() or is_away_from_its_attempt()
     calls = [call for call in _under_way.copy() if call.thread is not thread]
     around = [call for call in calls if call.has(scope.guard)]
     if around and scope.masks_around and not is_lacking:

@@ -15,6 +15,7 @@ from feedback_middleware import (
     with_feedback,
 )
 from feedback_middleware.oversight import Risk, Store, with_oversight
+from feedback_middleware.policies import pii
 from feedback_middleware.validators import contains
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -150,3 +151,68 @@ def test_a_process_pools_callback_ends_the_retries(fork, paid):
     with fork.Pool(1) as pool, pytest.raises(TerminalFailure):
         in_a_failing_call(lambda: pool.apply_async(int, callback=lambda _: pay(paid)).get())
     assert paid.read_text() == "$"
+
+
+def write_to(paid, address):
+    with_oversight(risk=Risk.LOW, idempotent=True)(lambda to: paid.write_text(to))(address)
+
+
+def test_a_job_never_gets_the_value_of_the_call_that_started_its_worker(context, paid):
+    with ProcessPoolExecutor(1, context) as pool:
+
+        @with_feedback(input_validators=[pii(action="mask")])
+        def ask(prompt):
+            return str(pool.submit(write_to, paid, prompt).result())
+
+        for address in ("jo@example.com", "bob@example.org"):
+            with pytest.raises(ConfigurationError, match="whose value <EMAIL_1>"):
+                ask(address)
+    assert paid.read_text() == ""
+
+
+def write_each(paid, addresses, run):
+    while address := addresses.get():
+        with contextlib.suppress(ConfigurationError):
+            run(write_to, paid, address)
+
+
+def at_once(work, *args):
+    work(*args)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("run", [at_once, in_a_thread])
+def test_nor_does_a_worker_with_its_own_queue(context, paid, run):
+    addresses = context.SimpleQueue()
+    worker = context.Process(target=write_each, args=(paid, addresses, run))
+
+    @with_feedback(input_validators=[pii(action="mask")])
+    def ask(prompt):
+        if worker.pid is None:
+            worker.start()
+        else:
+            addresses.put(prompt)
+        return "Done."
+
+    ask("jo@example.com")
+    ask("bob@example.org")
+    addresses.put(None)
+    worker.join()
+    assert (worker.exitcode, paid.read_text()) == (0, "")
+
+
+def write_masked(paid):
+    @with_feedback(input_validators=[pii(action="mask")])
+    def ask(prompt):
+        return str(write_to(paid, prompt))
+
+    ask("bob@example.org")
+
+
+def test_a_masked_call_in_such_a_process_has_its_own_values(context, paid):
+    @with_feedback(input_validators=[pii(action="mask")])
+    def ask(prompt):
+        return str(in_a_process(context, write_masked, paid))
+
+    ask("jo@example.com")
+    assert paid.read_text() == "bob@example.org"
