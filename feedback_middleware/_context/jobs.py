@@ -5,7 +5,7 @@ the standard threads, processes, pools and futures are wrapped, as tracing libra
 
 - A job is given the attempt's guard and masks, and the ledger if that is inside a block.
 - A thread or a callback is given no mask, since it may take other people's work from a queue.
-- A pool's own threads belong to nobody, except that a script's block counts what they do.
+- A thread pool's own threads belong to nobody, except that a script's block counts what they do.
 - Another process cannot reach the attempt's guard, so it is only told that it works for an attempt.
 
 What a thread is given stands in its context. Work that brings a context of its own, as anyio's and
@@ -52,9 +52,7 @@ def follow_threads() -> None:
     of_interpreters = getattr(concurrent.futures, "InterpreterPoolExecutor", ())
 
     def submit(plain: Any, pool: Any, job: Any, /, *args: object, **kwargs: object) -> Any:
-        if isinstance(pool, concurrent.futures.ProcessPoolExecutor):
-            job = _as_process_job(job)
-        elif not isinstance(pool, of_interpreters):
+        if not isinstance(pool, of_interpreters):
             job = _as_job(job)
         return _starting_workers(plain, pool, job, *args, **kwargs)
 
@@ -63,9 +61,9 @@ def follow_threads() -> None:
             _wrap(threading.Thread, "start", _start)
             _wrap(BaseProcess, "start", _start_process)
             _wrap(executor, "submit", submit)
-            _wrap(concurrent.futures.ProcessPoolExecutor, "submit", submit)
+            _wrap(concurrent.futures.ProcessPoolExecutor, "submit", _submit_to_processes)
             _wrap(concurrent.futures.Future, "add_done_callback", _add_done_callback)
-            _wrap(Pool, "__init__", _starting_workers)
+            _wrap(Pool, "__init__", _start_pool)
             for name in _SUBMITTING.split():
                 _wrap(Pool, name, _submit_to_pool)
             if hasattr(os, "register_at_fork"):
@@ -116,12 +114,21 @@ def _starting_workers(plain: Callable[..., Any], /, *args: object, **kwargs: obj
         return plain(*args, **kwargs)
 
 
+def _has_threads(pool: object) -> bool:
+    return isinstance(pool, sys.modules["multiprocessing.pool"].ThreadPool)
+
+
+def _start_pool(plain: Any, pool: Any, /, *args: object, **kwargs: object) -> Any:
+    starting = _starting_workers if _has_threads(pool) else _starting_processes
+    return starting(plain, pool, *args, **kwargs)
+
+
 def _submit_to_pool(plain: Any, pool: Any, func: Any, *rest: object, **named: object) -> Any:
     # Callbacks are the caller's code too, and joblib submits most of its jobs from one.
     rest = (*rest[:2], *map(_as_callback, rest[2:]))
     named |= {name: _as_callback(named[name]) for name in named if name.endswith("callback")}
-    has_threads = isinstance(pool, sys.modules["multiprocessing.pool"].ThreadPool)
-    return plain(pool, _as_job(func) if has_threads else _as_process_job(func), *rest, **named)
+    job = _as_job(func) if _has_threads(pool) else _as_process_job(func)
+    return plain(pool, job, *rest, **named)
 
 
 def _add_done_callback(plain: Any, future: Any, fn: Any) -> Any:
@@ -172,9 +179,19 @@ def _is_for_an_attempt() -> bool:
 
 
 def _start_process(plain_start: Callable[..., None], process: object) -> None:
-    setattr(process, _FOR_AN_ATTEMPT, _is_for_an_attempt() and not _starts_workers.get())
-    with _set(_starts_workers, False):  # a fork keeps the context
-        return plain_start(process)
+    setattr(process, _FOR_AN_ATTEMPT, _is_for_an_attempt())
+    return plain_start(process)
+
+
+def _starting_processes(plain: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """A pool belongs to no attempt. It keeps the ledger, as its threads pickle under the caps."""
+    scope = current_scope()._replace(guard=None, masks_around=())
+    with entered_scope(scope), _set(lacks_masks, False):
+        return plain(*args, **kwargs)
+
+
+def _submit_to_processes(plain: Any, pool: Any, fn: Any, /, *args: object, **kwargs: object) -> Any:
+    return _starting_processes(plain, pool, _as_process_job(fn), *args, **kwargs)
 
 
 def _as_process_job(job: Callable[..., Any]) -> Callable[..., Any]:

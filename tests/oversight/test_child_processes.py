@@ -1,5 +1,6 @@
 """An action in another process, which cannot tell the attempt that it has run."""
 
+import asyncio
 import contextlib
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from feedback_middleware import (
+    Budget,
     ConfigurationError,
     ExhaustedRetriesError,
     TerminalFailure,
@@ -216,3 +218,25 @@ def test_a_masked_call_in_such_a_process_has_its_own_values(context, paid):
 
     ask("jo@example.com")
     assert paid.read_text() == "bob@example.org"
+
+
+def test_a_worker_that_an_attempt_forked_starts_processes_for_no_attempt(fork, paid):
+    with ProcessPoolExecutor(1, fork) as pool:
+        with_feedback()(lambda prompt: pool.submit(str, prompt).result())("Hi.")
+        pool.submit(in_a_process, fork, pay, paid).result()
+    assert paid.read_text() == "$"
+
+
+@with_feedback()
+def echo(prompt):
+    return prompt
+
+
+@pytest.mark.parametrize("run", [in_an_executor, in_a_pool])
+def test_a_servers_budget_is_not_escaped_through_a_process_pool(context, run):
+    async def serve():
+        with Budget(max_tokens=10):
+            run(context, echo, "Hi.")
+
+    with pytest.raises(ConfigurationError, match="one process only"):
+        asyncio.run(serve())
