@@ -12,7 +12,12 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from feedback_middleware._context.jobs import is_away_from_its_attempt, is_in_a_script, lacks_masks
+from feedback_middleware._context.jobs import (
+    follow_joblib,
+    is_away_from_its_attempt,
+    is_in_a_script,
+    lacks_masks,
+)
 from feedback_middleware._context.scope import RetryGuard, Scope, current_scope, scope_variable
 
 if TYPE_CHECKING:
@@ -34,6 +39,7 @@ class Attempts:
 
     def begin(self, scope: Scope) -> None:
         assert scope.guard is not None
+        follow_joblib()
         self._guards.append(scope.guard)
         self.masks = scope.masks_around
         self.lends_masks = bool(self.masks) and is_in_a_script()

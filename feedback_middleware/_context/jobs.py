@@ -35,8 +35,9 @@ _starts_workers = ContextVar("feedback_middleware.starts_workers", default=False
 _SUBMITTING = "apply_async map map_async starmap starmap_async imap imap_unordered"
 #: An attribute of a `Process`, which every start method carries into the child.
 _FOR_AN_ATTEMPT = "_feedback_middleware_for_an_attempt"
+_LOKY = "joblib.externals.loky.process_executor"
 _lock = ForkSafeLock()
-_is_following = False
+_is_following = _is_following_joblib = False
 
 
 def follow_threads() -> None:
@@ -69,6 +70,24 @@ def follow_threads() -> None:
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=lambda: _mark_this_process(_is_for_an_attempt()))
             _is_following = True
+
+
+def follow_joblib() -> None:
+    """Once it is imported. Its workers last, so they must not belong to their first attempt."""
+    global _is_following_joblib
+    pool = getattr(sys.modules.get(_LOKY), "ProcessPoolExecutor", None)
+    if _is_following_joblib or pool is None:
+        return
+
+    def submit(plain: Any, pool: Any, /, fn: Any, *args: object, **kwargs: object) -> Any:
+        return _submit_to_processes(plain, pool, fn, *args, **kwargs)  # `fn=` may be a keyword
+
+    with _lock:
+        if not _is_following_joblib:
+            _wrap(pool, "submit", submit)
+            if hasattr(pool, "_adjust_process_count"):  # for a larger `n_jobs`
+                _wrap(pool, "_adjust_process_count", _starting_processes)
+            _is_following_joblib = True
 
 
 def is_in_a_script() -> bool:

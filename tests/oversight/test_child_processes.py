@@ -240,3 +240,22 @@ def test_a_servers_budget_is_not_escaped_through_a_process_pool(context, run):
 
     with pytest.raises(ConfigurationError, match="one process only"):
         asyncio.run(serve())
+
+
+def test_joblibs_workers_refuse_only_the_jobs_of_attempts(paid):
+    joblib = pytest.importorskip("joblib")
+    from joblib.externals.loky import get_reusable_executor
+
+    def in_joblib(workers, work, *args):
+        parallel = joblib.Parallel(workers, backend=joblib.parallel.LokyBackend(inner_max_num_threads=1))
+        return str(parallel(joblib.delayed(work)(*args) for _ in range(10)))
+
+    try:
+        for workers in (2, 3):  # an attempt starts the pool, and another enlarges it
+            with_feedback()(lambda prompt, n: in_joblib(n, int))("Count.", workers)
+            in_joblib(workers, pay, paid)
+        with pytest.raises(ConfigurationError, match="another process"):
+            in_a_failing_call(in_joblib, 3, pay, paid)
+    finally:
+        get_reusable_executor(reuse=True).shutdown()
+    assert paid.read_text() == "$" * 20
