@@ -58,11 +58,16 @@ def has_run_tools(response: object) -> bool:
 
 
 def calls_run_before(error: BaseException) -> list[str]:
-    """Those that Gemini's SDK ran before a later request failed. Only its frames show them."""
+    """Those that Gemini's SDK ran before a request failed. Only its frames show them."""
     for frame in frames_of(error, "google.genai"):
         variables = frame.f_locals
-        if "func_response_content" in variables:  # it has run one
-            return _answered_in(variables.get(_HISTORY) or variables.get("contents_to_model", []))
+        # A stream runs each call as it arrives, and adds the results to its history at the end.
+        latest = {"role": "model", "parts": variables.get("func_response_parts")}
+        if "func_response_content" in variables:  # it has finished a round
+            history = variables.get(_HISTORY) or variables.get("contents_to_model", [])
+            return _answered_in([*history, latest])
+        if latest["parts"]:
+            return _answered_in([latest])
     return []
 
 

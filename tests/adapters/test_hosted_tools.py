@@ -272,6 +272,7 @@ def chunk(*parts, ending="STOP"):
         ("generate_content", [[chunk(CALL)], [BUSY]], {}),
         ("generate_content", [[chunk(CALL)], *[[chunk({"text": "bad"})]] * 2], {}),
         ("generate_content_stream", [[chunk(CALL)], [BUSY]], {}),
+        ("generate_content_stream", [[chunk(CALL, ending=None), BUSY]], {}),
         ("generate_content_stream", [[chunk(CALL)], [chunk({"text": "Se"}, ending=None)]], {}),
         (
             "generate_content_stream",
