@@ -40,12 +40,15 @@ def _bound_to(function: object) -> Mapping[str, Any]:
     """Those of a partial, and the schemas bound to a LangChain model. A call may overrule each."""
     if isinstance(function, functools.partial):
         return {**_bound_to(function.func), **function.keywords}
-    runnable = getattr(function, "__self__", None)
+    return _schemas_of(getattr(function, "__self__", None))
+
+
+def _schemas_of(runnable: object) -> dict[str, Any]:
+    """A call's keywords go on to what a wrapper is bound to, and to the first step of a chain."""
     if not is_from(runnable, "langchain"):
         return {}
-    # `with_structured_output` makes a chain, which hands a call's keywords to its first step.
-    bound = field(runnable, "kwargs") or field(runnable, "first", "kwargs")
-    return {name: schema for name in _SCHEMAS if (schema := field(bound, name))}
+    own = {name: schema for name in _SCHEMAS if (schema := field(runnable, "kwargs", name))}
+    return _schemas_of(field(runnable, "bound") or field(runnable, "first")) | own
 
 
 def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:

@@ -134,6 +134,8 @@ MAIL = {"title": "mail", "type": "object", "properties": {"to": {"enum": [ADDRES
     [
         lambda model: functools.partial(model.bind_tools([MAIL]).invoke, stop=None),
         lambda model: model.with_structured_output(MAIL).invoke,
+        lambda model: model.with_structured_output(MAIL).with_retry().invoke,
+        lambda model: model.with_structured_output(MAIL).bind(temperature=0).invoke,
         lambda model: model.with_structured_output(MAIL, method="function_calling").invoke,
     ],
 )
