@@ -247,7 +247,8 @@ def test_joblibs_workers_refuse_only_the_jobs_of_attempts(paid):
     from joblib.externals.loky import get_reusable_executor
 
     def in_joblib(workers, work, *args):
-        parallel = joblib.Parallel(workers, backend=joblib.parallel.LokyBackend(inner_max_num_threads=1))
+        backend = joblib.parallel.LokyBackend(inner_max_num_threads=1)
+        parallel = joblib.Parallel(workers, backend)
         return str(parallel(joblib.delayed(work)(*args) for _ in range(10)))
 
     try:
