@@ -403,6 +403,10 @@ class StreamAdapter(Adapter):
         If they do not say how it ended, its ending must read as `BROKEN_OFF`.
         """
 
+    def as_settled_by(self, function: object, chunks: list[Any]) -> list[Any]:
+        """The chunks, without the tool calls that the function's own object has answered."""
+        return chunks
+
     def has_ending(self, chunk: object) -> bool:
         """Whether this chunk says how the answer ended. It is asked only of one that has text."""
         return False

@@ -375,7 +375,8 @@ def assemble(chunks: Sequence[Any], function: Any = None) -> Any:
     if len(adapters) != 1 or any(isinstance(value, str) and value.strip() for value in values):
         return Chunks(values)
     [adapter] = adapters
-    response = adapter.assemble([chunk.value for chunk in located if chunk.adapter])
+    own = [chunk.value for chunk in located if chunk.adapter]
+    response = adapter.assemble(adapter.as_settled_by(function, own))
     if response is None:
         return Chunks(values)
     # The consumer gets the chunks and the checks get the response, so it must hold all their text.

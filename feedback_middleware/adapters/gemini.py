@@ -155,6 +155,21 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def has_ending(self, chunk: object) -> bool:
         return any(candidate.finish_reason for candidate in items(chunk, "candidates"))
 
+    def as_settled_by(self, function: object, chunks: list[Any]) -> list[Any]:
+        if not self.is_server_held({}, function):
+            return chunks
+        # A chat's chunks have no history, but the chat keeps the content of each.
+        history = field(function, "__self__").get_history()
+        history = history[: _last_sent_in(history) + 1]
+        answered = set(map(id, history))
+        settled, has_run = [], False
+        for chunk in chunks:
+            if id(field(chunk, "candidates", 0, "content")) in answered:
+                first, *others = chunk.candidates
+                chunk, has_run = updated(chunk, candidates=[_as_answered(first), *others]), True
+            settled.append(updated(chunk, automatic_function_calling_history=history))
+        return settled if has_run else chunks
+
     def assemble(self, chunks: list[Any]) -> Any:
         last = chunks[-1]
         usage = next((c.usage_metadata for c in reversed(chunks) if c.usage_metadata), None)
@@ -271,9 +286,9 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         if response.adapter is not self:
             return None
         if self.is_server_held(call.arguments, call.function):
-            answer = self.read(response.raw)
-            is_empty = not (answer.text or answer.tool_calls)  # a chat forgets such an exchange
-            return None if is_empty else self._feedback(response.raw, correction)
+            if (turn := _forgotten_by(field(call.function, "__self__"))) is None:
+                return self._feedback(response.raw, correction)
+            return self.extended(turn, correction.as_turn).parts if self.is_result(turn) else None
         # The SDK ran tools by itself. Without these turns, it would run them again.
         ran = items(response.raw, "automatic_function_calling_history")
         has_run = any(field(p, "function_response") for turn in ran for p in items(turn, "parts"))
@@ -330,6 +345,17 @@ def _parsed(text: str, schema: Any) -> Any:
 
 def _details(error: BaseException) -> list[Any]:
     return items(error, "details", "error", "details")
+
+
+def _last_sent_in(history: list[Any]) -> int:
+    return max((at for at, turn in enumerate(history) if turn.role != "model"), default=0)
+
+
+def _forgotten_by(chat: Any) -> Any:
+    """Its last message or tool results, if the answer to them was empty or broken off."""
+    history, kept = chat.get_history(), chat.get_history(curated=True)
+    is_kept = not history or (kept and kept[-1] is history[-1])
+    return None if is_kept else history[_last_sent_in(history)]
 
 
 def _as_answered(piece: Any) -> Any:

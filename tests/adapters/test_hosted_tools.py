@@ -290,6 +290,18 @@ def test_nor_is_one_that_a_chat_has_run(method):
     assert mailing(method, [[chunk(CALL)], [BUSY]], request_arg="message")[0] == 1
 
 
+@pytest.mark.parametrize("method", ["send_message", "send_message_stream"])
+@pytest.mark.parametrize(
+    "second", [chunk({"text": "bad"}), chunk({"text": "go"}, ending=None), chunk()]
+)
+def test_a_chats_retry_shows_the_result_of_a_call_that_ran(method, second):
+    answers, bodies = [[chunk({"text": "Well. "}, CALL)], [second]], []
+    options = {"validators": [GOOD], "request_arg": "message", "bodies": bodies}
+    assert mailing(method, answers, **options)[0] == 1
+    assert len(bodies) == 3 and "not executed" not in bodies[2]
+    assert bodies[2].count("functionResponse") == bodies[2].count("functionCall") == 1
+
+
 @pytest.mark.parametrize("stream", ["buffered", "guarded"])
 def test_a_finding_beside_a_call_that_geminis_sdk_ran_is_redacted(stream):
     answers = [[chunk({"text": "To jo@example.com. "}, CALL)], [chunk({"text": "Sent."})]]
@@ -298,12 +310,14 @@ def test_a_finding_beside_a_call_that_geminis_sdk_ran_is_redacted(stream):
     assert "".join(map(text_of, chunks)) == "To [REDACTED]. Sent."
 
 
-def mailing(method, answers, **options):
+def mailing(method, answers, bodies=None, **options):
     """How often Gemini's SDK sends the e-mail, and the chunks. A model that is told does not."""
     genai, httpx = pytest.importorskip("google.genai"), pytest.importorskip("httpx")
     answers, sent = list(answers), []
 
     def answer(request):
+        if bodies is not None:
+            bodies.append(request.content.decode())
         knows = b"functionResponse" in request.content or b"request: send_email" in request.content
         chunks = answers.pop(0) if answers else [chunk({"text": "good"} if knows else CALL)]
         if chunks == [BUSY] or "stream" not in method:
