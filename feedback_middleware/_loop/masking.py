@@ -15,7 +15,7 @@ from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import failed_check_for
 from feedback_middleware._context.masking import PLACEHOLDER, Mask
 from feedback_middleware._loop.checking import CheckRunner
-from feedback_middleware._loop.outgoing import outgoing_of, with_outgoing
+from feedback_middleware._loop.outgoing import fixed_schemas_of, outgoing_of, with_outgoing
 from feedback_middleware._loop.privacy import policies_in
 from feedback_middleware._loop.state import CallState
 from feedback_middleware._support.text import shortened
@@ -28,6 +28,7 @@ from feedback_middleware.adapters._api import (
     masked,
     outgoing_in,
     restored,
+    rewritten_schemas,
     texts_in,
 )
 from feedback_middleware.exceptions import ConfigurationError
@@ -87,6 +88,13 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
             f"{name} cannot mask a value that is a number, an enum, a property or a "
             f"message's name, as no placeholder fits there. Pass it as a string, in a list, a "
             f"dict or a message's content, or leave it out."
+        )
+    fixed = fixed_schemas_of(sent.binding.function)
+    if rewritten_schemas(fixed, mask.hide_known) is not fixed:
+        raise ConfigurationError(
+            f"{name} cannot mask a value in a schema that is bound deep in a chain, as with "
+            f"include_raw=True. Wrap the model's own invoke, or if the value is public, name it "
+            f"in the policy's allow=."
         )
     return with_outgoing(sent, request, hidden.request)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import (
@@ -16,6 +16,8 @@ from feedback_middleware._support.objects import field, is_from
 from feedback_middleware._types.records import Request
 
 _SCHEMAS = ("tools", "response_format", "output_config")
+#: The parts of a runnable that are given a call's keywords.
+_GIVEN_KEYWORDS = ("bound", "first", "runnable", "fallbacks")
 
 
 def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Request:
@@ -49,6 +51,25 @@ def _schemas_of(runnable: object) -> dict[str, Any]:
         return {}
     own = {name: schema for name in _SCHEMAS if (schema := field(runnable, "kwargs", name))}
     return _schemas_of(field(runnable, "bound") or field(runnable, "first")) | own
+
+
+def fixed_schemas_of(function: object) -> list[object]:
+    """Those that are bound inside a LangChain runnable, where no keyword can overrule them."""
+    if isinstance(function, functools.partial):
+        return fixed_schemas_of(function.func)
+    runnable = getattr(function, "__self__", None)
+    return list(_schemas_within(runnable, overruled=_schemas_of(runnable)))
+
+
+def _schemas_within(runnable: object, overruled: Collection[str]) -> Iterator[object]:
+    if not (is_from(runnable, "langchain") and hasattr(runnable, "invoke")):
+        return
+    parts = vars(runnable)
+    yield from (field(parts, "kwargs", name) for name in _SCHEMAS if name not in overruled)
+    for name, part in parts.items():
+        steps = list(part.values()) if isinstance(part, Mapping) else part
+        for step in steps if isinstance(steps, (list, tuple)) else [steps]:
+            yield from _schemas_within(step, overruled if name in _GIVEN_KEYWORDS else ())
 
 
 def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:

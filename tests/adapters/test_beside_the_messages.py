@@ -135,6 +135,7 @@ MAIL = {"title": "mail", "type": "object", "properties": {"to": {"enum": [ADDRES
         lambda model: functools.partial(model.bind_tools([MAIL]).invoke, stop=None),
         lambda model: model.with_structured_output(MAIL).invoke,
         lambda model: model.with_structured_output(MAIL).with_retry().invoke,
+        lambda model: model.bind_tools([MAIL]).with_fallbacks([model.bind_tools([MAIL])]).invoke,
         lambda model: model.with_structured_output(MAIL).bind(temperature=0).invoke,
         lambda model: model.with_structured_output(MAIL, method="function_calling").invoke,
     ],
@@ -145,6 +146,24 @@ def test_a_value_is_masked_however_its_schema_is_bound(function_of):
     http, bodies = serving(response(arguments, call))
     assert ADDRESS in str(MASKED(function_of(chat_model(http)))(ADDRESS))
     assert ADDRESS not in bodies[0] and bodies[0].count("<EMAIL_1>") == 2
+
+
+@pytest.mark.parametrize(
+    "chain_of",
+    [
+        lambda model: model.with_structured_output(MAIL, include_raw=True),
+        lambda model: str.strip | model.with_structured_output(MAIL),
+        lambda model: model.with_fallbacks([model.bind_tools([MAIL])]),
+    ],
+)
+def test_a_value_in_a_schema_that_no_keyword_reaches_is_refused(chain_of):
+    http, bodies = serving(response('{"to": "al@example.com"}'))
+    ask = MASKED(chain_of(chat_model(http)).invoke)
+    with pytest.raises(ConfigurationError, match="bound deep in a chain"):
+        ask(ADDRESS)
+    assert not bodies
+    ask("Mail bo@example.com.")
+    assert "<EMAIL_1>" in bodies[0]
 
 
 def test_a_tool_is_refused_if_a_default_or_a_parameters_class_shows_the_value():
