@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -156,10 +157,10 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return any(candidate.finish_reason for candidate in items(chunk, "candidates"))
 
     def as_settled_by(self, function: object, chunks: list[Any]) -> list[Any]:
-        if not self.is_server_held({}, function):
+        if (chat := _chat_of(function)) is None:
             return chunks
         # A chat's chunks have no history, but the chat keeps the content of each.
-        history = field(function, "__self__").get_history()
+        history = chat.get_history()
         history = history[: _last_sent_in(history) + 1]
         answered = set(map(id, history))
         settled, has_run = [], False
@@ -278,17 +279,19 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return field(message, "parts") is not None
 
     def is_server_held(self, arguments: Mapping[str, Any], function: object) -> bool:
-        return is_from(field(function, "__self__"), "google.genai.chats")
+        return _chat_of(function) is not None
 
     def continuation(
         self, request: object, response: Reply, correction: Correction, call: Call
     ) -> Any:
         if response.adapter is not self:
             return None
-        if self.is_server_held(call.arguments, call.function):
-            if (turn := _forgotten_by(field(call.function, "__self__"))) is None:
+        if (chat := _chat_of(call.function)) is not None:
+            if (turn := _forgotten_by(chat)) is None:
                 return self._feedback(response.raw, correction)
-            return self.extended(turn, correction.as_turn).parts if self.is_result(turn) else None
+            if isinstance(request, str) and not self.is_result(turn):
+                return None  # a text can quote the answer too
+            return self.extended(turn, correction.as_turn).parts  # a chat takes no list of turns
         # The SDK ran tools by itself. Without these turns, it would run them again.
         ran = items(response.raw, "automatic_function_calling_history")
         has_run = any(field(p, "function_response") for turn in ran for p in items(turn, "parts"))
@@ -345,6 +348,14 @@ def _parsed(text: str, schema: Any) -> Any:
 
 def _details(error: BaseException) -> list[Any]:
     return items(error, "details", "error", "details")
+
+
+def _chat_of(function: object) -> Any:
+    """The chat whose method this is, or None."""
+    if isinstance(function, functools.partial):
+        return _chat_of(function.func)
+    owner = field(function, "__self__")
+    return owner if is_from(owner, "google.genai.chats") else None
 
 
 def _last_sent_in(history: list[Any]) -> int:

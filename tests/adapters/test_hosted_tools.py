@@ -302,6 +302,15 @@ def test_a_chats_retry_shows_the_result_of_a_call_that_ran(method, second):
     assert bodies[2].count("functionResponse") == bodies[2].count("functionCall") == 1
 
 
+@pytest.mark.parametrize("method", ["send_message", "send_message_stream"])
+def test_feedback_that_a_chat_has_forgotten_is_sent_again(method):
+    answers, bodies = [[chunk(CALL)], [chunk({"text": "bad"})], [chunk()]], []
+    options = {"validators": [GOOD], "request_arg": "message", "bodies": bodies}
+    assert mailing(method, answers, **options)[0] == 1
+    forgotten, again = (json.loads(body)["contents"][-1]["parts"] for body in bodies[2:])
+    assert again[:-1] == forgotten
+
+
 @pytest.mark.parametrize("stream", ["buffered", "guarded"])
 def test_a_finding_beside_a_call_that_geminis_sdk_ran_is_redacted(stream):
     answers = [[chunk({"text": "To jo@example.com. "}, CALL)], [chunk({"text": "Sent."})]]

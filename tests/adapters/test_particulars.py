@@ -1,5 +1,6 @@
 """What only one provider does."""
 
+import functools
 import json
 
 import pydantic
@@ -166,6 +167,14 @@ def test_a_gemini_chat_gets_only_the_feedback(mode):
     assert (
         json.dumps(server.bodies[1]).count("task") == 1 and len(server.bodies[1]["contents"]) == 3
     )
+
+
+def test_so_does_one_whose_method_is_in_a_partial():
+    server = wire.Gemini(Say("bad"), Say("good"))
+    chat = clients.gemini_client(server, False).chats.create(model="m")
+    send = functools.partial(chat.send_message, config={"temperature": 1})
+    with_feedback(validators=[GOOD], request_arg="message")(send)("task")
+    assert json.dumps(server.bodies[1]).count("task") == 1
 
 
 def test_ollama_generate_keeps_a_string_prompt():
