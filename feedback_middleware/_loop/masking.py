@@ -93,8 +93,9 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
     if rewritten_schemas(fixed, mask.hide_known) is not fixed:
         raise ConfigurationError(
             f"{name} cannot mask a value in a schema that is bound deep in a chain, as with "
-            f"include_raw=True. Wrap the model's own invoke, or if the value is public, name it "
-            f"in the policy's allow=."
+            f"include_raw=True, fallbacks that differ, a configurable model or model_kwargs. Give "
+            f"it to a plain model's bind_tools or with_structured_output and wrap that invoke, or "
+            f"if the value is public, name it in the policy's allow=."
         )
     return with_outgoing(sent, request, hidden.request)
 

@@ -103,6 +103,8 @@ class Layout:
             return self.is_label(name, part)
         if name == "tools":
             return not isinstance(part, str)
+        if name == "response_format" and isinstance(part, type):
+            return True
         if name in self.settings:
             return not isinstance(part, str) or _LABEL.fullmatch(part) is not None
         return is_for_connecting(name)

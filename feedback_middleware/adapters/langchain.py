@@ -252,7 +252,10 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
         model = field(function, "__self__")
         if not is_from(model, "langchain"):
             return False
-        bound = field(model, "bound") or model
+        try:
+            bound = field(model, "bound") or model
+        except TypeError:  # a configurable model with no default has no settings until it is called
+            return False
         settings = (
             field(model, "kwargs"),
             field(bound, "model_kwargs"),

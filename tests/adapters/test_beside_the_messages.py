@@ -9,6 +9,7 @@ import pytest
 
 from feedback_middleware import ConfigurationError, with_feedback
 from feedback_middleware.policies import pii
+from feedback_middleware.validators import contains
 
 openai, httpx = pytest.importorskip("openai"), pytest.importorskip("httpx2")
 
@@ -127,6 +128,11 @@ def test_nor_is_it_where_a_function_calls_it():
 
 
 MAIL = {"title": "mail", "type": "object", "properties": {"to": {"enum": [ADDRESS]}}}
+LOOK = {"title": "look", "type": "object", "properties": {}}
+
+
+def runnables():
+    return pytest.importorskip("langchain_core.runnables")
 
 
 @pytest.mark.parametrize(
@@ -154,6 +160,13 @@ def test_a_value_is_masked_however_its_schema_is_bound(function_of):
         lambda model: model.with_structured_output(MAIL, include_raw=True),
         lambda model: str.strip | model.with_structured_output(MAIL),
         lambda model: model.with_fallbacks([model.bind_tools([MAIL])]),
+        lambda model: model.bind_tools([LOOK]).with_fallbacks([model.bind_tools([MAIL])]),
+        lambda model: model.bind_tools([MAIL]).with_fallbacks([model.bind_tools([LOOK])]),
+        lambda model: model.bind_tools([MAIL]).with_fallbacks([runnables().RunnableLambda(str)]),
+        lambda model: runnables().RunnableBranch((bool, model.bind_tools([MAIL])), model),
+        lambda model: model.bind(extra_body={"guided_json": MAIL}),
+        lambda model: model.model_copy(update={"extra_body": {"guided_json": MAIL}}),
+        lambda model: model.model_copy(update={"model_kwargs": model.bind_tools([MAIL]).kwargs}),
     ],
 )
 def test_a_value_in_a_schema_that_no_keyword_reaches_is_refused(chain_of):
@@ -164,6 +177,53 @@ def test_a_value_in_a_schema_that_no_keyword_reaches_is_refused(chain_of):
     assert not bodies
     ask("Mail bo@example.com.")
     assert "<EMAIL_1>" in bodies[0]
+
+
+def test_a_model_that_each_call_chooses_can_be_masked():
+    pytest.importorskip("langchain_openai")
+    init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
+    tool = pytest.importorskip("langchain_core.tools").tool
+
+    @tool(description=f"Mail {ADDRESS}.")
+    def mail(text: str): ...
+
+    http, bodies = serving(response("Done."))
+    model = init_chat_model(api_key="k", http_client=http, use_responses_api=True)
+    config = {"configurable": {"model": "openai:m"}}
+    MASKED(model.invoke)(ADDRESS, config)
+    for schema in (MAIL, mail):
+        with pytest.raises(ConfigurationError, match="a configurable model"):
+            MASKED(model.bind_tools([schema]).invoke)(ADDRESS, config)
+    assert len(bodies) == 1 and ADDRESS not in bodies[0]
+
+
+def test_a_model_that_each_call_chooses_can_be_retried():
+    pytest.importorskip("langchain_openai")
+    init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
+    http, _ = serving(response("bad"), response("good"))
+    model = init_chat_model(api_key="k", http_client=http, use_responses_api=True)
+    ask = with_feedback(validators=[contains("good"), pii()])(model.invoke)
+    assert ask("Hi", {"configurable": {"model": "openai:m"}}).text == "good"
+
+
+def test_a_class_that_would_show_the_value_as_a_response_format_is_refused():
+    class Mail(pydantic.BaseModel):
+        to: Literal["jo.smith@example.com"]
+
+    http, bodies = serving(response(json.dumps({"to": ADDRESS})))
+    ask = MASKED(chat_model(http).with_structured_output(Mail).invoke)
+    with pytest.raises(ConfigurationError, match="schema of Mail"):
+        ask(ADDRESS)
+    assert not bodies
+    assert ask("Mail bo@example.com.") == Mail(to=ADDRESS)
+
+
+@pytest.mark.parametrize("action", ["block", "redact"])
+def test_an_input_policy_finds_nothing_in_a_bound_schema(action):
+    http, bodies = serving(response("{}"))
+    model = chat_model(http).with_structured_output(MAIL)
+    with_feedback(input_validators=[pii(action=action)])(model.invoke)("Mail the help desk.")
+    assert ADDRESS in bodies[0]
 
 
 def test_a_tool_is_refused_if_a_default_or_a_parameters_class_shows_the_value():
