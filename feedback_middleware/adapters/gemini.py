@@ -379,7 +379,9 @@ def _as_answered(piece: Any) -> Any:
 def _whole_candidate(pieces: list[Any]) -> Any:
     from google.genai.types import Candidate, Content
 
-    ended = [piece for piece in pieces if piece.finish_reason]
+    # An ending that more text follows was that of an earlier request.
+    said = [at for at, piece in enumerate(pieces) if _has_text(piece)]
+    ended = [piece for piece in pieces[max(said, default=0) :] if piece.finish_reason]
     if not ended:
         ended = [updated(pieces[-1] if pieces else Candidate(), finish_reason=BROKEN_OFF)]
     parts: list[Any] = []
@@ -388,6 +390,10 @@ def _whole_candidate(pieces: list[Any]) -> Any:
         run = list(group)  # a signature stays on the part that it came with
         parts += [updated(run[-1], text="".join(part.text for part in run))] if is_text else run
     return updated(ended[-1], content=Content(role="model", parts=parts))
+
+
+def _has_text(piece: object) -> bool:
+    return any(part.text for part in items(piece, "content", "parts"))
 
 
 def _is_bare_text(part: Any) -> bool:

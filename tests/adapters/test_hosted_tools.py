@@ -302,6 +302,13 @@ def test_a_chats_retry_shows_the_result_of_a_call_that_ran(method, second):
     assert bodies[2].count("functionResponse") == bodies[2].count("functionCall") == 1
 
 
+def test_the_ending_of_a_round_of_calls_is_not_that_of_the_answer():
+    calls = [chunk(CALL, ending=None), {"candidates": [{"finishReason": "STOP"}]}]
+    answers = [calls, [chunk({"text": "good, but cu"}, ending=None)], [chunk({"text": "good"})]]
+    sent, chunks = mailing("send_message_stream", answers, validators=[GOOD], request_arg="message")
+    assert sent == 1 and [each.text for each in chunks] == ["good"]
+
+
 @pytest.mark.parametrize("method", ["send_message", "send_message_stream"])
 def test_feedback_that_a_chat_has_forgotten_is_sent_again(method):
     answers, bodies = [[chunk(CALL)], [chunk({"text": "bad"})], [chunk()]], []
