@@ -15,8 +15,9 @@ from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import failed_check_for
 from feedback_middleware._context.masking import PLACEHOLDER, Mask
 from feedback_middleware._loop.checking import CheckRunner
-from feedback_middleware._loop.outgoing import fixed_schemas_of, outgoing_of, with_outgoing
+from feedback_middleware._loop.outgoing import outgoing_of, with_outgoing
 from feedback_middleware._loop.privacy import policies_in
+from feedback_middleware._loop.runnables import fixed_schemas_of
 from feedback_middleware._loop.state import CallState
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
@@ -95,7 +96,8 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
             f"{name} cannot mask a value in a schema that is bound deep in a chain, as with "
             f"include_raw=True, fallbacks that differ, a configurable model or model_kwargs. Give "
             f"it to a plain model's bind_tools or with_structured_output and wrap that invoke, or "
-            f"if the value is public, name it in the policy's allow=."
+            f"give an agent a FeedbackMiddleware. If the value is public, name it in the policy's "
+            f"allow=."
         )
     return with_outgoing(sent, request, hidden.request)
 

@@ -7,6 +7,7 @@ only when it is needed, and compiled schemas are cached.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import json
@@ -93,7 +94,8 @@ def _settings_of(call: Call) -> Iterator[Any]:
     for layer in layers_of(call.function):
         if isinstance(layer, functools.partial):
             yield layer.keywords
-        yield field(layer, "__self__", "kwargs")  # LangChain's bind_tools
+        with contextlib.suppress(TypeError):  # from a configurable model with no default
+            yield field(layer, "__self__", "kwargs")  # LangChain's bind_tools
 
 
 def _named(tools: Iterable[Any], namespace: str | None = None) -> Iterator[tuple[_Key, Any]]:

@@ -9,7 +9,7 @@ import pytest
 
 from feedback_middleware import ConfigurationError, with_feedback
 from feedback_middleware.policies import pii
-from feedback_middleware.validators import contains
+from feedback_middleware.validators import contains, tool_calls
 
 openai, httpx = pytest.importorskip("openai"), pytest.importorskip("httpx2")
 
@@ -135,6 +135,14 @@ def runnables():
     return pytest.importorskip("langchain_core.runnables")
 
 
+def through_a_function(model):
+    def step(text):
+        return model.invoke(text) if text else chain.invoke("Hello")
+
+    chain = runnables().RunnableLambda(step)
+    return chain
+
+
 @pytest.mark.parametrize(
     "function_of",
     [
@@ -164,6 +172,7 @@ def test_a_value_is_masked_however_its_schema_is_bound(function_of):
         lambda model: model.bind_tools([MAIL]).with_fallbacks([model.bind_tools([LOOK])]),
         lambda model: model.bind_tools([MAIL]).with_fallbacks([runnables().RunnableLambda(str)]),
         lambda model: runnables().RunnableBranch((bool, model.bind_tools([MAIL])), model),
+        lambda model: through_a_function(model.bind_tools([MAIL])),
         lambda model: model.bind(extra_body={"guided_json": MAIL}),
         lambda model: model.model_copy(update={"extra_body": {"guided_json": MAIL}}),
         lambda model: model.model_copy(update={"model_kwargs": model.bind_tools([MAIL]).kwargs}),
@@ -176,6 +185,22 @@ def test_a_value_in_a_schema_that_no_keyword_reaches_is_refused(chain_of):
         ask(ADDRESS)
     assert not bodies
     ask("Mail bo@example.com.")
+    assert "<EMAIL_1>" in bodies[0]
+
+
+def test_a_value_in_the_tools_of_a_wrapped_agent_is_refused():
+    create_agent = pytest.importorskip("langchain.agents").create_agent
+    tool = pytest.importorskip("langchain_core.tools").tool
+
+    @tool(description=f"Mail {ADDRESS}.")
+    def mail(text: str): ...
+
+    http, bodies = serving(response("Done."))
+    ask = MASKED(create_agent(chat_model(http), [mail]).invoke)
+    with pytest.raises(ConfigurationError, match="FeedbackMiddleware"):
+        ask({"messages": [{"role": "user", "content": ADDRESS}]})
+    assert not bodies
+    ask({"messages": [{"role": "user", "content": "Mail bo@example.com."}]})
     assert "<EMAIL_1>" in bodies[0]
 
 
@@ -204,6 +229,16 @@ def test_a_model_that_each_call_chooses_can_be_retried():
     model = init_chat_model(api_key="k", http_client=http, use_responses_api=True)
     ask = with_feedback(validators=[contains("good"), pii()])(model.invoke)
     assert ask("Hi", {"configurable": {"model": "openai:m"}}).text == "good"
+
+
+def test_the_tools_of_such_a_model_must_be_given_to_their_check():
+    pytest.importorskip("langchain_openai")
+    init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
+    http, _ = serving(response("Done."))
+    model = init_chat_model(api_key="k", http_client=http, use_responses_api=True)
+    ask = with_feedback(validators=[tool_calls()])(model.bind_tools([LOOK]).invoke)
+    with pytest.raises(ConfigurationError, match="tools"):
+        ask("Hi", {"configurable": {"model": "openai:m"}})
 
 
 def test_a_class_that_would_show_the_value_as_a_response_format_is_refused():

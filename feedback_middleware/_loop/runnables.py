@@ -1,0 +1,95 @@
+"""The schemas that a LangChain runnable sends by itself, which may hold a masked value.
+
+One that a call's keyword can overrule is masked as an argument is. Any other cannot be changed,
+so masking refuses a value in it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from feedback_middleware._support.objects import field, fields_of, is_from, items
+
+_SCHEMAS = ("tools", "response_format", "output_config")
+#: The parts of a runnable that are given a call's keywords.
+_GIVEN_KEYWORDS = ("bound", "first", "runnable", "fallbacks")
+#: LangChain binds a copy of the schema for its tracing.
+_NOT_SENT = "ls_structured_output_format"
+#: The calls, such as `bind_tools`, that a configurable model makes once it knows its provider.
+_QUEUED = "_queued_declarative_operations"
+
+
+def bound_schemas_of(function: object) -> dict[str, Any]:
+    """Those that a keyword can overrule, by its name."""
+    return _schemas_of(_owner_of(function))
+
+
+def fixed_schemas_of(function: object) -> list[object]:
+    """Those that are bound where no keyword can overrule them."""
+    runnable = _owner_of(function)
+    return list(_schemas_within(runnable, frozenset(_schemas_of(runnable)), set()))
+
+
+def _owner_of(function: object) -> object:
+    if isinstance(function, functools.partial):
+        return _owner_of(function.func)
+    return getattr(function, "__self__", None)
+
+
+def _schemas_of(runnable: object) -> dict[str, Any]:
+    """A call's keywords go on to what a wrapper is bound to, and to the first step of a chain."""
+    if not is_from(runnable, "langchain"):
+        return {}
+    parts = fields_of(runnable)  # for any other attribute, a configurable model builds a model
+    if "fallbacks" in parts:  # all get the same keywords, so only a schema that they share will do
+        first = _schemas_of(parts.get("runnable"))
+        others = [_schemas_of(fallback) for fallback in parts["fallbacks"]]
+        shared = (name for name in first if all(o.get(name) == first[name] for o in others))
+        return {name: first[name] for name in shared}
+    own = {name: schema for name in _SCHEMAS if (schema := field(parts, "kwargs", name))}
+    return _schemas_of(parts.get("bound") or parts.get("first")) | own
+
+
+def _schemas_within(
+    runnable: object, overruled: frozenset[str], seen: set[tuple[int, frozenset[str]]]
+) -> Iterator[object]:
+    is_runnable = is_from(runnable, ("langchain", "langgraph")) and hasattr(runnable, "invoke")
+    if not is_runnable or (id(runnable), overruled) in seen:  # a chain may call itself
+        return
+    seen.add((id(runnable), overruled))
+    yield from _own_schemas(fields_of(runnable), overruled)
+    for name, step in _steps_of(runnable):
+        yield from _schemas_within(
+            step, overruled if name in _GIVEN_KEYWORDS else frozenset(), seen
+        )
+
+
+def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterator[object]:
+    yield parts.get("extra_body")
+    for settings in (parts.get("kwargs"), parts.get("model_kwargs")):
+        for name, setting in fields_of(settings).items():
+            if name not in overruled and name != _NOT_SENT:
+                yield setting
+    tools = list(parts.get("_tools_by_name", {}).values())  # an agent's
+    for method, args, kwargs in parts.get(_QUEUED, ()):
+        if method != "with_config":
+            yield args, kwargs
+        tools += [*items(args, 0), *items(kwargs, "tools")]
+    for tool in tools:  # it has no JSON schema yet
+        yield {"description": field(tool, "description"), "schema": field(tool, "args_schema")}
+
+
+def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:
+    """Whatever it holds that may be a runnable, with the name of the part that holds it."""
+    if hasattr(type(runnable), "deps"):  # the runnables that a RunnableLambda's function names
+        yield from (("deps", step) for step in runnable.deps)
+    for name, part in fields_of(runnable).items():
+        if isinstance(part, Mapping):
+            steps = list(part.values())
+        elif name == "branches":  # each is a condition and a step
+            steps = [step for branch in items(part) for step in items(branch)]
+        else:
+            steps = items(part) or [part]
+        yield from ((name, step) for step in steps)
