@@ -83,8 +83,7 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
 
 def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:
     """Whatever it holds that may be a runnable, with the name of the part that holds it."""
-    if hasattr(type(runnable), "deps"):  # the runnables that a RunnableLambda's function names
-        yield from (("deps", step) for step in runnable.deps)
+    yield from (("deps", step) for step in _dependencies_of(runnable))
     for name, part in fields_of(runnable).items():
         if isinstance(part, Mapping):
             steps = list(part.values())
@@ -93,3 +92,13 @@ def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:
         else:
             steps = items(part) or [part]
         yield from ((name, step) for step in steps)
+
+
+def _dependencies_of(runnable: Any) -> list[object]:
+    """The runnables that a RunnableLambda's function names."""
+    if not hasattr(type(runnable), "deps"):
+        return []
+    try:
+        return items(runnable.deps)
+    except Exception:  # LangChain hashes the function, and reads each property that it names
+        return []

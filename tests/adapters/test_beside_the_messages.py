@@ -204,6 +204,28 @@ def test_a_value_in_the_tools_of_a_wrapped_agent_is_refused():
     assert "<EMAIL_1>" in bodies[0]
 
 
+def test_a_step_that_langchain_cannot_inspect_is_passed_over():
+    class Trim:
+        __hash__ = None  # as for a dataclass
+
+        def __call__(self, text):
+            return text.strip()
+
+        @property
+        def database(self):
+            raise RuntimeError("Not connected.")
+
+    trim = Trim()
+
+    def look_up(text):
+        return text or trim.database.first()
+
+    http, bodies = serving(response("Done."))
+    for step in (trim, look_up):
+        MASKED((step | chat_model(http)).invoke)(ADDRESS)
+        assert "<EMAIL_1>" in bodies.pop()
+
+
 def test_a_model_that_each_call_chooses_can_be_masked():
     pytest.importorskip("langchain_openai")
     init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
