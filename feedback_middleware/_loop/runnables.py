@@ -43,7 +43,8 @@ def _schemas_of(runnable: object) -> dict[str, Any]:
     if not is_from(runnable, "langchain"):
         return {}
     parts = fields_of(runnable)  # for any other attribute, a configurable model builds a model
-    if "fallbacks" in parts:  # all get the same keywords, so only a schema that they share will do
+    if is_from(runnable, "langchain_core.runnables.fallbacks"):
+        # All get the same keywords, so only a schema that they share will do.
         first = _schemas_of(parts.get("runnable"))
         others = [_schemas_of(fallback) for fallback in parts["fallbacks"]]
         shared = (name for name in first if all(o.get(name) == first[name] for o in others))

@@ -226,6 +226,16 @@ def test_a_step_that_langchain_cannot_inspect_is_passed_over():
         assert "<EMAIL_1>" in bodies.pop()
 
 
+def test_a_model_may_have_a_field_named_fallbacks():
+    class Routed(pytest.importorskip("langchain_openai").ChatOpenAI):
+        fallbacks: list[str] | None = None
+
+    http, bodies = serving(response("Done."))
+    model = Routed(model="m", api_key="k", http_client=http, use_responses_api=True)
+    MASKED(model.bind_tools([MAIL]).invoke)(ADDRESS)
+    assert ADDRESS not in bodies[0]
+
+
 def test_a_model_that_each_call_chooses_can_be_masked():
     pytest.importorskip("langchain_openai")
     init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
