@@ -79,7 +79,8 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
             yield args, kwargs
         tools += [*items(args, 0), *items(kwargs, "tools")]
     for tool in tools:  # it has no JSON schema yet
-        yield {"description": field(tool, "description"), "schema": field(tool, "args_schema")}
+        schema = field(tool, "tool_call_schema")  # without the arguments that are injected
+        yield {"description": field(tool, "description"), "schema": schema}
 
 
 def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:

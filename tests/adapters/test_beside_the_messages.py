@@ -2,7 +2,7 @@
 
 import functools
 import json
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -234,6 +234,24 @@ def test_a_model_may_have_a_field_named_fallbacks():
     model = Routed(model="m", api_key="k", http_client=http, use_responses_api=True)
     MASKED(model.bind_tools([MAIL]).invoke)(ADDRESS)
     assert ADDRESS not in bodies[0]
+
+
+def test_a_tool_of_an_agent_is_read_without_its_injected_arguments():
+    create_agent = pytest.importorskip("langchain.agents").create_agent
+    tools = pytest.importorskip("langchain.tools")
+
+    @tools.tool(description="Mail someone.")
+    def mail(to: Literal["jo.smith@example.com"], runtime: tools.ToolRuntime): ...
+
+    @tools.tool(description="Take a note.")
+    def note(text: str, owner: Annotated[str, tools.InjectedToolArg] = ADDRESS): ...
+
+    http, bodies = serving(response("Done."))
+    request = {"messages": [{"role": "user", "content": ADDRESS}]}
+    with pytest.raises(ConfigurationError, match="schema of mail"):
+        MASKED(create_agent(chat_model(http), [mail]).invoke)(request)
+    MASKED(create_agent(chat_model(http), [note]).invoke)(request)
+    assert len(bodies) == 1 and ADDRESS not in bodies[0]
 
 
 def test_a_model_that_each_call_chooses_can_be_masked():
