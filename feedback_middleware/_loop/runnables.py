@@ -69,7 +69,7 @@ def _schemas_within(
 
 def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterator[object]:
     yield parts.get("extra_body")
-    for settings in (parts.get("kwargs"), parts.get("model_kwargs")):
+    for settings in (_settings_bound_in(parts), parts.get("model_kwargs")):
         for name, setting in fields_of(settings).items():
             if name not in overruled and name != _NOT_SENT:
                 yield setting
@@ -81,6 +81,18 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
     for tool in tools:  # it has no JSON schema yet
         schema = field(tool, "tool_call_schema")  # without the arguments that are injected
         yield {"description": field(tool, "description"), "schema": schema}
+
+
+def _settings_bound_in(parts: Mapping[str, Any]) -> dict[str, Any]:
+    """A function or a retriever is given the application's data, but may pass a schema on."""
+    keywords, bound = fields_of(parts.get("kwargs")), parts.get("bound")
+    if _is_lambda(bound) or is_from(bound, "langchain_core.retrievers"):
+        return {name: keywords[name] for name in _SCHEMAS if name in keywords}
+    return keywords
+
+
+def _is_lambda(runnable: object) -> bool:
+    return hasattr(type(runnable), "deps")
 
 
 def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:
@@ -98,7 +110,7 @@ def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:
 
 def _dependencies_of(runnable: Any) -> list[object]:
     """The runnables that a RunnableLambda's function names."""
-    if not hasattr(type(runnable), "deps"):
+    if not _is_lambda(runnable):
         return []
     try:
         return items(runnable.deps)

@@ -254,6 +254,18 @@ def test_a_tool_of_an_agent_is_read_without_its_injected_arguments():
     assert len(bodies) == 1 and ADDRESS not in bodies[0]
 
 
+def test_data_that_is_bound_to_a_function_or_a_retriever_is_no_schema():
+    class Notes(pytest.importorskip("langchain_core.retrievers").BaseRetriever):
+        def _get_relevant_documents(self, query, **kwargs):
+            return []
+
+    http, bodies = serving(response("Done."))
+    for step in (runnables().RunnableLambda(lambda text, roles: text), Notes()):
+        chain = step.bind(roles={ADDRESS: "admin"}) | repr | chat_model(http)
+        MASKED(chain.invoke)(ADDRESS)
+        assert ADDRESS not in bodies.pop()
+
+
 def test_a_model_that_each_call_chooses_can_be_masked():
     pytest.importorskip("langchain_openai")
     init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
