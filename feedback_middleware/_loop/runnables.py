@@ -78,9 +78,17 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
         if method != "with_config":
             yield args, kwargs
         tools += [*items(args, 0), *items(kwargs, "tools")]
-    for tool in tools:  # it has no JSON schema yet
-        schema = field(tool, "tool_call_schema")  # without the arguments that are injected
-        yield {"description": field(tool, "description"), "schema": schema}
+    for tool in tools:
+        yield {"description": field(tool, "description"), "schema": _arguments_of(tool)}
+
+
+def _arguments_of(tool: object) -> object:
+    """Their JSON schema, which leaves out those that are injected."""
+    try:
+        schema = field(tool, "tool_call_schema")
+        return schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
+    except Exception:  # it has none, so none is sent
+        return None
 
 
 def _settings_bound_in(parts: Mapping[str, Any]) -> dict[str, Any]:

@@ -248,7 +248,7 @@ def test_a_tool_of_an_agent_is_read_without_its_injected_arguments():
 
     http, bodies = serving(response("Done."))
     request = {"messages": [{"role": "user", "content": ADDRESS}]}
-    with pytest.raises(ConfigurationError, match="schema of mail"):
+    with pytest.raises(ConfigurationError, match="FeedbackMiddleware"):
         MASKED(create_agent(chat_model(http), [mail]).invoke)(request)
     MASKED(create_agent(chat_model(http), [note]).invoke)(request)
     assert len(bodies) == 1 and ADDRESS not in bodies[0]
