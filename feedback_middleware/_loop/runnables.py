@@ -7,6 +7,7 @@ so masking refuses a value in it.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -73,13 +74,23 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
         for name, setting in fields_of(settings).items():
             if name not in overruled and name != _NOT_SENT:
                 yield setting
-    tools = list(parts.get("_tools_by_name", {}).values())  # an agent's
+    agent = _agent_of(parts.get("func"))
+    yield {"schema": field(agent, "initial_response_format", "schema")}
+    yield [tool for tool in items(agent, "default_tools") if isinstance(tool, Mapping)]
+    tools = list(fields_of(parts.get("_tools_by_name")).values())  # a ToolNode's
     for method, args, kwargs in parts.get(_QUEUED, ()):
         if method != "with_config":
             yield args, kwargs
         tools += [*items(args, 0), *items(kwargs, "tools")]
     for tool in tools:
         yield {"description": field(tool, "description"), "schema": _arguments_of(tool)}
+
+
+def _agent_of(function: Any) -> Mapping[str, Any]:
+    """What `create_agent` was given. Only the closure of its model's node keeps that."""
+    if field(function, "__qualname__") != "create_agent.<locals>.model_node":
+        return {}
+    return inspect.getclosurevars(function).nonlocals
 
 
 def _arguments_of(tool: object) -> object:

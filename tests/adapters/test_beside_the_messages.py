@@ -204,6 +204,22 @@ def test_a_value_in_the_tools_of_a_wrapped_agent_is_refused():
     assert "<EMAIL_1>" in bodies[0]
 
 
+class Letter(pydantic.BaseModel):
+    to: Literal["jo.smith@example.com"]
+
+
+@pytest.mark.parametrize(
+    "given", [{"tools": [MAIL]}, {"response_format": MAIL}, {"response_format": Letter}]
+)
+def test_so_is_one_in_its_other_schemas(given):
+    create_agent = pytest.importorskip("langchain.agents").create_agent
+    http, bodies = serving(response("Done."))
+    ask = MASKED(create_agent(chat_model(http), **given).invoke)
+    with pytest.raises(ConfigurationError, match="allow="):
+        ask({"messages": [{"role": "user", "content": ADDRESS}]})
+    assert not bodies
+
+
 def test_a_step_that_langchain_cannot_inspect_is_passed_over():
     class Trim:
         __hash__ = None  # as for a dataclass
