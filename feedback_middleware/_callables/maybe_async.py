@@ -115,6 +115,13 @@ def layers_of(function: object) -> list[Any]:
     return layers
 
 
+def receiver_of(function: object) -> Any:
+    """The object whose method this is, also inside a partial. None for any other callable."""
+    if isinstance(function, functools.partial):
+        return receiver_of(function.func)
+    return getattr(function, "__self__", None)
+
+
 def is_async(function: object) -> bool:
     """Whether calling it is known to give an awaitable."""
     layers = layers_of(function)

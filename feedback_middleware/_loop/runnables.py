@@ -6,11 +6,11 @@ so masking refuses a value in it.
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from feedback_middleware._callables.maybe_async import receiver_of
 from feedback_middleware._support.objects import field, fields_of, is_from, items
 
 _SCHEMAS = ("tools", "response_format", "output_config")
@@ -20,23 +20,18 @@ _GIVEN_KEYWORDS = ("bound", "first", "runnable", "fallbacks")
 _NOT_SENT = "ls_structured_output_format"
 #: The calls, such as `bind_tools`, that a configurable model makes once it knows its provider.
 _QUEUED = "_queued_declarative_operations"
+_MODEL_NODE = ("langchain.agents.factory", "create_agent.<locals>.model_node")
 
 
 def bound_schemas_of(function: object) -> dict[str, Any]:
     """Those that a keyword can overrule, by its name."""
-    return _schemas_of(_owner_of(function))
+    return _schemas_of(receiver_of(function))
 
 
 def fixed_schemas_of(function: object) -> list[object]:
     """Those that are bound where no keyword can overrule them."""
-    runnable = _owner_of(function)
+    runnable = receiver_of(function)
     return list(_schemas_within(runnable, frozenset(_schemas_of(runnable)), set()))
-
-
-def _owner_of(function: object) -> object:
-    if isinstance(function, functools.partial):
-        return _owner_of(function.func)
-    return getattr(function, "__self__", None)
 
 
 def _schemas_of(runnable: object) -> dict[str, Any]:
@@ -88,7 +83,7 @@ def _own_schemas(parts: Mapping[str, Any], overruled: Collection[str]) -> Iterat
 
 def _agent_of(function: Any) -> Mapping[str, Any]:
     """What `create_agent` was given. Only the closure of its model's node keeps that."""
-    if field(function, "__qualname__") != "create_agent.<locals>.model_node":
+    if (field(function, "__module__"), field(function, "__qualname__")) != _MODEL_NODE:
         return {}
     return inspect.getclosurevars(function).nonlocals
 
@@ -111,7 +106,8 @@ def _settings_bound_in(parts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_lambda(runnable: object) -> bool:
-    return hasattr(type(runnable), "deps")
+    names = ((kind.__module__, kind.__name__) for kind in type(runnable).__mro__)
+    return ("langchain_core.runnables.base", "RunnableLambda") in names
 
 
 def _steps_of(runnable: Any) -> Iterator[tuple[str, object]]:

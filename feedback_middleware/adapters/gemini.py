@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._callables.maybe_async import receiver_of
 from feedback_middleware._support.objects import count, field, is_from, items, updated, updated_at
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
@@ -352,9 +352,7 @@ def _details(error: BaseException) -> list[Any]:
 
 def _chat_of(function: object) -> Any:
     """The chat whose method this is, or None."""
-    if isinstance(function, functools.partial):
-        return _chat_of(function.func)
-    owner = field(function, "__self__")
+    owner = receiver_of(function)
     return owner if is_from(owner, "google.genai.chats") else None
 
 
