@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._callables.maybe_async import layers_of, receiver_of
 from feedback_middleware._support.objects import (
     count,
     field,
@@ -249,21 +249,15 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def is_server_held(self, arguments: Mapping[str, Any], function: object) -> bool:
         """By the settings of a chat model for OpenAI, or by those that were bound to it."""
-        model = field(function, "__self__")
+        model = receiver_of(function)
         if not is_from(model, "langchain"):
             return False
         try:
-            bound = field(model, "bound") or model
-        except TypeError:  # a configurable model with no default has no settings until it is called
-            return False
-        settings = (
-            field(model, "kwargs"),
-            field(bound, "model_kwargs"),
-            field(bound, "extra_body"),
-        )
-        keys = ("conversation", "previous_response_id")
-        is_given = any(field(given, key) for given in settings for key in keys)
-        return is_given or bool(field(bound, "use_previous_response_id"))
+            return _asks_for_history(field(model, "kwargs"), field(model, "bound") or model)
+        except TypeError:  # a configurable model with no default has only what it was given
+            parts = fields_of(model)
+            given = fields_of(parts.get("bound") or model).get("_default_config")
+            return _asks_for_history(parts.get("kwargs"), given)
 
     def as_messages(self, request: object, call: Call) -> Messages | None:
         if hasattr(request, "to_messages"):
@@ -325,6 +319,13 @@ def tool_calls_in(message: object) -> tuple[ToolCall, ...]:
     # The invalid ones are sent back too, so they need results as well.
     calls = [*items(message, "tool_calls"), *items(message, "invalid_tool_calls")]
     return tuple(ToolCall(call["name"] or "", call["args"], call["id"]) for call in calls)
+
+
+def _asks_for_history(keywords: object, model: object) -> bool:
+    settings = (keywords, field(model, "model_kwargs"), field(model, "extra_body"))
+    keys = ("conversation", "previous_response_id")
+    is_given = any(field(given, key) for given in settings for key in keys)
+    return is_given or bool(field(model, "use_previous_response_id"))
 
 
 def _ends_in_a_parser(runnable: object) -> bool:

@@ -300,6 +300,25 @@ def test_a_model_that_each_call_chooses_can_be_masked():
     assert len(bodies) == 1 and ADDRESS not in bodies[0]
 
 
+@pytest.mark.parametrize("default", ["openai:m", None])
+@pytest.mark.parametrize(
+    "function_of",
+    [
+        lambda model: model.invoke,
+        lambda model: model.with_retry().invoke,
+        lambda model: functools.partial(model.invoke, stop=None),
+    ],
+)
+def test_a_history_at_the_server_is_refused_however_the_model_is_made(default, function_of):
+    pytest.importorskip("langchain_openai")
+    init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
+    http, bodies = serving(response("Done."))
+    model = init_chat_model(default, api_key="k", http_client=http, use_previous_response_id=True)
+    with pytest.raises(ConfigurationError, match="server"):
+        MASKED(function_of(model))(ADDRESS, {"configurable": {"model": "openai:m"}})
+    assert not bodies
+
+
 def test_a_model_that_each_call_chooses_can_be_retried():
     pytest.importorskip("langchain_openai")
     init_chat_model = pytest.importorskip("langchain.chat_models").init_chat_model
