@@ -32,6 +32,8 @@ from feedback_middleware.adapters._registry import adapters_of, model_in, owner_
 from feedback_middleware.exceptions import ConfigurationError
 
 _USUAL_TERMS = {"", "default", "standard", "auto", "on_demand", "global", "not_available"}
+_TOTALS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_SEARCHES = ("web_searches", "storage_searches")
 # Open weights, under the names that hosts give them. Their maker's price is not the host's.
 _SOLD_BY_MANY = re.compile(
     r"(openai/)?gpt-oss|(google/)?gemma|(deepseek-ai|mistralai|moonshotai|zai-org|minimaxai)/",
@@ -189,19 +191,18 @@ def _as_sold(price: Callable[..., Any], bill: Bill) -> Any:
 
 def _tokens(prices: Any, bill: Bill) -> Any:
     """All that has a price of its own, such as audio and searches, around our own totals."""
-    tokens = prices.Usage()
+    counts = {name: getattr(bill.usage, name) for name in _TOTALS}
+    counts |= {name: times for name in _SEARCHES if (times := (bill.uses or {}).get(name))}
     if bill.data:
         with contextlib.suppress(LookupError, ValueError):  # a dialect that leaves a count out
             found = prices.extract_usage(
                 bill.data, provider_id=bill.provider, api_flavor=bill.flavor
             )
-            tokens = found.usage
-    for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"):
-        setattr(tokens, name, getattr(bill.usage, name))
-    for name in ("web_searches", "storage_searches"):
-        if times := (bill.uses or {}).get(name):
-            setattr(tokens, name, times)
-    return tokens
+            for name, count in counts.items():
+                setattr(found.usage, name, count)
+            return found.usage
+    # It is slow to work out that a count which is left out is 0.
+    return prices.Usage(**dict.fromkeys(_SEARCHES, 0) | counts)
 
 
 @functools.cache
