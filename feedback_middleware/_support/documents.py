@@ -54,7 +54,9 @@ def dumps(data: object) -> str:
         return "{" + ", ".join([f"{dumps(key)}: {dumps(part)}" for key, part in data.items()]) + "}"
     if isinstance(data, list):
         return "[" + ", ".join([dumps(item) for item in data]) + "]"
-    return data.written if isinstance(data, (_Number, RoundedFloat)) else _encode(data)
+    if isinstance(data, (_Number, RoundedFloat)):
+        return data.written
+    return str(data) if type(data) is int else _encode(data)
 
 
 def with_numbers_quoted(source: str, is_wanted: Callable[[Path], bool]) -> str:
@@ -107,10 +109,12 @@ def is_same(one: object, other: object) -> bool:
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(is_same, one, other))
+    if type(one) is type(other) and one == other:
+        return True
     if {type(one), type(other)} <= {int, _Number}:
         with contextlib.suppress(ArithmeticError):  # an exponent beyond all measure
             return Decimal(dumps(one)) == Decimal(dumps(other))
-    return type(one) is type(other) and one == other
+    return False
 
 
 class Place(NamedTuple):
