@@ -17,6 +17,7 @@ from types import FunctionType, MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from feedback_middleware._support.objects import computed_once
 from feedback_middleware._types.records import Call, Phase, Request
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -79,10 +80,10 @@ class Parameters:
         return name in self.named or self.takes_any_keyword
 
     def given(self, args: Args, kwargs: Kwargs) -> Kwargs:
-        return {**dict(zip(self.positions, args, strict=False)), **kwargs}
+        return dict(zip(self.positions, args, strict=False), **kwargs)
 
     def by_name(self, args: Args, kwargs: Kwargs) -> Kwargs:
-        return {**self.defaults, **self.given(args, kwargs)}
+        return self.defaults | self.given(args, kwargs)
 
     def replaced(
         self, args: Args, kwargs: Kwargs, values: Mapping[str, Any]
@@ -123,19 +124,14 @@ class Binding:
         self.function = function
         self.request_arg = request_arg
         self._skip_first = skip_first
-        self._parameters: Parameters | None = None
         #: Where the request is among the positional arguments, if it can be one.
         self.position = sys.maxsize
         if request_arg not in (None, WHOLE_CALL):
             self.position = self.parameters.positions.get(request_arg or "", sys.maxsize)
 
-    @property
+    @computed_once
     def parameters(self) -> Parameters:
-        # Not a cached_property, whose lock a forked child could inherit held.
-        if self._parameters is None:
-            function, skips = self.function, self._skip_first
-            self._parameters = Parameters(function, True) if skips else parameters_of(function)
-        return self._parameters
+        return Parameters(self.function, True) if self._skip_first else parameters_of(self.function)
 
     def request_of(self, args: Args, kwargs: Kwargs) -> Any:
         name = self.request_arg

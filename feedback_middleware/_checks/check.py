@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from feedback_middleware._callables.callbacks import VALIDATOR, BuiltInCallback, Callback, name_of
-from feedback_middleware._callables.maybe_async import drive, layers_of
+from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._checks.mistakes import refuse_mistaken
 from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._types.records import AttemptHistory, Call
@@ -111,10 +111,6 @@ class Check(BuiltInCallback):
         self, output: object, history: AttemptHistory | None = None, *, call: Call | None = None
     ) -> Any:
         return drive_in_place(self.check(output, history or _NO_HISTORY, call or Call({}, output)))
-
-    def start(self, output: object, history: AttemptHistory, call: Call) -> Any:
-        """As the runner calls it. In an async call, the result may have to be awaited."""
-        return drive(self.check(output, history, call))
 
     async def check(self, output: object, history: AttemptHistory, call: Call) -> Any:
         raise NotImplementedError

@@ -20,7 +20,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from feedback_middleware._callables.callbacks import AcceptedInput, Callback
-from feedback_middleware._callables.maybe_async import finish, resolve
+from feedback_middleware._callables.maybe_async import drive, finish, resolve
 from feedback_middleware._checks.check import Check, CheckSpec
 from feedback_middleware._checks.mistakes import add_hint
 from feedback_middleware._checks.views import editable_view, without_view
@@ -202,13 +202,16 @@ async def _call(
         _refuse_other_than_text(check.name, validator, value, context.call())
     if validator.is_built_in:
         context.share_reply()
-        given, returned = value, await _returned_by(validator, value, context, step)
+        given, returned = value, _started(validator, value, context, step)
+        if returned is not None:
+            returned = await context.settle(step, validator, returned)
     else:
         replies = context.replies
         replies.start_editing()
         try:
             with editable_view(value) as given:
-                returned = await _returned_by(validator, given, context, step)
+                returned = _started(validator, given, context, step)
+                returned = await context.settle(step, validator, returned)
         finally:
             replies.end_editing()
     if returned is None:
@@ -222,17 +225,14 @@ async def _call(
     )
 
 
-async def _returned_by(
-    validator: Callback, value: object, context: CheckContext, step: Step
-) -> Any:
+def _started(validator: Callback, value: object, context: CheckContext, step: Step) -> Any:
+    """What the validator returns, which may still have to be awaited."""
     function: Any = validator.function
     if type(function).__call__ is Check.__call__:
-        returned = context.run(step, function.start, (value, context.history, context.call()))
-    elif validator.wants_only_one:
-        returned = context.run(step, validator.function, (value,))
-    else:
-        returned = context.run(step, validator, ((value, context.history), context.call))
-    return None if returned is None else await context.settle(step, validator, returned)
+        return context.run(step, drive, (function.check(value, context.history, context.call()),))
+    if validator.wants_only_one:
+        return context.run(step, function, (value,))
+    return context.run(step, validator, ((value, context.history), context.call))
 
 
 def _refuse_other_than_text(name: str, validator: Callback, value: object, call: Call) -> None:
@@ -256,8 +256,9 @@ class CheckContext(Protocol):
     @property
     def replies(self) -> Replies: ...
 
-    def share_reply(self) -> None:
-        """A built-in check is about to read the answer."""
+    @property
+    def share_reply(self) -> Callable[[], None]:
+        """Called when a built-in check is about to read the answer."""
 
     def start(self, check: CheckSpec) -> Step:
         """A step, which comes back to `run`, `settle` and `end`."""

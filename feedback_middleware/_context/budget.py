@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 from feedback_middleware._context.jobs import follow_threads, is_in_a_script
 from feedback_middleware._context.scope import current_scope, scope_variable
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware._types.records import NO_USAGE, Usage, priced_later, tokens_of, total_of
 from feedback_middleware.exceptions import ConfigurationError
 
 Price = Callable[[Usage, str | None], Any]
 Parts = tuple[Usage, ...]
 
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 #: Orders the starts of calls and the ends of blocks. A clock could give both the same time.
 tick = itertools.count().__next__
 # A process pool pickles on a thread of its own, which may be older than the block.

@@ -25,7 +25,7 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 from feedback_middleware._context.scope import Scope, current_scope, entered_scope
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 
 #: True on a thread that a masked call started, and in the threads and jobs that it starts.
 lacks_masks = ContextVar("feedback_middleware.lacks_masks", default=False)
@@ -36,7 +36,7 @@ _SUBMITTING = "apply_async map map_async starmap starmap_async imap imap_unorder
 #: An attribute of a `Process`, which every start method carries into the child.
 _FOR_AN_ATTEMPT = "_feedback_middleware_for_an_attempt"
 _LOKY = "joblib.externals.loky.process_executor"
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 _is_following = _is_following_joblib = False
 
 

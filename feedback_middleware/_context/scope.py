@@ -16,13 +16,13 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 
 if TYPE_CHECKING:
     from feedback_middleware._context.budget import Ledger
     from feedback_middleware._context.masking import Mask
 
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 
 class Replies:

@@ -46,7 +46,7 @@ async def attempt(run: Run, ask: Ask) -> Attempt:
         state.end_attempt(draft, failure, runner, ledger.take_recent())
         capture_attempt(trace, step, state)
         trace.end_attempt("rejected" if draft.failed else "passed", failure, ledger, draft.model)
-    return state.history()[-1]
+    return state.history[-1]
 
 
 async def _reply_to(

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 from feedback_middleware._callables.callbacks import Callback
 from feedback_middleware._checks.check import CheckSpec
-from feedback_middleware._context.scope import Replies
 from feedback_middleware._loop.executor import Executor
 from feedback_middleware._loop.plan import ErrorRules, Plan
 from feedback_middleware._support.objects import isolated
@@ -29,6 +28,7 @@ class CheckedCall(Protocol):
 
     plan: Plan
 
+    @property
     def history(self) -> AttemptHistory: ...
 
     def call(self, phase: Phase) -> Call: ...
@@ -38,10 +38,7 @@ class _IsolatedCall:
     """The call as a shadow check sees it: whatever it edits is its own."""
 
     def __init__(self, subject: CheckedCall) -> None:
-        self.plan, self._subject = subject.plan, subject
-
-    def history(self) -> AttemptHistory:
-        return self._subject.history()
+        self.plan, self.history, self._subject = subject.plan, subject.history, subject
 
     def call(self, phase: Phase) -> Call:
         call = self._subject.call(phase)
@@ -63,16 +60,10 @@ class CheckRunner:
     ) -> None:
         self.executor, self._trace, self.parent = executor, trace, parent
         self._phase, self._subject, self._errors = phase, subject, errors
-        self.run = executor.call
+        self.run, self.replies, self.history = executor.call, executor.replies, subject.history
+        self.share_reply = self.replies.refresh
         self.verdicts: dict[str, str] = {}
         self.bad_fields: dict[str, tuple[str, ...]] = {}
-
-    @property
-    def replies(self) -> Replies:
-        return self.executor.replies
-
-    def share_reply(self) -> None:
-        self.executor.replies.refresh()
 
     def runs_as_tasks(self, group: Sequence[CheckSpec]) -> bool:
         return self.executor.is_async and len(group) > 1
@@ -82,10 +73,6 @@ class CheckRunner:
 
     def start(self, check: CheckSpec) -> Step:
         return self._trace.start_check(self.parent, self._phase, check.severity, check.name)
-
-    @property
-    def history(self) -> AttemptHistory:
-        return self._subject.history()
 
     def settle(self, step: Step, validator: Callback, returned: object) -> Awaitable[Any]:
         return self.executor.settle(step, validator.function, returned)

@@ -29,7 +29,7 @@ def capture_attempt(trace: CallTrace, step: Step, state: CallState) -> None:
     """Once it has ended, as only then does the mask know every value of its request."""
     if not trace.captures_content():
         return
-    attempt = state.history()[-1]
+    attempt = state.history[-1]
     sent = state.invocation.with_request(attempt.request)
     request = trace.capture(step, "request", sent, _request_as_text)
     if attempt.attempt_number == 1 and request is not None:

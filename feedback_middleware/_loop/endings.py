@@ -113,7 +113,7 @@ async def finish(run: Run, ending: Ending) -> Any:
         run.executor.finish_attempts()
         redactor = Redactor(plan, run.executor, run.trace.root)
         if ending.failure is not None and outcome != "cancelled":
-            await redactor.redact_errors([ending.failure, *(a.failure for a in state.history())])
+            await redactor.redact_errors([ending.failure, *(a.failure for a in state.history)])
         returns_value = run.returns == "output" and ending.has_answer
         if plan.on_finish or not returns_value:
             result = _result(run, ending, await redactor.rules())
@@ -186,7 +186,7 @@ def _is_returned_by_full(returns: ReturnMode, ending: Ending) -> bool:
 
 def _last_with_output(state: CallState, delivery: Delivery) -> Attempt | None:
     """For "return_last". An answer that `extract` or the function itself rejected has none."""
-    for last in reversed(state.history().attempts):
+    for last in reversed(state.history.attempts):
         verdicts = last.verdicts
         is_extracted = verdicts.get("extract") in ("pass", "fixed") or state.plan.extract is None
         is_rejected = isinstance(last.failure, RetryableFailure) and "invoke" not in verdicts
@@ -249,7 +249,7 @@ def _result(run: Run, ending: Ending, rules: Mapping[str, str]) -> RunResult[Any
         attempt and attempt.output,
         attempt and attempt.raw_output,
         state.last.request if state.last else state.request,
-        state.history(),
+        state.history,
         ending.failure,
         ending.outcome == "exhausted",
         ending.outcome,

@@ -31,7 +31,7 @@ from feedback_middleware._callables.maybe_async import GO_ASYNC, Steps, discard,
 from feedback_middleware._context.attempts import Attempts
 from feedback_middleware._context.budget import Caps, Ledger
 from feedback_middleware._context.masking import Mask
-from feedback_middleware._context.scope import Replies, RetryGuard, Scope, scope_variable
+from feedback_middleware._context.scope import RetryGuard, Scope, scope_variable
 from feedback_middleware.exceptions import BudgetExceeded, ConfigurationError
 from feedback_middleware.telemetry._spans import Step
 
@@ -62,6 +62,7 @@ class Executor:
         self._mode = mode
         self._scope = scope
         self._has_deadline = has_deadline
+        self.replies = scope.replies
 
     # The mode
 
@@ -115,10 +116,6 @@ class Executor:
     @property
     def mask(self) -> Mask | None:
         return self._scope.mask
-
-    @property
-    def replies(self) -> Replies:
-        return self._scope.replies
 
     def use_mask(self, mask: Mask) -> None:
         self._scope = self._scope._replace(mask=mask)

@@ -49,7 +49,7 @@ async def extract(state: CallState, runner: CheckRunner, draft: Draft) -> None:
         if isinstance(callback.function, Parser):
             runner.run(step, _parse, (callback.function, state, draft))
         else:
-            offered = (state.reply.raw, state.request, state.history())
+            offered = (state.reply.raw, state.request, state.history)
             draft.output = await runner.executor.run(step, callback, offered, runner.call)
     except BaseException as error:
         if (failed := failed_check_for(_EXTRACT, error, runner, step)) is None:

@@ -61,7 +61,7 @@ async def _attempt_until_done(run: Run) -> Ending:
             raise
         except BaseException as error:
             return Ending.after_error(run, error)
-        retries.reviser.learn(run.state.history())
+        retries.reviser.learn(run.state.history)
         if latest.failure is None:
             return Ending("passed", latest, None)
         del latest  # or its failure's traceback would hold this frame, and so itself

@@ -72,10 +72,10 @@ class Retries:
     def _describe_failure(self, retry_state: Any) -> None:
         """Make the state read as it would under `@retry` on the caller's function."""
         state, ledger = self._run.state, self._run.ledger
-        given, failure = state.invocation, state.history()[-1].failure
+        given, failure = state.invocation, state.history[-1].failure
         retry_state.set_exception((type(failure), failure, None))
         retry_state.fn, retry_state.args = given.function, given.args
-        retry_state.kwargs, retry_state.history = given.kwargs, state.history()
+        retry_state.kwargs, retry_state.history = given.kwargs, state.history
         retry_state.start_time = self._run.started + ledger.postponed
 
     async def _wait(self, retry_state: RetryCallState) -> float:
@@ -85,7 +85,7 @@ class Retries:
         if retry_state.attempt_number >= plan.max_attempts:
             return 0.0
         if plan.wait is None:
-            return waiting.default_wait(self._run.state.history()[-1].failure, retry_state)
+            return waiting.default_wait(self._run.state.history[-1].failure, retry_state)
         return float(await executor.run(self._run.trace.root, plan.wait, retry_state))
 
     async def _stop(self, retry_state: RetryCallState) -> bool:
@@ -105,7 +105,7 @@ class Retries:
             retry_state.set_exception((type(shown), shown, None))
             await executor.run(root, plan.before_sleep, (retry_state,), state.call)
         await self._run.delivery.restart()
-        state.follow(await self.reviser.revise(state.history()))
+        state.follow(await self.reviser.revise(state.history))
 
     async def _sleep(self, seconds: float) -> None:
         if pause := waiting.pause_for(seconds):
@@ -124,24 +124,19 @@ async def _nothing(retry_state: RetryCallState) -> None:
 class _Retrying(tenacity.AsyncRetrying):
     """For one call. Tenacity keeps its state for each thread, but a call may change threads."""
 
+    # Plain attributes, in place of its properties.
+    statistics: Any = None
+    iter_state: Any = None
+
     def __init__(self, **hooks: Any) -> None:
         super().__init__(**hooks)
-        self._statistics: dict[str, Any] = {}
-        self._iter_state = tenacity.IterState()
-
-    @property
-    def statistics(self) -> dict[str, Any]:
-        return self._statistics
-
-    @property
-    def iter_state(self) -> tenacity.IterState:
-        return self._iter_state
+        self.statistics, self.iter_state = {}, tenacity.IterState()
 
     def _add_action_func(self, fn: Callable[..., Any]) -> None:
         """Tenacity's own inspects each step to learn whether it is async, at a fifth of a retry's
         cost. Here the step's result tells. Were tenacity to rename this, only speed would be lost.
         """
-        self._iter_state.actions.append(functools.partial(_run_step, fn))
+        self.iter_state.actions.append(functools.partial(_run_step, fn))
 
 
 async def _run_step(step: Callable[[RetryCallState], Any], retry_state: RetryCallState) -> Any:

@@ -62,7 +62,8 @@ class CallState:
         #: What the next attempt sends.
         self.revision = Revision(invocation.request, None)
         self.replies = Replies()
-        self._history = plan.no_history
+        #: The attempts that have ended, as callbacks get them.
+        self.history = plan.no_history
         #: By attempt, if it failed only soft checks: how many, and their mean score.
         self._soft_failures: dict[int, tuple[int, float]] = {}
         self._fixed: set[int] = set()
@@ -74,10 +75,6 @@ class CallState:
     @property
     def request(self) -> Any:
         return self.revision.request
-
-    def history(self) -> AttemptHistory:
-        """The attempts that have ended, as callbacks get them."""
-        return self._history
 
     def call(self, phase: Phase = "output") -> Call:
         if self._call is None or self._call.phase != phase:
@@ -96,7 +93,7 @@ class CallState:
 
     @property
     def last(self) -> Attempt | None:
-        return self._history.last_attempt
+        return self.history.last_attempt
 
     def failed_only_soft_checks(self, attempt: Attempt) -> bool:
         return attempt.attempt_number in self._soft_failures
@@ -104,7 +101,7 @@ class CallState:
     def best_soft_failure(self) -> Attempt | None:
         """Of the attempts that failed only soft checks: fewest, then best score, then latest."""
         ranks = [(-count, score, number) for number, (count, score) in self._soft_failures.items()]
-        return self._history[max(ranks)[2] - 1] if ranks else None
+        return self.history[max(ranks)[2] - 1] if ranks else None
 
     def was_fixed(self, attempt: Attempt) -> bool:
         return attempt.attempt_number in self._fixed
@@ -125,7 +122,7 @@ class CallState:
     def mark_throttled(self, reason: str) -> None:
         """The last failure gets it as a note, since a provider's error must keep its message."""
         self.throttled = reason
-        notes = vars(self._history[-1].failure).setdefault("__notes__", [])
+        notes = vars(self.history[-1].failure).setdefault("__notes__", [])
         if reason not in notes:
             notes.append(reason)
 
@@ -164,8 +161,8 @@ class CallState:
             draft.source,
             self._hosted,
         )
-        attempts = (*self._history.attempts, attempt)
-        self._history = AttemptHistory(attempts, max_attempts=self.plan.max_attempts)
+        attempts = (*self.history.attempts, attempt)
+        self.history = AttemptHistory(attempts, max_attempts=self.plan.max_attempts)
         if draft.is_fixed:
             self._fixed.add(self.number)
         if draft.failed:
@@ -181,7 +178,7 @@ class CallState:
         if (last := self.last) is not None and isinstance(last.failure, RetryableFailure):
             _note_origin(last.failure)
             _drop_frames(last.failure, self._callers_error)
-        self._history = self.plan.no_history
+        self.history = self.plan.no_history
         self.reply, self.rejected_reply = _NO_REPLY, None
         self.replies.clear()  # a task that outlives the call still has the scope
 

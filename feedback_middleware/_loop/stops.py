@@ -24,7 +24,7 @@ from feedback_middleware.telemetry._spans import CallTrace, Step
 def stops_for(run: Run, throttle: CallThrottle | None) -> Iterator[Stop]:
     """They are asked in this order after each failed attempt, until one says to stop."""
     yield OutOfAttempts(run.plan.max_attempts)
-    yield OutOfRoom(run.room, run.state.history())
+    yield OutOfRoom(run.room, run.state.history)
     if run.plan.stop is not None:
         yield CallersStop(run.plan.stop, run.executor, run.trace.root)
     yield OutOfBudget(run.ledger)

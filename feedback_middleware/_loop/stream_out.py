@@ -159,7 +159,7 @@ class StreamDelivery(Delivery):
             return rewritten_chunks(chunks, lambda text: changes.setdefault(text, text), filtered)
 
         result = await self._executor.off_the_loop(chunks, rewrite)
-        mask, history, call = self._executor.mask, self._state.history(), self._state.call()
+        mask, history, call = self._executor.mask, self._state.history, self._state.call()
         for text in changes:
             changed = mask.restore(text) if mask else text
             for check in redacting:

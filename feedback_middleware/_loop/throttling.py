@@ -47,7 +47,7 @@ class CallThrottle:
 
     def count_failure(self) -> None:
         """The last attempt has failed."""
-        attempt = self._state.history()[-1]
+        attempt = self._state.history[-1]
         if self._ledger.batch_key or needs_rejected_answer(attempt.failure):
             self._is_exempt = True
         if self._is_exempt or attempt.attempt_number < self._first:
@@ -79,7 +79,7 @@ class CallThrottle:
         """No attempt follows."""
         if not self._tallies and not self._retrying:
             return
-        history = self._state.history()
+        history = self._state.history
         if self._is_exempt or self._ledger.batch_key or len(history) < self._first:
             return
         self._tallies.count_first_passes(self._causes_avoided_by(history[self._first - 1]))

@@ -22,7 +22,7 @@ from feedback_middleware._strategies.rejections import (
     rejecting_checks,
 )
 from feedback_middleware._strategies.throttle import Tallies
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware._types.records import Attempt
 from feedback_middleware.adapters._api import fingerprint
 
@@ -38,7 +38,7 @@ _ANY_CHECK = None
 _PASSES = ("pass", "fixed")
 
 # Held for microseconds, so one serves every function.
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 BuiltInStrategy = Literal["append", "keep_last", "restate", "resend"]
 COUNTED = ("append", "restate", "resend", "patch")

@@ -20,7 +20,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 
 # Retries that rescue one call in five miss 50 in a row once in 70,000 rescues.
 _REJECTIONS_IN_VAIN = 50
@@ -31,7 +31,7 @@ _QUIET_SECONDS = 300.0
 _MOST_TALLIES = 512
 
 # Held for microseconds, so one serves every function.
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 
 class Cause(NamedTuple):

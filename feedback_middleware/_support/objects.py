@@ -16,9 +16,11 @@ import reprlib
 from collections import deque
 from collections.abc import Callable, Mapping
 from types import FunctionType, SimpleNamespace
-from typing import Any, TypeGuard
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from feedback_middleware._types.records import Request
+
+T = TypeVar("T")
 
 #: Gives a field by its name, or None.
 Getter = Callable[[str], Any]
@@ -35,6 +37,17 @@ _IMMUTABLE = frozenset([*SCALARS, bool, datetime.datetime, datetime.timedelta, d
 _COPY_HOOKS = frozenset(
     ["__new__", "__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"]
 )
+
+
+class computed_once(Generic[T]):
+    """`functools.cached_property` without its lock, which a forked child could inherit held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def field(value: object, *path: str | int) -> Any:

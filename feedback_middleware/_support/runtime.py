@@ -6,6 +6,7 @@ import importlib
 import os
 import threading
 import traceback
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
@@ -23,22 +24,12 @@ def import_extra(module: str, extra: str, needed_by: str) -> Any:
         ) from error
 
 
-class ForkSafeLock:
+def fork_safe_lock() -> AbstractContextManager[bool]:
     """For a module's lifetime. A child starts with it free, and a finaliser may re-enter it."""
-
-    def __init__(self) -> None:
-        self._renew()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew)
-
-    def _renew(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._lock.release()
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):  # as the standard library does for its own locks
+        os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    return lock
 
 
 def frames_of(error: BaseException, packages: str | tuple[str, ...]) -> list[FrameType]:

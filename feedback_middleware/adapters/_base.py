@@ -25,6 +25,7 @@ from feedback_middleware._support.documents import RoundedFloat, dumps, read_flo
 from feedback_middleware._support.objects import (
     SCALARS,
     class_of,
+    computed_once,
     field,
     fields_of,
     getter_of,
@@ -133,7 +134,6 @@ class _ReplyFields(NamedTuple):
 class Reply(_ReplyFields):
     """What a function returned, and the adapter that owns it. Text and plain data have none."""
 
-    _answer: Answer | None = None
     _is_usable = False
     #: What checks share, once one has asked: `usable_answer_of` it, and its text less reasoning.
     usable: Answer | None = None
@@ -141,14 +141,12 @@ class Reply(_ReplyFields):
     #: Likewise `hosted_calls_in` it, which every later revision asks for again.
     hosted: list[str] | None = None
 
-    @property
+    @computed_once
     def answer(self) -> Answer | None:
-        """A response's text, tool calls, ending and usage. They are read once."""
-        if self._answer is None and self.adapter is not None:
-            self._answer = self.adapter.read(self.raw)
-        return self._answer
+        """A response's text, tool calls, ending and usage."""
+        return None if self.adapter is None else self.adapter.read(self.raw)
 
-    @property
+    @computed_once
     def has_choices(self) -> bool:
         """Whether there are several. `answer` is then the first one's."""
         name = self.adapter.choices_field if self.adapter else None
@@ -231,6 +229,8 @@ def encodable(value: object, depth: int = 0) -> Any:
     if depth >= MAX_DEPTH or not (isinstance(value, (dict, list, tuple)) or is_model(value)):
         return value
     parts = parts_of(value)
+    if all(type(text) is str and text.isascii() for text in (*parts, *parts.values())):
+        return value  # as most messages are
     changes = {key: encodable(part, depth + 1) for key, part in parts.items()}
     if isinstance(value, dict) and any(encodable(key) is not key for key in parts):
         return {encodable(key): part for key, part in changes.items()}

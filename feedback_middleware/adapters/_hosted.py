@@ -85,9 +85,13 @@ def _answered_in(history: list[Any]) -> list[str]:
 
 def _hosted_calls_in(response: object, adapter: Adapter) -> list[str]:
     message = field(response, "candidates", 0, "content") or response
-    names = [name for blocks in _lists_at(_PATHS, message) for name in _among(blocks)]
-    names += [_name_of(tool) for tools in _lists_at(_LISTS, response) for tool in tools]
-    names += _answered_in(items(response, _HISTORY))
+    names: list[str] = []
+    for blocks in _lists_at(_PATHS, message):
+        names += _among(blocks)
+    for tools in _lists_at(_LISTS, response):
+        names += map(_name_of, tools)
+    if history := field(response, _HISTORY):
+        names += _answered_in(items(history))
     if names or (inner := adapter.inner(response)) is None:
         return names
     return hosted_calls_in(inner)

@@ -207,6 +207,7 @@ class ActionRun:
 
     # Other people's code
 
+    @property
     def history(self) -> AttemptHistory:
         return AttemptHistory(max_attempts=self.plan.max_attempts)
 

@@ -30,7 +30,7 @@ from feedback_middleware._entry.decorator import CheckedFunction, CheckedMethod,
 from feedback_middleware._entry.samples import SampledCalls
 from feedback_middleware._strategies.learning import StrategyStats
 from feedback_middleware._support.objects import canonical, copied, fields_of, has_own_text
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import chain_of
 from feedback_middleware._types.records import NO_USAGE, Request, RunResult, Usage
@@ -45,7 +45,7 @@ _LONGEST_REASON = 300
 _INVOKE = "invoke"  # the name under which the function's own rejections are counted
 _COMPLETE = "complete"
 
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 
 def resend(feedback: object, request: object) -> Any:

@@ -20,7 +20,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware.telemetry._exit import before_termination, is_handling_termination
 
 if sys.platform != "win32":
@@ -34,7 +34,7 @@ _HEAD_START_SECONDS = 0.01
 _ORDERLY_FORKERS = {"multiprocessing.popen_fork", "multiprocessing.forkserver", "gunicorn.arbiter"}
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 
 def start_writer(write: Callable[[], None], path: str) -> bool:

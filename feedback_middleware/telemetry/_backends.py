@@ -20,7 +20,7 @@ from opentelemetry import metrics, trace
 
 from feedback_middleware._context.masking import Mask
 from feedback_middleware._context.scope import current_scope
-from feedback_middleware._support.runtime import ForkSafeLock, __version__
+from feedback_middleware._support.runtime import __version__, fork_safe_lock
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware._types.records import Labels, Outcome
 from feedback_middleware.exceptions import ConfigurationError
@@ -42,7 +42,7 @@ override: tuple[trace.TracerProvider, metrics.MeterProvider] | None = None
 _reported: set[type] = set()
 _sources: WeakSet[TelemetrySource] = WeakSet()
 _instruments: WeakKeyDictionary[metrics.MeterProvider, Instruments] = WeakKeyDictionary()
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 _watching = False
 

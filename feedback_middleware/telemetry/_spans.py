@@ -378,15 +378,17 @@ class CallTrace(CheckTrace):
         assert step is not None
         attributes: dict[str, Any] = {"feedback.attempt.outcome": outcome}
         if model:
-            self._note_model(step, str(as_attribute(model)))
+            attributes["feedback.model"] = name = str(as_attribute(model))
+            self._note_model(name)
         if self._strategy is not None and self.instruments is not None:
             retry = {
                 **self._model,
                 "feedback.validator.name": self._rejected_by,
                 "feedback.strategy": self._strategy,
                 "feedback.attempt.number": self._attempts,
+                "feedback.attempt.outcome": outcome,
             }
-            self._record(self.instruments.retries.add, 1, {**retry, **attributes}, step)
+            self._record(self.instruments.retries.add, 1, retry, step)
         if outcome == "transient":
             attributes["error.type"] = error_type(error)
         elif outcome in ("rejected", "terminal"):
@@ -401,9 +403,8 @@ class CallTrace(CheckTrace):
         if self._rejecting and parent.span is not None:
             parent.child(f"{REJECTED_BY} {','.join(self._rejecting)}").end()
 
-    def _note_model(self, step: Step, model: str) -> None:
+    def _note_model(self, model: str) -> None:
         try:
-            step.set("feedback.model", model)
             if self.instruments is not None:
                 self._model = self.function.model_attribute(self.instruments, self._series, model)
                 self._first_model = self._first_model or self._model

@@ -197,12 +197,12 @@ def test_a_stream_abandoned_in_a_cycle_ends_once_even_inside_a_lock_of_the_metri
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_inherits_none_of_our_locks():
     code = """
-        import gc, os, signal, threading, warnings
+        import os, signal, sys, threading, warnings
         from feedback_middleware import Usage, record_usage, with_feedback
-        from feedback_middleware._support.runtime import ForkSafeLock
 
         warnings.simplefilter("ignore")
-        locks = [lock for lock in gc.get_objects() if type(lock) is ForkSafeLock]
+        ours = [module for name, module in sys.modules.items() if name.startswith("feedback_")]
+        locks = [module._lock for module in ours if hasattr(module, "_lock")]
         are_held = threading.Event()
 
         def hold():

@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from feedback_middleware._support.runtime import ForkSafeLock
+from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware._support.text import printable
 from feedback_middleware.oversight._records import Approval
 from feedback_middleware.oversight._store.approvals import approval_of
@@ -31,7 +31,7 @@ _STILL_PENDING = sa.select(approvals.c.id).where(
 )
 
 _pollers: dict[sa.URL, _Poller] = {}
-_lock = ForkSafeLock()
+_lock = fork_safe_lock()
 
 
 def pending(database: Database) -> list[Approval]:
