@@ -8,8 +8,9 @@ placeholders.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
+from feedback_middleware._callables import runnables
 from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import failed_check_for
@@ -17,8 +18,8 @@ from feedback_middleware._context.masking import PLACEHOLDER, Mask
 from feedback_middleware._loop.checking import CheckRunner
 from feedback_middleware._loop.outgoing import outgoing_of, with_outgoing
 from feedback_middleware._loop.privacy import policies_in
-from feedback_middleware._loop.runnables import fixed_schemas_of
 from feedback_middleware._loop.state import CallState
+from feedback_middleware._support.clients import is_credential
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware.adapters._api import (
@@ -36,6 +37,8 @@ from feedback_middleware.exceptions import ConfigurationError
 
 _PLACEHOLDERS = CheckSpec("placeholders", None)
 _LIST_LIMIT = 500
+#: The endings of settings that tell the provider who is calling. No model reads them.
+_ABOUT_THE_CALLER = ("user", "metadata", "headers", "_id", "_identifier")
 _NAME = re.compile(r"[A-Z][A-Z0-9_]*_[0-9]+")
 
 
@@ -90,16 +93,43 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
             f"message's name, as no placeholder fits there. Pass it as a string, in a list, a "
             f"dict or a message's content, or leave it out."
         )
-    fixed = fixed_schemas_of(sent.binding.function)
-    if rewritten_schemas(fixed, mask.hide_known) is not fixed:
+    sent = with_outgoing(sent, request, hidden.request)
+    if mask.placeholders and _sends_a_value_by_itself(sent, mask):
         raise ConfigurationError(
-            f"{name} cannot mask a value in a schema that is bound deep in a chain, as with "
-            f"include_raw=True, fallbacks that differ, a configurable model or model_kwargs. Give "
-            f"it to a plain model's bind_tools or with_structured_output and wrap that invoke, or "
-            f"give an agent a FeedbackMiddleware. If the value is public, name it in the policy's "
-            f"allow=."
+            f"{name} cannot mask a value in a setting, or in a schema that is bound deep in a "
+            f"chain, as with include_raw=True, fallbacks that differ or a configurable model. Give "
+            f"a schema to a plain model's bind_tools or with_structured_output and wrap that "
+            f"invoke, or give an agent a FeedbackMiddleware. If the value is public, name it in "
+            f"the policy's allow=."
         )
-    return with_outgoing(sent, request, hidden.request)
+    return sent
+
+
+def _sends_a_value_by_itself(sent: Invocation, mask: Mask) -> bool:
+    if (runnable := runnables.runnable_of(sent.binding.function)) is None:
+        return False
+    overruled = frozenset(runnables.bound_schemas_of(runnable))
+    settings = runnables.settings_in(runnable, sent.arguments.get("config"), overruled)
+    if setting_with_a_value(settings, mask):
+        return True
+    schemas = list(runnables.unbound_schemas_in(runnable))
+    return rewritten_schemas(schemas, mask.hide_known) is not schemas
+
+
+def setting_with_a_value(settings: Iterable[object], mask: Mask) -> str | None:
+    """Its name, in these mappings that go into a request as they are."""
+    for given in settings:
+        if not isinstance(given, Mapping):
+            continue
+        for name, part in given.items():
+            if str(name).endswith(_ABOUT_THE_CALLER) or is_credential(str(name)):
+                continue
+            if name == "extra_body":
+                if inner := setting_with_a_value([part], mask):
+                    return inner
+            elif rewritten_schemas(part, mask.hide_known, is_words=True) is not part:
+                return str(name)
+    return None
 
 
 def unmask_reply(reply: Reply, mask: Mask) -> Reply:

@@ -12,7 +12,7 @@ from feedback_middleware._callables.arguments import (
     WHOLE_CALL,
     Invocation,
 )
-from feedback_middleware._loop.runnables import bound_schemas_of
+from feedback_middleware._callables.runnables import bound_schemas_of, runnable_of
 from feedback_middleware._types.records import Request
 
 
@@ -27,7 +27,7 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
     if binding.request_arg is None:
         return Request(*args, **invocation.kwargs)
     parameters, function = binding.parameters, binding.function
-    schemas = bound_schemas_of(function) if with_defaults else {}
+    schemas = bound_schemas_of(runnable_of(function)) if with_defaults else {}
     named = {**schemas, **_keywords_of(function), **parameters.given(args, invocation.kwargs)}
     if with_defaults or binding.request_arg in parameters.defaults:
         defaults = parameters.defaults.items()

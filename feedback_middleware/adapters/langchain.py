@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._callables.maybe_async import layers_of, receiver_of
+from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._callables.runnables import runnable_of, settings_in
 from feedback_middleware._support.objects import (
     count,
     field,
@@ -248,16 +249,10 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
         return is_pair or is_from(message, "langchain_core")
 
     def is_server_held(self, arguments: Mapping[str, Any], function: object) -> bool:
-        """By the settings of a chat model for OpenAI, or by those that were bound to it."""
-        model = receiver_of(function)
-        if not is_from(model, "langchain"):
+        """By the settings of any chat model for OpenAI that the runnable may ask."""
+        if (runnable := runnable_of(function)) is None:
             return False
-        try:
-            return _asks_for_history(field(model, "kwargs"), field(model, "bound") or model)
-        except TypeError:  # a configurable model with no default has only what it was given
-            parts = fields_of(model)
-            given = fields_of(parts.get("bound") or model).get("_default_config")
-            return _asks_for_history(parts.get("kwargs"), given)
+        return any(map(_asks_for_history, settings_in(runnable, arguments.get("config"))))
 
     def as_messages(self, request: object, call: Call) -> Messages | None:
         if hasattr(request, "to_messages"):
@@ -321,11 +316,12 @@ def tool_calls_in(message: object) -> tuple[ToolCall, ...]:
     return tuple(ToolCall(call["name"] or "", call["args"], call["id"]) for call in calls)
 
 
-def _asks_for_history(keywords: object, model: object) -> bool:
-    settings = (keywords, field(model, "model_kwargs"), field(model, "extra_body"))
-    keys = ("conversation", "previous_response_id")
-    is_given = any(field(given, key) for given in settings for key in keys)
-    return is_given or bool(field(model, "use_previous_response_id"))
+def _asks_for_history(settings: Mapping[str, Any]) -> bool:
+    """A step of the user's own may have a `conversation` too, which is then a list."""
+    given = {**settings, **fields_of(settings.get("extra_body"))}
+    conversation = given.get("conversation")
+    id = conversation if isinstance(conversation, str) else field(conversation, "id")
+    return bool(id or given.get("previous_response_id") or given.get("use_previous_response_id"))
 
 
 def _ends_in_a_parser(runnable: object) -> bool:

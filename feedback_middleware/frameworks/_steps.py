@@ -16,17 +16,14 @@ from feedback_middleware._context.scope import current_scope
 from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._entry.options import make_plan, refuse_async_parts, with_lists_kept
 from feedback_middleware._loop.loop import call_async, call_sync
+from feedback_middleware._loop.masking import setting_with_a_value
 from feedback_middleware._strategies.auto import auto
 from feedback_middleware._strategies.learning import StrategyStats
-from feedback_middleware._support.clients import is_credential
 from feedback_middleware._support.objects import field
 from feedback_middleware._types.steps import AgentStep
 from feedback_middleware.adapters._api import rewritten_schemas
 from feedback_middleware.exceptions import ConfigurationError
 from feedback_middleware.policies._policy import Policy
-
-#: The endings of settings that tell the provider who is calling. No model reads them.
-_ABOUT_THE_CALLER = ("user", "metadata", "headers", "_id", "_identifier")
 
 
 def _step(
@@ -122,20 +119,11 @@ class CheckedSteps:
 
     def refuse_masked_in(self, *settings: object) -> None:
         """In such an attempt. These are mappings that go into the request as they are."""
-        for given in settings:
-            if not isinstance(given, Mapping):
-                continue
-            for name, part in given.items():
-                if str(name).endswith(_ABOUT_THE_CALLER) or is_credential(str(name)):
-                    continue
-                if name == "extra_body":
-                    self.refuse_masked_in(part)
-                elif self.holds_masked(part):
-                    raise self.leak(
-                        f"the model, through the setting {name!r},",
-                        "Take the value out of it, or if it is public, name it in the policy's "
-                        "allow=.",
-                    )
+        if name := setting_with_a_value(settings, current_scope().masks_around[0]):
+            raise self.leak(
+                f"the model, through the setting {name!r},",
+                "Take the value out of it, or if it is public, name it in the policy's allow=.",
+            )
 
     def unusable(self, answer: object, wanted: str) -> ConfigurationError:
         return ConfigurationError(
@@ -155,8 +143,9 @@ class CheckedSteps:
             for fields in (given, field(given, "extra_body")):
                 if field(fields, "conversation"):
                     raise self.server_held("conversation=")
-                if field(fields, "previous_response_id"):
-                    self.refuse_chaining("previous_response_id")
+                for name in ("previous_response_id", "use_previous_response_id"):
+                    if field(fields, name):
+                        self.refuse_chaining(name)
 
     def refuse_chaining(self, setting: str) -> None:
         """The framework would go on from the last response, which the server holds."""

@@ -14,6 +14,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from feedback_middleware._callables.runnables import definition_of, output_schemas_of, settings_in
 from feedback_middleware._support.objects import field, updated
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.steps import AgentStep
@@ -41,7 +42,6 @@ from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
@@ -163,7 +163,7 @@ class _Step:
         names = [name for name in steps.stronger_models if isinstance(name, str)]
         self._named = {name: _on_own_provider(name, model, steps) for name in names}
         for asked in (model, *steps.stronger_models):
-            _refuse_server_state(asked, request.model_settings, steps)
+            steps.refuse_conversation_in(request.model_settings, *settings_in(asked))
         if steps.hides_values:  # in case the graph has no guard, or a tracer was added in mid-run
             callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
             refuse_tracers(steps, callbacks)
@@ -199,7 +199,7 @@ class _Step:
         )
         if not self._steps.has_masked():
             return request
-        _refuse_masked_settings(model, request.model_settings, self._steps)
+        self._steps.refuse_masked_in(request.model_settings, *settings_in(model))
         return _with_masked_schemas(request, self._steps)
 
     @contextlib.contextmanager
@@ -312,31 +312,10 @@ def _on_own_provider(given: str, model: Any, steps: CheckedSteps) -> Any:
     return model.model_copy(update={key: name, "profile": None})
 
 
-def _refuse_server_state(model: object, settings: object, steps: CheckedSteps) -> None:
-    # A missing attribute of a Pydantic model is slow to ask for.
-    own = getattr(model, "__dict__", {})
-    steps.refuse_conversation_in(settings, own, own.get("kwargs"), own.get("model_kwargs"))
-    if own.get("use_previous_response_id"):
-        steps.refuse_chaining("use_previous_response_id")
-    if "bound" in own:
-        _refuse_server_state(own["bound"], None, steps)
-
-
-def _refuse_masked_settings(model: object, settings: object, steps: CheckedSteps) -> None:
-    own = getattr(model, "__dict__", {})
-    steps.refuse_masked_in(settings, *map(own.get, ("extra_body", "kwargs", "model_kwargs")))
-    if "bound" in own:
-        _refuse_masked_settings(own["bound"], None, steps)
-
-
 def _with_masked_schemas(request: ModelRequest, steps: CheckedSteps) -> ModelRequest:
     """The agent runs its own tools, so the copies only tell the model of them."""
     if request.response_format is not None:  # the agent sends the schema that it was made with
-        given = _schema_of(request.response_format)
-        if isinstance(given, dict):
-            schemas = [{"schema": given}]
-        else:
-            schemas = [{"schema": spec.json_schema} for spec in ToolStrategy(given).schema_specs]
+        schemas = output_schemas_of(_schema_of(request.response_format))
         if steps.masked_schemas(schemas) is not schemas:
             raise steps.leak(
                 "the model, through the schema in response_format,",
@@ -348,7 +327,7 @@ def _with_masked_schemas(request: ModelRequest, steps: CheckedSteps) -> ModelReq
 def _masked_tool(tool: Any, steps: CheckedSteps) -> Any:
     if not isinstance(tool, BaseTool):
         return steps.masked_schemas(tool)
-    given = [convert_to_openai_tool(tool), tool.extras]
+    given = definition_of(tool)
     if (hidden := steps.masked_schemas(given)) is given:
         return tool
     definition, extras = hidden[0].get("function", hidden[0]), hidden[1]

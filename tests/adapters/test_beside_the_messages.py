@@ -1,11 +1,13 @@
 """Private values that stand beside a request's messages, or beside an answer's text."""
 
+import dataclasses
 import functools
 import json
 from typing import Annotated, Literal
 
 import pydantic
 import pytest
+from typing_extensions import TypedDict
 
 from feedback_middleware import ConfigurationError, with_feedback
 from feedback_middleware.policies import pii
@@ -39,9 +41,9 @@ def serving(*answers):
     return httpx.Client(transport=httpx.MockTransport(answer)), bodies
 
 
-def chat_model(http):
-    langchain = pytest.importorskip("langchain_openai")
-    return langchain.ChatOpenAI(model="m", api_key="k", http_client=http, use_responses_api=True)
+def chat_model(http, **settings):
+    kind = pytest.importorskip("langchain_openai").ChatOpenAI
+    return kind(model="m", api_key="k", http_client=http, use_responses_api=True, **settings)
 
 
 def test_a_value_is_masked_in_the_tools_that_are_bound_to_a_langchain_model():
@@ -174,6 +176,8 @@ def test_a_value_is_masked_however_its_schema_is_bound(function_of):
         lambda model: runnables().RunnableBranch((bool, model.bind_tools([MAIL])), model),
         lambda model: through_a_function(model.bind_tools([MAIL])),
         lambda model: model.bind(extra_body={"guided_json": MAIL}),
+        lambda model: model.bind(extra_body={"guided_choice": [ADDRESS]}),
+        lambda model: str.strip | model.bind(instructions=f"Write to {ADDRESS}."),
         lambda model: model.model_copy(update={"extra_body": {"guided_json": MAIL}}),
         lambda model: model.model_copy(update={"model_kwargs": model.bind_tools([MAIL]).kwargs}),
     ],
@@ -208,8 +212,21 @@ class Letter(pydantic.BaseModel):
     to: Literal["jo.smith@example.com"]
 
 
+class TypedLetter(TypedDict):
+    to: Literal["jo.smith@example.com"]
+
+
+@dataclasses.dataclass
+class PlainLetter:
+    to: Literal["jo.smith@example.com"]
+
+
 @pytest.mark.parametrize(
-    "given", [{"tools": [MAIL]}, {"response_format": MAIL}, {"response_format": Letter}]
+    "given",
+    [
+        {"tools": [MAIL]},
+        *({"response_format": kind} for kind in (MAIL, Letter, TypedLetter, PlainLetter)),
+    ],
 )
 def test_so_is_one_in_its_other_schemas(given):
     create_agent = pytest.importorskip("langchain.agents").create_agent
@@ -220,7 +237,116 @@ def test_so_is_one_in_its_other_schemas(given):
     assert not bodies
 
 
-def test_a_step_that_langchain_cannot_inspect_is_passed_over():
+@pytest.mark.parametrize("place", ["the model", "a union", "examples", "a grammar", "Pydantic 1"])
+def test_and_one_wherever_the_middleware_would_find_it(place):
+    agents = pytest.importorskip("langchain.agents")
+    from langchain_core.tools import Tool, tool
+    from pydantic import v1
+
+    class Old(v1.BaseModel):
+        to: Literal["jo.smith@example.com"]
+
+    def mail(to: str):
+        """Mail someone."""
+
+    http, bodies = serving(response("Done."))
+    grammar = {"type": "custom_tool", "format": {"type": "grammar", "definition": ADDRESS}}
+    given = {
+        "the model": {"model": chat_model(http, extra_body={"guided_json": MAIL})},
+        "a union": {"response_format": agents.structured_output.ToolStrategy(Letter | PlainLetter)},
+        "examples": {"tools": [tool(extras={"input_examples": [{"to": ADDRESS}]})(mail)]},
+        "a grammar": {"tools": [Tool("mail", mail, "Mail someone.", metadata=grammar)]},
+        "Pydantic 1": {"tools": [tool(args_schema=Old)(mail)]},
+    }
+    agent = agents.create_agent(**{"model": chat_model(http), **given[place]})
+    with pytest.raises(ConfigurationError, match="allow="):
+        MASKED(agent.invoke)({"messages": [{"role": "user", "content": ADDRESS}]})
+    assert not bodies
+
+
+def test_a_tool_that_has_no_schema_cannot_be_sent():
+    create_agent = pytest.importorskip("langchain.agents").create_agent
+    tool = pytest.importorskip("langchain_core.tools").tool
+
+    @tool(description="Mail someone.")
+    def mail(to: Literal["jo.smith@example.com"], through: httpx.Client): ...
+
+    http, bodies = serving(response("Done."))
+    ask = MASKED(create_agent(chat_model(http), [mail]).invoke)
+    with pytest.raises(pydantic.PydanticInvalidForJsonSchema):
+        ask({"messages": [{"role": "user", "content": ADDRESS}]})
+    assert not bodies
+
+
+@dataclasses.dataclass
+class Desk:
+    """LangChain can neither hash it nor read its property."""
+
+    model: object
+
+    def __call__(self, text):
+        return self.model.invoke(text)
+
+    def answer(self, text):
+        return self.model.invoke(text) if text else self.database
+
+    @property
+    def database(self):
+        raise RuntimeError("Not connected.")
+
+
+def in_a_graph(model):
+    graphs = pytest.importorskip("langgraph.graph")
+    graph = graphs.StateGraph(Annotated[str, lambda old, new: new])
+    graph.add_node("ask", lambda text: model.invoke(text).text)
+    return graph.set_entry_point("ask").compile()
+
+
+def as_step(function):
+    return runnables().RunnableLambda(function)
+
+
+def beside_a_property(desk):
+    def step(text):
+        return desk.model.invoke(text) if text else desk.database
+
+    return step
+
+
+every_step_that_asks = pytest.mark.parametrize(
+    "step_of",
+    [
+        lambda model: as_step(Desk(model)),
+        lambda model: as_step(Desk(model).answer),
+        lambda model: as_step(beside_a_property(Desk(model))),
+        lambda model: as_step(model.invoke),
+        lambda model: as_step(functools.partial(lambda llm, text: llm.invoke(text), model)),
+        lambda model: as_step(lambda text, llm=model: llm.invoke(text)),
+        lambda model: as_step(eval("lambda text: [llm.invoke(t) for t in [text]]", {"llm": model})),
+        in_a_graph,
+    ],
+)
+
+
+@every_step_that_asks
+def test_a_model_is_found_in_a_step_that_langchain_cannot_inspect(step_of):
+    http, bodies = serving(response("Done."))
+    ask = MASKED(step_of(chat_model(http).bind_tools([MAIL])).invoke)
+    with pytest.raises(ConfigurationError, match="bound deep in a chain"):
+        ask(ADDRESS)
+    assert not bodies
+    ask("Mail bo@example.com.")
+    assert "<EMAIL_1>" in bodies[0]
+
+
+def test_a_value_is_masked_in_the_tools_of_an_invoke_that_is_decorated():
+    http, bodies = serving(response("Done."))
+    invoke = chat_model(http).bind_tools([MAIL]).invoke
+    MASKED(functools.wraps(invoke)(lambda *args, **kwargs: invoke(*args, **kwargs)))(ADDRESS)
+    assert ADDRESS not in bodies[0]
+
+
+def test_such_a_step_is_no_reason_to_refuse():
     class Trim:
         __hash__ = None  # as for a dataclass
 
@@ -276,7 +402,7 @@ def test_data_that_is_bound_to_a_function_or_a_retriever_is_no_schema():
             return []
 
     http, bodies = serving(response("Done."))
-    for step in (runnables().RunnableLambda(lambda text, roles: text), Notes()):
+    for step in (as_step(lambda text, roles: text), Notes(), Notes() | repr):
         chain = step.bind(roles={ADDRESS: "admin"}) | repr | chat_model(http)
         MASKED(chain.invoke)(ADDRESS)
         assert ADDRESS not in bodies.pop()
@@ -316,6 +442,80 @@ def test_a_history_at_the_server_is_refused_however_the_model_is_made(default, f
     model = init_chat_model(default, api_key="k", http_client=http, use_previous_response_id=True)
     with pytest.raises(ConfigurationError, match="server"):
         MASKED(function_of(model))(ADDRESS, {"configurable": {"model": "openai:m"}})
+    assert not bodies
+
+
+@pytest.mark.parametrize("guard", [MASKED, with_feedback(validators=[pii()])])
+@pytest.mark.parametrize(
+    "settings", [{"use_previous_response_id": True}, {"extra_body": {"conversation": "conv_1"}}]
+)
+@pytest.mark.parametrize(
+    "chain_of",
+    [
+        lambda held, plain: str.strip | held,
+        lambda held, plain: held.with_structured_output(LOOK),
+        lambda held, plain: plain.with_fallbacks([held]),
+        lambda held, plain: as_step(Desk(held)),
+        lambda held, plain: in_a_graph(held),
+        lambda held, plain: pytest.importorskip("langchain.agents").create_agent(held),
+    ],
+)
+def test_and_wherever_it_stands_in_a_chain(chain_of, settings, guard):
+    http, bodies = serving(response("{}"))
+    with pytest.raises(ConfigurationError, match="server"):
+        guard(chain_of(chat_model(http, **settings), chat_model(http)).invoke)(ADDRESS)
+    assert not bodies
+
+
+@pytest.mark.parametrize("way", ["the call", "a partial", "a chain", "the caller"])
+@pytest.mark.parametrize("kind", ["any field", "one field"])
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("use_previous_response_id", True),
+        ("model_kwargs", {"conversation": "conv_1"}),
+        ("extra_body", {"guided_json": MAIL}),
+    ],
+)
+def test_what_a_model_is_configured_with_later_is_read(name, value, kind, way):
+    http, bodies = serving(response("Done."))
+    model = chat_model(http).configurable_fields(
+        **{name: runnables().ConfigurableField(f"a_{name}")}
+    )
+    if kind == "any field":
+        model = pytest.importorskip("langchain.chat_models").init_chat_model(
+            configurable_fields="any",
+            config_prefix="a",
+            api_key="k",
+            http_client=http,
+            use_responses_api=True,
+        )
+
+    def ask(**settings):
+        config = {"configurable": {"a_model": "openai:m", **settings}}
+        if way == "the call":
+            return MASKED(model.invoke)(ADDRESS, config)
+        if way == "a partial":
+            return MASKED(functools.partial(model.invoke, config=config))(ADDRESS)
+        if way == "a chain":
+            return MASKED((str.strip | model).with_config(config).invoke)(ADDRESS)
+        return as_step(lambda text: MASKED(model.invoke)(text)).invoke(ADDRESS, config)
+
+    if name == "extra_body" and way in ("the call", "a partial"):  # an argument can be masked
+        ask(a_extra_body=value)
+    else:
+        with pytest.raises(ConfigurationError, match=r"server|bound deep"):
+            ask(**{f"a_{name}": value})
+        ask()
+    assert len(bodies) == 1 and ADDRESS not in bodies[0]
+
+
+def test_variables_are_refused_at_once_also_if_the_server_holds_the_history():
+    prompt = pytest.importorskip("langchain_core.prompts").PromptTemplate.from_template("{topic}")
+    http, bodies = serving(response("bad"))
+    chain = prompt | chat_model(http, use_previous_response_id=True)
+    with pytest.raises(ConfigurationError, match="where feedback goes"):
+        with_feedback(validators=[contains("good")])(chain.invoke)({"topic": "Hi"})
     assert not bodies
 
 

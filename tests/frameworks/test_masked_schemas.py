@@ -275,6 +275,24 @@ def test_a_value_in_a_setting_for_the_model_is_refused(kind, name, value):
     assert agent.server.bodies == []
 
 
+@pytest.mark.parametrize("place", ["a fallback", "the run's config"])
+@pytest.mark.parametrize("body", [{"guided_choice": [ADDRESS]}, {"conversation": "conv_1"}])
+def test_langchains_settings_are_read_in_each_model_that_may_be_asked(body, place):
+    agent = LangChain("chat", Say("Hi."))
+    from langchain_core.runnables import ConfigurableField
+
+    if place == "a fallback":
+        other = agent.model.model_copy(update={"extra_body": body})
+        agent.model = agent.model.with_fallbacks([other])
+    else:
+        agent.model = agent.model.configurable_fields(extra_body=ConfigurableField("body"))
+    agent.build(MASKING)
+    agent.config["configurable"]["body"] = body
+    with pytest.raises(ConfigurationError, match=next(iter(body))):
+        agent.run(PROMPT)
+    assert agent.server.bodies == []
+
+
 @pytest.mark.parametrize("place", ["model", "run", "fallback"])
 def test_so_is_pydantic_ais_prediction(place):
     agent, settings = PydanticAI("chat", Say("Hi.")), {"openai_prediction": {"content": ADDRESS}}
