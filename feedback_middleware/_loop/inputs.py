@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK
+from feedback_middleware._callables.runnables import runnable_of
 from feedback_middleware._checks.check import CheckSpec, members_of, reads_all_arguments
 from feedback_middleware._checks.runner import FailedCheck, are_all_soft, failure_of, run_checks
 from feedback_middleware._loop.checking import CheckRunner
@@ -77,7 +78,9 @@ def _require_a_place_for_feedback(state: CallState) -> None:
     if not (is_auto and can_reject and plan.max_attempts > 1):
         return
     call = state.call()
-    if Conversation(request, call).is_variables and not is_server_held(request, call):
+    if not Conversation(request, call).is_variables:
+        return
+    if runnable_of(call.function) is not None or not is_server_held(request, call):
         raise ConfigurationError(
             f"adapters.auto cannot tell where feedback goes in the dict that {plan.name} is given, "
             f"as it holds no `messages`. Of a chain such as `prompt | model`, wrap only the "
