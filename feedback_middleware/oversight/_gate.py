@@ -128,10 +128,9 @@ async def _resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
         if run.is_of_another_object(stamp):
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for another {type(run.receiver).__name__}, "
-                f"or its fields have changed. Resume it on the object that asked. A counter is "
-                f"left out if the constructor does not take it, as with field(init=False), and "
-                f"keeps each argument under its own name. If any object may run it, as a client "
-                f'or a service may, add unreviewed=["self"].'
+                f"or its fields have changed. Resume it on the object that asked, or on one with "
+                f"all the same data and credentials. If any object may run it, as a client or a "
+                f'service may, add unreviewed=["self"].'
             )
         await _raise_unless_approved(run, approval, approval.action.arguments)
     shown = unpacked_from(run, approval)

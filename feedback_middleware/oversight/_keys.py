@@ -82,7 +82,7 @@ async def look_up(run: ActionRun, rule: Callback, named: Mapping[str, Any]) -> A
     if run.is_of_another_object(stamp):
         raise ActionBlocked(
             f"{taken} ({approval.status}), which is for another {type(run.receiver).__name__}. Put "
-            f"what tells them apart in the key.",
+            f'what tells them apart in the key, or if any may run it, add unreviewed=["self"].',
             outcome="other_function",
         )
     return approval

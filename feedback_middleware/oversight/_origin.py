@@ -29,17 +29,27 @@ from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.clients import is_client, is_credential
 from feedback_middleware._support.objects import fields_of
-from feedback_middleware.oversight._receiver import identity_of
+from feedback_middleware.oversight._receiver import credentials_among, data_of, identity_of, mark_of
 from feedback_middleware.oversight._store.store import Store
 
 _LEVELS = 3
 _NAMES = (str, uuid.UUID, os.PathLike)
-#: Which names a digest leaves out. Credentials are rotated, and even a digest of one should not be
-#: stored. The second is only for reading the stamps that earlier releases wrote.
+#: Which names a digest leaves out. A key outlasts a credential, and a plain digest of one could be
+#: guessed. The second is only for reading the stamps that earlier releases wrote.
 _LeavesOut = Callable[[str], object]
 _FORMATS: tuple[_LeavesOut, ...] = (is_credential, re.compile("(?i)passw|secret|token|key$").search)
 
 _living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary()
+
+
+class _Seals(NamedTuple):
+    """What a request in a queue also keeps, since it may be resumed by other code."""
+
+    bound_credentials: str
+    credentials: str
+    #: Of the very object that asked.
+    mark: str
+    data: str
 
 
 class _Stamp(NamedTuple):
@@ -54,6 +64,7 @@ class _Stamp(NamedTuple):
     owner: str
     #: Finds the function itself, for as long as it lives in this process. After spaces follow two
     #: digests that earlier releases neither write nor read: of its bound data, and of its object.
+    #: Then come any seals, for which the first word is the salt.
     token: str
 
     @property
@@ -63,6 +74,14 @@ class _Stamp(NamedTuple):
     @property
     def whole_owner(self) -> str | None:
         return self.token.split()[2] if " " in self.token else None
+
+    @property
+    def seals(self) -> _Seals | None:
+        words = self.token.split()[3:]
+        return _Seals(*words) if words else None
+
+    def seal(self, data: object) -> str:
+        return _slow_digest(_digest(data), self.token.split()[0]) if data else "none"
 
 
 class Origin:
@@ -85,6 +104,8 @@ class Origin:
         self._bound = _bound_to(function)
         self._digests = [_digest(_described_by_name(self._bound, _LEVELS, f)) for f in _FORMATS]
         self._bound_data = _digest(_data_among(self._bound))
+        beside_self = {k: v for k, v in self._bound.items() if store and not k.endswith(" self")}
+        self._bound_credentials = credentials_among(data_of(beside_self))
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -95,6 +116,13 @@ class Origin:
     def stamp(self, receiver: object) -> str:
         token = f"{self._token} {self._bound_data} {_digest(identity_of(self.object_of(receiver)))}"
         return json.dumps(self._stamp(receiver)._replace(token=token))
+
+    def sealed(self, stamp: str, receiver: object) -> str:
+        plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
+        data = data_of(owner)
+        credentials = map(plain.seal, (self._bound_credentials, credentials_among(data)))
+        token = " ".join([plain.token, *credentials, mark_of(owner), plain.seal(data)])
+        return json.dumps(plain._replace(token=token))
 
     def object_of(self, receiver: object) -> object:
         """What an approval is for, also if the decorator was given a bound method. Or None."""
@@ -107,6 +135,13 @@ class Origin:
         if stamp is None or (ours := self.object_of(receiver)) is None:
             return False
         theirs = _Stamp(*json.loads(stamp))
+        if seals := theirs.seals:
+            data = data_of(ours)
+            if seals.mark == mark_of(ours):
+                if seals.credentials != theirs.seal(credentials_among(data)):
+                    return True
+            elif seals.data != theirs.seal(data):
+                return True
         if theirs.whole_owner:
             return theirs.whole_owner != _digest(identity_of(ours))
         if theirs.owner_class != type(receiver).__name__:  # it has moved, and says so with `name=`
@@ -138,13 +173,19 @@ class Origin:
             is_alike = (theirs.bound, theirs.owner) in zip(self._digests, owners, strict=True)
             maker = _living.get(theirs.token.partition(" ")[0], self)
             is_other = not (is_alike and self._is_bound_as(maker))
-        elif theirs.bound_data not in (None, self._bound_data):
+        elif self._has_other_data(theirs):
             is_other = True
         else:  # a worker may resume with clients of its own, unless it has the very function
             is_other = theirs.bound not in self._digests and any(
                 theirs.bound in other._digests for other in self._namesakes()
             )
         return f"another {theirs.place}, which is bound to other values" if is_other else None
+
+    def _has_other_data(self, theirs: _Stamp) -> bool:
+        if theirs.bound_data not in (None, self._bound_data):
+            return True
+        seals = theirs.seals
+        return seals is not None and seals.bound_credentials != theirs.seal(self._bound_credentials)
 
     def _stamp(self, receiver: object) -> _Stamp:
         kind = receiver if isinstance(receiver, type) else type(receiver)
@@ -169,6 +210,12 @@ class Origin:
 
 def _digest(described: object) -> str:
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=256)
+def _slow_digest(digest: str, salt: str) -> str:
+    """As for a password, so that the store is no quick way to try guesses at one."""
+    return hashlib.scrypt(digest.encode(), salt=salt.encode(), n=2**13, r=8, p=1, dklen=8).hex()
 
 
 def _place_of(function: Any) -> str:

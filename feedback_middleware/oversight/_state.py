@@ -271,6 +271,8 @@ class ActionRun:
         id, trace_id = self.journal.id, self.trace.root.trace_id
         may_open_row = self.journal.store is not None and not self.journal.has_row
         stamp = self.origin.stamp(self.invocation.receiver) if may_open_row else None
+        if stamp and kind == "requested" and self.rules.queue:
+            stamp = self.origin.sealed(stamp, self.invocation.receiver)
         return Entry(kind, self.plan.name, id, trace_id, details, self.rules.omitted, actor, stamp)
 
     def other_owner_of_key(self, stamp: str | None) -> str | None:

@@ -3,11 +3,15 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import sqlite3
+import threading
 import time
 from decimal import Decimal
 from pathlib import Path
 
+import httpx
+import pydantic
 import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
@@ -86,11 +90,11 @@ def test_only_the_object_that_asked_resumes(store, base, alice, bob, name):
     assert account(who=alice).close.resume(id) == "closed"
 
 
-def test_counters_and_lists_may_differ(store):
-    account = with_close(Plain, store)
-    asking = account("alice")
+def test_the_object_that_asked_may_change_its_counters_and_lists(store):
+    asking = with_close(Plain, store)("alice")
+    id = approved(store, asking.close)
     asking.calls, asking.log = 7, ["asked"]
-    assert account("alice").close.resume(approved(store, asking.close)) == "closed"
+    assert asking.close.resume(id) == "closed"
 
 
 def test_a_key_does_not_carry_an_approval_to_another_object(store):
@@ -254,10 +258,7 @@ def test_an_object_is_told_by_all_that_its_constructor_was_given(store, base, ma
     assert "12" in str(store.get(id).about)
     with pytest.raises(ConfigurationError, match="another Account"):
         seat("LH1", make(13)).close.resume(id)
-    same = seat("LH1", make(12))
-    if base in (Seat, Booking):
-        same.calls, same.cache, same.log = 7, {"id": 1}, ["asked"]
-    assert same.close.resume(id) == "closed"
+    assert seat("LH1", make(12)).close.resume(id) == "closed"
 
 
 def test_a_service_whose_arguments_are_no_numbers_may_count(store):
@@ -288,3 +289,96 @@ def test_what_may_be_private_tells_objects_apart_and_is_not_stored(store):
     for other in card("jo", Seat("db", "hunter3"), 4711), card("jo", Seat("db", "hunter2"), 4712):
         with pytest.raises(ConfigurationError, match="another Account"):
             other.close.resume(id)
+
+
+class Client:
+    def __init__(self, api_key=None, copies=None):
+        self.api_key, self.copies, self.sent = api_key, copies, []
+
+
+def with_sdk(kind):
+    def make(api_key):
+        if kind == "openai":
+            return pytest.importorskip("openai").OpenAI(api_key=api_key)
+        if kind == "requests":
+            session = pytest.importorskip("requests").Session()
+            session.headers["X-Api-Key"] = api_key
+            return session
+        return httpx.Client(headers={"Authorization": api_key}, transport=httpx.MockTransport(str))
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "fields_for",
+    [
+        lambda who: {"api_key": who},
+        lambda who: {"api_key": pydantic.SecretStr(who)},
+        lambda who: {"copies": [who]},
+        lambda who: {"copies": {who, "the desk"}},
+        lambda who: {"copies": {len(who): True}},
+        lambda who: {"seat": len(who)},
+        lambda who: {"login": Client(api_key=who)},
+        *(
+            lambda who, kind=kind: {"connection": with_sdk(kind)(who)}
+            for kind in ("openai", "httpx", "requests")
+        ),
+    ],
+)
+def test_another_object_resumes_only_if_all_its_data_is_the_same(store, url, fields_for):
+    def of(who):
+        vars(client := kind()).update(fields_for(who))
+        return client
+
+    kind = with_close(Client, store)
+    id = approved(store, of("alices-own").close)
+    with pytest.raises(ConfigurationError, match=r'another Account.*unreviewed=\["self"\]'):
+        of("bobs-own").close.resume(id)
+    assert of("alices-own").close.resume(id) == "closed"
+    store.close()
+    assert b"alices" not in b"".join(path.read_bytes() for path in Path(url).parent.iterdir())
+
+
+def test_nor_does_a_key_carry_an_approval_to_another_credential(store):
+    client = with_close(Client, store, key=lambda call: "job-1")
+    approved(store, client("alices").close)
+    with pytest.raises(ActionBlocked, match="another Account"):
+        client("bobs").close()
+    assert client("alices").close() == "closed"
+
+
+def test_the_object_that_asked_may_not_change_its_credential(store):
+    client = with_close(Client, store)("alices")
+    id = approved(store, client.close)
+    client.api_key = "bobs"
+    with pytest.raises(ConfigurationError, match="fields have changed"):
+        client.close.resume(id)
+    client.api_key = "alices"
+    client.sent.append({"idempotency_key": "k1"})
+    assert client.close.resume(id) == "closed"
+
+
+def test_what_an_object_has_cached_or_works_with_is_not_its_data(store):
+    class Service(Client):
+        def __init__(self):
+            self.lock, self.store, self.itself = threading.Lock(), store, [self]
+            self.session, self.module = orm.Session(), sa
+
+        @functools.cached_property
+        def rates(self):
+            return [1.5]
+
+    service = with_close(Service, store)
+    asking = service()
+    assert asking.rates
+    assert service().close.resume(approved(store, asking.close)) == "closed"
+
+
+def test_a_factorys_function_is_for_one_credential(store):
+    def closing_with(api_key):
+        return with_oversight(approver=QueueApprover(store, wait=False))(lambda: len(api_key))
+
+    id = approved(store, closing_with("alices"))
+    with pytest.raises(ConfigurationError, match="bound to other values"):
+        closing_with("bobs").resume(id)
+    assert closing_with("alices").resume(id) == 6
