@@ -15,10 +15,10 @@ from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.maybe_async import layers_of
-from feedback_middleware._support.objects import field, fields_of, is_from, items
+from feedback_middleware._support.objects import SCALARS, field, fields_of, is_from, items
 
 _SCHEMAS = ("tools", "response_format", "output_config")
-_HISTORY = ("conversation", "previous_response_id", "use_previous_response_id")
+_SETTINGS = ("extra_body", "conversation", "previous_response_id", "use_previous_response_id")
 #: The parts of a runnable that are given a call's keywords.
 _GIVEN_KEYWORDS = ("bound", "first", "runnable", "default", "fallbacks")
 #: LangChain binds a copy of the schema for its tracing.
@@ -66,12 +66,12 @@ def settings_in(
     configs = [*(items(config) or [config]), *(c for c in bound_configs if isinstance(c, dict))]
     for each in found:
         given = [_keywords_bound_in(each.parts)]
-        given += [
-            kwargs for name, _, kwargs in each.parts.get(_QUEUED, ()) if name != "with_config"
-        ]
+        for name, _, kwargs in each.parts.get(_QUEUED, ()):
+            if name != "with_config":
+                given.append(kwargs)
         for model in (each.parts, *_configured(each, configs)):
             given.append(model.get("model_kwargs"))
-            given.append({name: model[name] for name in (*_HISTORY, "extra_body") if name in model})
+            given.append({name: model[name] for name in _SETTINGS if name in model})
         left_out = {*each.overruled, _NOT_SENT}
         for settings in filter(None, given):
             yield {name: part for name, part in fields_of(settings).items() if name not in left_out}
@@ -120,35 +120,31 @@ def _agent_of(function: Any) -> Mapping[str, Any]:
 
 def _configured(found: _Found, configs: list[Any]) -> Iterator[Mapping[str, Any]]:
     """The fields that a configurable model gets from each config."""
-    if _QUEUED in found.parts:
-        yield found.parts["_default_config"]
-        yield from map(found.runnable._model_params, configs)
-    elif _is_a(found.runnable, "RunnableConfigurableFields"):
-        yield from (fields_of(found.runnable.prepare(config)[0]) for config in configs)
+    runnable, parts, _ = found
+    if _QUEUED in parts:
+        yield parts["_default_config"]
+        yield from map(runnable._model_params, configs)
+    elif is_from(runnable, "langchain_core.runnables.configurable") and "fields" in parts:
+        yield from (fields_of(runnable.prepare(config)[0]) for config in configs)
 
 
 def _keywords_bound_in(parts: Mapping[str, Any]) -> Any:
-    """A function or a retriever is given the application's data, but may pass some on."""
+    """Any step but a model is given the application's data, and may pass only some on."""
     keywords = parts.get("kwargs")
-    if keywords and _takes_data(parts.get("bound")):
-        return {name: keywords[name] for name in (*_SCHEMAS, *_HISTORY) if name in keywords}
-    return keywords
+    if not isinstance(keywords, dict) or _reaches_a_model(parts.get("bound")):
+        return keywords
+    return {name: keywords[name] for name in (*_SCHEMAS, *_SETTINGS) if name in keywords}
 
 
-def _takes_data(runnable: object) -> bool:
-    if _is_a(runnable, "RunnableLambda") or is_from(runnable, "langchain_core.retrievers"):
+def _reaches_a_model(runnable: object) -> bool:
+    if is_from(runnable, ("langchain_core.language_models", "langchain.chat_models")):
         return True
     parts = fields_of(runnable) if _is_runnable(runnable) else {}
-    return any(_takes_data(parts[name]) for name in _GIVEN_KEYWORDS if name in parts)
+    return any(_reaches_a_model(parts[name]) for name in _GIVEN_KEYWORDS if name in parts)
 
 
 def _is_runnable(value: object) -> bool:
     return is_from(value, ("langchain", "langgraph")) and hasattr(type(value), "invoke")
-
-
-def _is_a(runnable: object, name: str) -> bool:
-    kinds = (kind for kind in type(runnable).__mro__ if kind.__name__ == name)
-    return any(kind.__module__.startswith("langchain_core.") for kind in kinds)
 
 
 def _within(
@@ -160,6 +156,8 @@ def _within(
     parts = fields_of(runnable)
     yield _Found(runnable, parts, overruled)
     for name, part in parts.items():
+        if isinstance(part, SCALARS):  # as most of a model's fields are
+            continue
         steps = [part]
         if isinstance(part, Mapping):
             steps = list(part.values())

@@ -127,7 +127,9 @@ def setting_with_a_value(settings: Iterable[object], mask: Mask) -> str | None:
             if name == "extra_body":
                 if inner := setting_with_a_value([part], mask):
                     return inner
-            elif rewritten_schemas(part, mask.hide_known, is_words=True) is not part:
+                continue
+            is_words = name != "tools"  # a hosted tool's filters must reach the provider
+            if rewritten_schemas(part, mask.hide_known, is_words) is not part:
                 return str(name)
     return None
 

@@ -401,11 +401,23 @@ def test_data_that_is_bound_to_a_function_or_a_retriever_is_no_schema():
         def _get_relevant_documents(self, query, **kwargs):
             return []
 
+    class Own(runnables().Runnable):
+        def invoke(self, input, config=None, **kwargs):
+            return input
+
     http, bodies = serving(response("Done."))
-    for step in (as_step(lambda text, roles: text), Notes(), Notes() | repr):
+    for step in (as_step(lambda text, roles: text), Notes(), Notes() | repr, Own()):
         chain = step.bind(roles={ADDRESS: "admin"}) | repr | chat_model(http)
         MASKED(chain.invoke)(ADDRESS)
         assert ADDRESS not in bodies.pop()
+
+
+def test_nor_is_a_hosted_tools_filter():
+    filters = {"type": "eq", "key": "owner", "value": ADDRESS}
+    search = {"type": "file_search", "vector_store_ids": ["vs_1"], "filters": filters}
+    http, bodies = serving(response("Done."))
+    MASKED((str.strip | chat_model(http).bind_tools([search])).invoke)(ADDRESS)
+    assert json.loads(bodies[0])["tools"] == [search]
 
 
 def test_a_model_that_each_call_chooses_can_be_masked():
