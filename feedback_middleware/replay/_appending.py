@@ -3,14 +3,11 @@
 Writers take turns under a lock on the file, which the system releases if a process is killed. A
 line that such a process left unfinished is closed, so that it cannot spoil the next one. Whoever
 waits too long for the lock goes on without it, as a line is one write to the end of the file.
-
-A case with much media is written by a thread of its own, if the process will wait for that at exit.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
 import json
 import os
@@ -23,12 +20,9 @@ from typing import Any
 
 from feedback_middleware.exceptions import StoreError
 from feedback_middleware.replay._media import Media
-from feedback_middleware.replay._writers import start_writer
 from feedback_middleware.telemetry._backends import logger
 
 _LARGEST_CASE = 20_000_000
-#: So much media can be written in the time that a call may spend on it.
-_MOST_MEDIA_AT_ONCE = 8_000_000
 _MOST_PIECES = 1024  # IOV_MAX
 _LOCK_SECONDS = 1.0
 
@@ -50,24 +44,9 @@ class CaseFile:
         return False
 
     def append(self, case: object) -> None:
-        parts = _parts_of_line(case)
-        media_size = sum(part.size for part in parts if isinstance(part, Media))
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        write_later = functools.partial(self._write_or_log, parts)
-        if media_size <= _MOST_MEDIA_AT_ONCE or not start_writer(write_later, self.path):
-            self._write(parts)
-
-    def _write_or_log(self, parts: list[bytes | Media]) -> None:
-        try:
-            self._write(parts)
-        except (OSError, StoreError) as error:
-            logger.error("A case was not saved to %s: %s.", self.path, error)
-
-    def _write(self, parts: list[bytes | Media]) -> None:
-        pieces: list[bytes] = []
-        for part in parts:
-            pieces += part.pieces() if isinstance(part, Media) else [part]
+        pieces = _pieces_of_line(case)
         require_within_limit(sum(map(len, pieces)))
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
         with open(self.path, "a+b", buffering=0, opener=_open_privately) as file, _in_turn(file):
             size = file.seek(0, os.SEEK_END)
             if size:
@@ -91,8 +70,8 @@ def _write_at_once(file: io.FileIO, pieces: list[bytes]) -> int:
     return file.write(b"".join(pieces))
 
 
-def _parts_of_line(case: object) -> list[bytes | Media]:
-    """The JSON around the media, which the encoder would take too long to copy."""
+def _pieces_of_line(case: object) -> list[bytes]:
+    """Media goes past the JSON encoder, which would take too long to copy it."""
     mark, media = uuid.uuid4().hex, []
 
     def set_aside(each: Media) -> str:
@@ -102,10 +81,10 @@ def _parts_of_line(case: object) -> list[bytes | Media]:
     text = json.dumps(case, ensure_ascii=False, default=set_aside) + "\n"
     # Half an emoji cannot be UTF-8, and this writes it as JSON's own escape.
     first, *others = text.encode(errors="backslashreplace").split(mark.encode())
-    parts: list[bytes | Media] = [first]
+    pieces = [first]
     for each, following in zip(media, others, strict=True):
-        parts += [each, following]
-    return parts
+        pieces += [*each.pieces(), following]
+    return pieces
 
 
 def _open_privately(path: str, flags: int) -> int:

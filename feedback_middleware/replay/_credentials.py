@@ -12,7 +12,7 @@ import functools
 import json
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -80,17 +80,27 @@ def _is_schema(value: object) -> bool:
 
 
 class Search:
-    """Goes through any value, whether or not it could be saved."""
+    """Goes through any value, whether or not it could be saved.
+
+    `read` only sets the texts aside, so `finish` may run after the value has changed.
+    """
 
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases
         self.credentials: list[str] = []
         #: Every text but media, with its name.
         self.texts: list[NamedText] = []
+        #: How many characters have been set aside.
+        self.size = 0
+        self._unread: deque[Callable[[], object]] = deque()
         self._seen: dict[tuple[int, str], object] = {}
 
     def read(self, value: object, name: str = "") -> None:
         self._read(value, name, name if may_hold_credential(name) else "", 0)
+
+    def finish(self) -> None:
+        while self._unread:
+            self._unread.popleft()()
 
     def _credential_under(self, key: str) -> str:
         """The credential's name, if this key in data is one or stands for one."""
@@ -103,7 +113,9 @@ class Search:
         if isinstance(value, UUID):
             value = str(value)
         if isinstance(value, (str, bytes, int)):
-            self._read_text(value, name, credential, depth)
+            if credential or not (isinstance(value, int) or media_in(value)):
+                self.size += 0 if isinstance(value, int) else len(value)
+                self._unread.append(lambda: self._read_text(value, name, credential, depth))
             return
         if (id(value), credential) in self._seen:
             return
@@ -112,7 +124,8 @@ class Search:
             self._read(value.get_secret_value(), name, "secret", depth + 1)  # type: ignore[attr-defined]
             return
         if isinstance(value, Mapping):
-            changed_files(strings_of(value), functools.partial(self._read_file, depth))
+            block, read_file = dict(value), functools.partial(self._read_file, depth)
+            self._unread.append(lambda: changed_files(strings_of(block), read_file))
         is_schema = bool(credential) and _is_schema(value)
         for key, part in _parts_of(value, name):
             inner = credential
@@ -128,8 +141,6 @@ class Search:
         if isinstance(value, str) and not credential and is_text_url(value):
             self._read_file(depth, value.partition(",")[0])  # it may name the file
             changed_url(value, functools.partial(self._read_file, depth))
-            return
-        if not credential and (isinstance(value, int) or media_in(value)):
             return
         text = value.decode(errors="replace") if isinstance(value, bytes) else f"{value}"
         if credential and (len(text) >= _SHORTEST or (text and _PASSWORD.search(credential))):
@@ -150,6 +161,7 @@ class Search:
             with contextlib.suppress(ValueError, RecursionError):
                 inner = Search(self._aliases)
                 inner._read(json.loads(text), "", credential, depth + 1)
+                inner.finish()
                 self.credentials += inner.credentials
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import Parameters
+from feedback_middleware._callables.maybe_async import drive
 from feedback_middleware._checks.check import built_ins_in
 from feedback_middleware._context.masking import ContentPolicy, Locator, Mask, NamedText, Place
 from feedback_middleware._context.scope import current_scope
@@ -22,6 +23,7 @@ from feedback_middleware._types.records import Call
 from feedback_middleware.adapters._api import changed_files, changed_url, is_text_url
 from feedback_middleware.exceptions import MissingExtraError
 from feedback_middleware.policies import Policy, pii, secrets
+from feedback_middleware.policies._patterns import FormRule
 from feedback_middleware.replay._aliases import aliases_within
 from feedback_middleware.replay._calling import annotations_of
 from feedback_middleware.replay._credentials import JSON_STRING, Search, strings_of, unescaped
@@ -36,9 +38,12 @@ _secrets = functools.cache(secrets)
 _pii = functools.cache(pii)
 
 
-def require_pii() -> None:
+def prepare_policies(*, finds_personal_data: bool) -> None:
+    """Their first scan compiles their patterns, which no call should wait for."""
+    drive(_secrets().locate("a"))
     try:
-        _pii()
+        if finds_personal_data:
+            drive(_pii().locate("a"))
     except MissingExtraError as error:
         raise MissingExtraError(
             "save_cases replaces personal data, which needs an extra. Install it: pip install "
@@ -48,39 +53,59 @@ def require_pii() -> None:
 
 
 class Redaction:
-    """Make it in the call's `on_finish`, where the call's own mask is in scope."""
+    """Make it in the call's `on_finish`, where the call's own mask is in scope.
 
-    def __init__(self, call: Call, *, finds_personal_data: bool) -> None:
+    `given` and `rest` are all that will be saved, and `raw` is what `rest` was made from. Once
+    `ask_users_rules` has run, it needs nothing more of the call, so any thread can go on with it.
+    """
+
+    def __init__(
+        self, call: Call, given: object, rest: object, raw: object, *, finds_personal_data: bool
+    ) -> None:
         assert call.function is not None
-        self._call, self._finds_personal_data = call, finds_personal_data
+        self._given, self._rest = given, rest
         self._parameters = Parameters(call.function).named
         self._masked = _masked_values()
         #: The first spares a part of a value that the request shows anyway. The second does not.
         self._mask, self._strict = Mask(), Mask()
+        self._texts: list[NamedText] | None = None
 
-    async def find(self, given: Mapping[str, object], rest: object, raw: object) -> None:
-        """`given` and `rest` are all that will be saved, and `raw` is what `rest` was made from."""
-        search = Search(aliases_within(_types_named_by(self._call)))
-        for name, value in self._call.arguments.items():  # an answer may repeat a default too
-            search.read(value, name)
-        search.read(raw)
-        known = dict.fromkeys(search.credentials, _SECRET) | self._masked
-        await _teach(self._mask, known)
+        self.search = Search(aliases_within(_types_named_by(call)))
+        for name, value in call.arguments.items():  # an answer may repeat a default too
+            self.search.read(value, name)
+        self.search.read(raw)
 
-        first = list(_texts_in(given))
-        texts = [*first, *_texts_in(rest), *search.texts]
-        for locate in self._locators():
-            await self._mask.add_locator(locate, texts)
-        self._mask.start(first, (), ())
+        own = [each for each in built_ins_in(call._checks) if isinstance(each, ContentPolicy)]
+        private = [policy for policy in own if policy.is_private]
+        self._users_rules = [each.locator(call) for each in private if not _is_patterns(each)]
+        self._patterns = [
+            each.locator(call) for each in [*private, _secrets()] if _is_patterns(each)
+        ]
+        if finds_personal_data:
+            self._patterns.append(_unless_allowed(_pii().locator(call), own, call))
+
+    async def ask_users_rules(self) -> None:
+        """Such a rule may need the call's thread, its event loop, or what is true only now."""
+        for locate in self._users_rules:
+            await self._mask.add_locator(locate, await self._all_texts())
+
+    async def find(self) -> None:
+        """It never has to wait."""
+        for locate in self._patterns:
+            await self._mask.add_locator(locate, await self._all_texts())
+        self._mask.start(list(_texts_in(self._given)), (), ())
         found = {value: kind for value, kind in self._mask.spellings.items() if kind == _SECRET}
-        await _teach(self._strict, found | known)
+        await _teach(self._strict, found | self._known())
 
-    def _locators(self) -> Iterator[Locator]:
-        own = [each for each in built_ins_in(self._call._checks) if isinstance(each, ContentPolicy)]
-        yield from (policy.locator(self._call) for policy in own if policy.is_private)
-        yield _secrets().locator(self._call)
-        if self._finds_personal_data:
-            yield _unless_allowed(_pii().locator(self._call), own, self._call)
+    async def _all_texts(self) -> list[NamedText]:
+        if self._texts is None:
+            self.search.finish()
+            await _teach(self._mask, self._known())
+            self._texts = [*_texts_in([self._given, self._rest]), *self.search.texts]
+        return self._texts
+
+    def _known(self) -> dict[str, str]:
+        return dict.fromkeys(self.search.credentials, _SECRET) | self._masked
 
     @property
     def has_found(self) -> bool:
@@ -131,6 +156,10 @@ class Redaction:
         if plain == match[1] or (hidden := self._text(plain)) == plain:
             return match[0]
         return json.dumps(hidden, ensure_ascii=False).removesuffix('"') + match[2]
+
+
+def _is_patterns(policy: object) -> bool:
+    return isinstance(policy, Policy) and isinstance(policy._find, FormRule)
 
 
 def _types_named_by(call: Call) -> Iterator[object]:

@@ -1,13 +1,15 @@
 """`save_cases`, which appends a finished call to a file of cases.
 
-A case is built as JSON data first. All of it then goes through one `Redaction`, so a value that is
-found in one place is replaced in all, by the same placeholder.
+The call copies its case as JSON data, which later edits cannot reach. All of that then goes through
+one `Redaction`, so a value that is found in one place is replaced in all, by the same placeholder.
+If that and the writing would take long, they are left to a thread.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import random
 import re
@@ -18,21 +20,28 @@ from typing import Any, NamedTuple
 
 from feedback_middleware._callables.arguments import Parameters
 from feedback_middleware._callables.callbacks import BuiltInCallback, factory
+from feedback_middleware._callables.maybe_async import drive
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._context.threads import drive_in_place
-from feedback_middleware._support.documents import scalars_in, walk
+from feedback_middleware._support.documents import levels, walk
 from feedback_middleware._support.text import shortened
-from feedback_middleware._types.records import Attempt, Call, RunResult
+from feedback_middleware._types.records import Attempt, Call, RunResult, Usage
 from feedback_middleware.adapters._api import as_text, identify
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure, StoreError
 from feedback_middleware.replay._appending import CaseFile, require_within_limit
 from feedback_middleware.replay._cases import FORMAT_VERSION, faulting_checks
 from feedback_middleware.replay._credentials import holds_credential
 from feedback_middleware.replay._media import Media
-from feedback_middleware.replay._redacting import Redaction, require_pii
+from feedback_middleware.replay._redacting import Redaction, prepare_policies
 from feedback_middleware.replay._values import CLASS, NotData, from_json, to_json
+from feedback_middleware.replay._writers import Job, leave_to_writer
+from feedback_middleware.telemetry._backends import logger
 
 _TOKENS = re.compile("logprobs|token_ids")
+#: About how many seconds it takes to save a byte of media, a character of text, and any one value.
+_PER_BYTE, _PER_CHARACTER, _PER_VALUE = 1.5e-9, 1e-6, 1e-5
+#: A digit costs more, as it may be of a phone number or a card. Only a short text's are counted.
+_PER_DIGIT, _SHORT_TEXT = 2e-5, 10_000
 
 # Its own generator, so that the draw neither follows nor moves the application's seed.
 _chance = random.SystemRandom()
@@ -70,8 +79,7 @@ def save_cases(
         raise ConfigurationError(f"max_bytes must be at least 1, as an int; got {max_bytes!r}.")
     if type(redact) is not bool:
         raise ConfigurationError(f"redact must be True or False; got {redact!r}.")
-    if redact:
-        require_pii()
+    prepare_policies(finds_personal_data=redact)
     return CaseSaver(CaseFile(os.path.abspath(os.path.expanduser(path)), max_bytes), sample, redact)
 
 
@@ -91,8 +99,25 @@ class CaseSaver(BuiltInCallback):
         return result.outcome == "passed" and _chance.random() < self._sample
 
     async def _save(self, result: RunResult[Any], call: Call) -> None:
+        with self._naming_the_cause():
+            case = _Snapshot(result, call, self._redacts)
+            await case.redaction.ask_users_rules()
+            job = Job(functools.partial(self._write_or_log, case), case.size, case.seconds)
+            if not leave_to_writer(job, self._file.path):
+                self._file.append(case.redacted())
+
+    def _write_or_log(self, case: _Snapshot) -> None:
         try:
-            self._file.append(await _case_of(result, call, self._redacts))
+            with self._naming_the_cause():
+                if not self._file.is_full():
+                    self._file.append(case.redacted())
+        except StoreError as error:
+            logger.error("%s", error)
+
+    @contextlib.contextmanager
+    def _naming_the_cause(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             # A policy's own error may quote the text that it failed on.
             is_plain = isinstance(error, (OSError, StoreError))
@@ -105,46 +130,59 @@ class _Answer(NamedTuple):
 
     text: str | Media | None
     response: Any
+    is_text: bool
+    model: str | None
+    rejected_by: list[str]
+    usage: Usage
 
 
-async def _case_of(result: RunResult[Any], call: Call, redacts: bool) -> dict[str, Any]:
-    given, left_out = _arguments_of(call)
-    attempts, labels = list(_answered(result)), to_json(result.labels)
-    answers = [_read(attempt.raw_output) for attempt in attempts]
-    rest = [*map(list, answers), labels]
-    require_within_limit(_size_of([given, rest]))  # before any time goes into scanning it
+class _Snapshot:
+    """A case as it was when its call ended, with the private values still in it."""
 
-    redaction = Redaction(call, finds_personal_data=redacts)
-    outputs = [[each.raw_output, each.output] for each in attempts]
-    await redaction.find(given, rest, [result.labels, outputs])
-    hidden = {name: redaction.hidden(value) for name, value in given.items()}
-    altered = [name for name in given if hidden[name] != given[name]]
-    return {
-        "version": FORMAT_VERSION,
-        "id": uuid.uuid4().hex[:16],
-        "input": {redaction.name(name): value for name, value in hidden.items()},
-        "metadata": {
+    def __init__(self, result: RunResult[Any], call: Call, redacts: bool) -> None:
+        self._given, self._left_out = _arguments_of(call)
+        attempts, self._labels = list(_answered(result)), to_json(result.labels)
+        self._answers = [_read(attempt) for attempt in attempts]
+        self._trace_id = result.trace_id
+        self._metadata = {
             "function": result.name,
             "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "outcome": result.outcome,
-            "labels": redaction.hidden(labels),
-            "left_out": [redaction.name(name) for name in left_out],
-            "altered": [redaction.name(name) for name in altered],
-            "redacted": bool(altered),
-        },
-        "answers": [_saved(*pair, redaction) for pair in zip(attempts, answers, strict=True)],
-        "trace_id": result.trace_id,
-    }
+        }
+        rest = [*([each.text, each.response] for each in self._answers), self._labels]
+        parts = [part for level in levels([self._given, rest]) for part in level]
+        media = sum(part.size for part in parts if isinstance(part, Media))
+        texts = [part for part in parts if isinstance(part, str)]
+        text = sum(map(len, texts))
+        self.size = media + text
+        require_within_limit(self.size)  # before any time goes into scanning it
 
+        raw = [result.labels, [[each.raw_output, each.output] for each in attempts]]
+        self.redaction = Redaction(call, self._given, rest, raw, finds_personal_data=redacts)
+        scanned = max(text, self.redaction.search.size)
+        self.seconds = media * _PER_BYTE + scanned * _PER_CHARACTER + len(parts) * _PER_VALUE
+        if text < _SHORT_TEXT:
+            self.seconds += sum(map(str.isdigit, "".join(texts))) * _PER_DIGIT
 
-def _size_of(data: object) -> int:
-    size = 0
-    for part in scalars_in(data):
-        if isinstance(part, Media):
-            size += part.size
-        elif isinstance(part, str):
-            size += len(part)
-    return size
+    def redacted(self) -> dict[str, Any]:
+        redaction, given = self.redaction, self._given
+        drive(redaction.find())
+        hidden = {name: redaction.hidden(value) for name, value in given.items()}
+        altered = [name for name in given if hidden[name] != given[name]]
+        return {
+            "version": FORMAT_VERSION,
+            "id": uuid.uuid4().hex[:16],
+            "input": {redaction.name(name): value for name, value in hidden.items()},
+            "metadata": {
+                **self._metadata,
+                "labels": redaction.hidden(self._labels),
+                "left_out": [redaction.name(name) for name in self._left_out],
+                "altered": [redaction.name(name) for name in altered],
+                "redacted": bool(altered),
+            },
+            "answers": [_saved(answer, redaction) for answer in self._answers],
+            "trace_id": self._trace_id,
+        }
 
 
 def _answered(result: RunResult[Any]) -> Iterator[Attempt]:
@@ -172,17 +210,20 @@ def _arguments_of(call: Call) -> tuple[dict[str, Any], list[str]]:
     return saved, [name for name in named if name not in saved]
 
 
-def _read(answer: object) -> _Answer:
+def _read(attempt: Attempt) -> _Answer:
+    answer, text, response = attempt.raw_output, None, None
     if isinstance(answer, str):
-        return _Answer(to_json(as_text(answer)), None)
-    try:
-        response = to_json(answer)
-    except NotData:
-        response = None
-    return _Answer(as_text(answer) if identify(answer).adapter else None, response)
+        text = to_json(as_text(answer))
+    else:
+        with contextlib.suppress(NotData):
+            response = to_json(answer)
+        if identify(answer).adapter:
+            text = as_text(answer)
+    checks = faulting_checks(attempt) if _is_rejected(attempt) else []
+    return _Answer(text, response, isinstance(answer, str), attempt.model, checks, attempt.usage)
 
 
-def _saved(attempt: Attempt, answer: _Answer, redaction: Redaction) -> dict[str, Any]:
+def _saved(answer: _Answer, redaction: Redaction) -> dict[str, Any]:
     text, response = redaction.hidden(answer.text), redaction.hidden(answer.response)
     is_redacted = text != answer.text
     if redaction.has_found:
@@ -193,12 +234,12 @@ def _saved(attempt: Attempt, answer: _Answer, redaction: Redaction) -> dict[str,
             text, is_redacted = redaction.hidden(joined), response != answer.response
         if redaction.hidden(joined) != joined:  # a finding is split over two blocks
             response, is_redacted = None, True
-    usage = attempt.usage
+    usage = answer.usage
     return {
         "text": text,
-        **({} if isinstance(attempt.raw_output, str) else {"response": response}),
-        "model": attempt.model and shortened(redaction.hidden(attempt.model), 200),
-        "rejected_by": faulting_checks(attempt) if _is_rejected(attempt) else [],
+        **({} if answer.is_text else {"response": response}),
+        "model": answer.model and shortened(redaction.hidden(answer.model), 200),
+        "rejected_by": answer.rejected_by,
         "redacted": is_redacted,
         "usage": {
             "input_tokens": usage.input_tokens,

@@ -1,4 +1,4 @@
-"""The threads that write large cases after their calls have returned.
+"""The threads that redact and write large cases after their calls have returned, one for each file.
 
 One is started only in a process that will wait for it. A process does so at exit, unless it is a
 fork, which may end by `os._exit`. The forks of `multiprocessing` and gunicorn are known to wait.
@@ -17,8 +17,10 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from feedback_middleware._support.runtime import fork_safe_lock
 from feedback_middleware.telemetry._exit import before_termination, is_handling_termination
@@ -26,8 +28,12 @@ from feedback_middleware.telemetry._exit import before_termination, is_handling_
 if sys.platform != "win32":
     import fcntl
 
-_NAME, _MOST_WRITERS = "save_cases writer", 16
-_READER_SECONDS, _TERMINATION_SECONDS = 5.0, 5.0
+#: A call does so much work itself.
+_MOST_SECONDS_IN_CALL = 0.006
+_MOST_BYTES_WAITING = 300_000_000
+_PATIENCE_SECONDS = 5.0
+#: How many times its estimate a job may take, on a text that is full of findings.
+_SLOWEST = 30
 #: For the call to return in, before it has to share the interpreter with its writer.
 _HEAD_START_SECONDS = 0.01
 #: The modules whose forks wait for their threads.
@@ -37,32 +43,71 @@ _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _lock = fork_safe_lock()
 
 
-def start_writer(write: Callable[[], None], path: str) -> bool:
-    """If this gives False, the caller has to write."""
-    announcement = contextlib.ExitStack()
+class Job(NamedTuple):
+    write: Callable[[], None]
+    size: int
+    #: An estimate of how long it takes.
+    seconds: float
 
-    def run() -> None:
-        with announcement:
-            time.sleep(_HEAD_START_SECONDS)
-            write()
 
-    with _lock:
-        if len(_writers()) >= _MOST_WRITERS or not _process.will_wait():
-            return False
-        announcement.enter_context(_folder_lock(path, is_shared=True))
+class _Writer(threading.Thread):
+    """It does its jobs in order, and ends when it has none."""
+
+    def __init__(self, path: str, job: Job) -> None:
+        super().__init__(name="save_cases writer", daemon=False)
+        self.path, self.jobs = path, deque([job])
+        self._has_ended, self._ending = False, threading.Lock()
+        self._announcement = contextlib.ExitStack()
+
+    def begin(self) -> bool:
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        self._announcement.enter_context(_folder_lock(self.path, is_shared=True))
         try:
-            threading.Thread(target=run, name=_NAME, daemon=False).start()
+            self.start()
         except RuntimeError:  # the interpreter is exiting
-            announcement.close()
+            self._announcement.close()
             return False
         return True
+
+    def take(self, job: Job) -> bool:
+        with self._ending:
+            if not self._has_ended:
+                self.jobs.append(job)
+            return not self._has_ended
+
+    def run(self) -> None:
+        with self._announcement:
+            time.sleep(_HEAD_START_SECONDS)
+            while not self._has_ended:
+                while self.jobs:
+                    self.jobs[0].write()
+                    self.jobs.popleft()
+                with self._ending:
+                    self._has_ended = not self.jobs
+
+
+def leave_to_writer(job: Job, path: str) -> bool:
+    """If this gives False, the caller has to write.
+
+    A busy writer takes small jobs too, as a call would wait for it after each system call.
+    """
+    with _lock:
+        writers = [writer for writer in _writers() if writer.path == path]
+        is_large = job.seconds > _MOST_SECONDS_IN_CALL
+        if not (is_large or writers):
+            return False
+        if sum(each.size for each in _jobs()) > _MOST_BYTES_WAITING or not _process.will_wait():
+            return False
+        if any(writer.take(job) for writer in writers):
+            return True
+        return is_large and _Writer(path, job).begin()
 
 
 def wait_for_writers(path: str | os.PathLike[str]) -> None:
     """A busy service may never be without one, so the wait for other processes is bounded."""
     for writer in _writers():
         writer.join()
-    deadline = time.monotonic() + _READER_SECONDS
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() <= deadline:
         with _folder_lock(path, is_shared=False) as is_busy:
             if not is_busy:
@@ -70,8 +115,19 @@ def wait_for_writers(path: str | os.PathLike[str]) -> None:
         time.sleep(0.005)
 
 
-def _writers() -> list[threading.Thread]:
-    return [each for each in threading.enumerate() if each.name == _NAME and each.is_alive()]
+def _writers() -> list[_Writer]:
+    return [each for each in threading.enumerate() if isinstance(each, _Writer) and each.is_alive()]
+
+
+def _jobs() -> list[Job]:
+    return [job for writer in _writers() for job in writer.jobs.copy()]
+
+
+def _let_writers_finish(seconds: float = _PATIENCE_SECONDS) -> None:
+    """Bounded, as a writer may need a lock that the waiting code holds, such as a log's."""
+    deadline = time.monotonic() + seconds
+    while _writers() and time.monotonic() <= deadline:
+        time.sleep(0.005)
 
 
 @contextlib.contextmanager
@@ -98,7 +154,8 @@ class _Process:
         self._hold: _SigtermHold | None = None
         before_termination.append(self._finish_writers)
         if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._after_fork)
+            # A scan imports modules, whose locks a fork would find held for ever.
+            os.register_at_fork(before=_let_writers_finish, after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
         forker = sys._getframe().f_back
@@ -108,11 +165,8 @@ class _Process:
             self._hold = None
 
     def _finish_writers(self) -> None:
-        """Bounded, as a writer may need a lock that the interrupted code holds, such as a log's."""
-        self._joins_threads = False  # so that no other starts
-        deadline = time.monotonic() + _TERMINATION_SECONDS
-        while _writers() and time.monotonic() <= deadline:
-            time.sleep(0.005)
+        self._joins_threads = False  # so that no other job is taken
+        _let_writers_finish(_PATIENCE_SECONDS + _SLOWEST * sum(job.seconds for job in _jobs()))
 
     def will_wait(self) -> bool:
         if not (self._joins_threads and threading.main_thread().is_alive()):

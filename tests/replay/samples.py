@@ -3,6 +3,7 @@
 import json
 
 from feedback_middleware import Usage, named, record_usage, with_feedback
+from feedback_middleware.replay._writers import wait_for_writers
 from feedback_middleware.validators import contains
 
 GOOD = named(contains("good"), "good")
@@ -24,6 +25,7 @@ def cases_of(*prompts):
 
 
 def lines_in(path):
+    wait_for_writers(path)
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 

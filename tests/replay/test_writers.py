@@ -4,14 +4,16 @@ import base64
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from feedback_middleware import with_feedback
-from feedback_middleware.replay import save_cases
+from feedback_middleware.policies import Policy, pii
+from feedback_middleware.replay import _redacting, _writers, save_cases
 from feedback_middleware.validators import contains
-from tests.replay.samples import lines_in
+from tests.replay.samples import GOOD, lines_in
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 
@@ -22,8 +24,8 @@ from feedback_middleware import with_feedback
 from feedback_middleware.replay import _appending, save_cases
 from feedback_middleware.validators import contains
 
-write = _appending.CaseFile._write
-_appending.CaseFile._write = lambda *args: time.sleep(0.5) or write(*args)
+write = _appending.CaseFile.append
+_appending.CaseFile.append = lambda *args: time.sleep(0.5) or write(*args)
 
 @with_feedback(validators=[contains("good")], max_attempts=1, on_finish=save_cases("cases.jsonl"))
 def ask(prompt, document):
@@ -160,7 +162,7 @@ context = multiprocessing.get_context("fork")
 has_called, is_left = context.Event(), context.Value("b")
 def work():
     configure_telemetry()
-    app._appending.CaseFile._write = lambda *args: time.sleep(1.5) or app.write(*args)
+    app._appending.CaseFile.append = lambda *args: time.sleep(1.5) or app.write(*args)
     is_left.value = app.call("a") and callable(signal.getsignal(signal.SIGTERM))
     has_called.set()
     {task}
@@ -184,7 +186,7 @@ from feedback_middleware import configure_telemetry
 def work():
     configure_telemetry()
     logging.basicConfig()
-    app._appending.CaseFile._write = lambda *args: app.write(*args) or logging.error("Full.")
+    app._appending.CaseFile.append = lambda *args: app.write(*args) or logging.error("Full.")
     with logging.root.handlers[0].lock:
         app.call("a")
         signal.raise_signal(signal.SIGTERM)
@@ -278,3 +280,97 @@ def test_more_media_than_one_system_call_takes_is_written_whole(path):
     ask(lambda prompt, files: "bad").full("Read these.", files)
     [case] = lines_in(path)
     assert [base64.b64decode(each["$value"]) for each in case["input"]["files"]] == files
+
+
+CARD, PROSE = "4111 1111 1111 1111", "The parcel came late, and wet. " * 1000
+
+
+@pytest.fixture
+def scan(monkeypatch, path):
+    """No thread but the test's own can scan a case until this is set."""
+    may_scan, find, own = threading.Event(), _redacting.Redaction.find, threading.current_thread()
+
+    def held(redaction):
+        assert threading.current_thread() is own or may_scan.wait(60)
+        return find(redaction)
+
+    monkeypatch.setattr(_redacting.Redaction, "find", held)
+    yield may_scan
+    may_scan.set()
+    _writers.wait_for_writers(path)
+
+
+def asking(path, *checks, answer="bad", system=""):
+    @with_feedback(validators=[GOOD, *checks], max_attempts=1, on_finish=save_cases(path))
+    def ask(prompt, system=system, **others):
+        return answer
+
+    return ask.full
+
+
+@pytest.mark.parametrize("rows", [50, 1000])
+def test_an_attached_text_is_scanned_after_the_call_as_it_was_in_the_call(path, scan, rows):
+    text = f"jo,{CARD},plumqzvorkatwix\n" * rows
+    file = {"type": "file", "mime_type": "text/csv", "base64": base64.b64encode(text.encode())}
+    file["base64"] = file["base64"].decode()
+    login, answer = {"password": "plumqzvorkatwix"}, {"said": "It is qzvorkatw"}
+    result = asking(path, pii(), answer=answer, system=login)("Read it.", file=file)
+    assert not path.exists()
+    for edited in (file, login, answer):
+        edited.clear()
+    scan.set()
+    [case] = lines_in(path)
+    saved = base64.b64decode(case["input"]["file"]["base64"]).decode()
+    assert saved == "jo,<CARD_1>,<SECRET_1>\n" * rows and "qzvorkat" not in path.read_text()
+    assert case["answers"][0]["response"]["said"].startswith("It is <") and result.history
+
+
+def test_so_is_a_long_default_which_is_not_saved(path, scan):
+    asking(path, system=PROSE)("Hi")
+    assert not path.exists()
+
+
+def test_a_burst_of_calls_waits_for_no_scan_and_keeps_its_order(path, scan):
+    ask = asking(path)
+    for number in range(40):
+        ask("Hi" if number % 2 else PROSE, number=number)
+    assert not path.exists()
+    scan.set()
+    assert [case["input"]["number"] for case in lines_in(path)] == list(range(40))
+
+
+def test_a_call_writes_its_own_case_once_too_much_is_waiting(path, scan, monkeypatch):
+    monkeypatch.setattr(_writers, "_MOST_BYTES_WAITING", 1000)
+    asking(path)(PROSE, number=1)
+    asking(path)(PROSE, number=2)
+    scan.set()
+    assert [case["input"]["number"] for case in lines_in(path)] == [2, 1]
+
+
+def test_a_users_rule_and_allow_list_are_asked_in_the_call(path, scan):
+    names, allowed = ["Mira"], ["help@shop.example"]
+    rule = Policy("names", lambda text: [name for name in names if name in text], private=True)
+    asking(path, rule, pii(allow=lambda call: allowed))(f"{PROSE}Mira help@shop.example jo@a.org")
+    assert not path.exists()
+    names[:], allowed[:] = [], ["jo@a.org"]
+    scan.set()
+    assert lines_in(path)[0]["input"]["prompt"] == f"{PROSE}<NAMES_1> help@shop.example <EMAIL_1>"
+
+
+def test_a_case_that_cannot_be_written_is_logged_and_spoils_no_other(path, scan, caplog):
+    run = "A1b2" * 400
+    asking(path)(PROSE, photo=f"data:image/png;base64,{run}<jo@a.org>{run}")
+    asking(path)("Hi")
+    scan.set()
+    assert len(lines_in(path)) == 1 and "A case was not saved" in caplog.text
+
+
+def test_a_fork_begins_once_the_writer_has_finished(run):
+    program = """
+import app, os
+assert app.call("a")
+if os.fork() == 0:
+    os._exit(not os.path.exists("cases.jsonl"))
+assert os.wait()[1] == 0
+"""
+    assert run(program) == ["a"]
