@@ -69,18 +69,18 @@ class Reviser:
             step.end({"feedback.strategy": revision.strategy})
         elif failure is not None and (hosted := _hosted_calls_of_last(history)):
             try:
-                revision = revision._replace(request=self._naming(hosted))
+                revision = revision._replace(request=self._naming(hosted, failure))
             except ConfigurationError:  # no place to say so, and the tools must not run again
                 raise failure from failure.__cause__
         return self._room.applied_to(revision, history)
 
-    def _naming(self, hosted: list[str]) -> object:
+    def _naming(self, hosted: list[str], error: BaseException) -> object:
         """The same request, and that these tools have run."""
         conversation = Conversation(self._state.request, self._state.call())
         text = with_hosted_calls("", hosted).strip()
         if conversation.is_feedback_parameter:
             return conversation.put(each_once([conversation.value, text]))
-        return conversation.put(conversation.ending_with(text))
+        return conversation.put(conversation.after_error(error, text))
 
     def learn(self, history: AttemptHistory) -> None:
         """Count a first answer for `remind=`, and a retry for `auto`."""

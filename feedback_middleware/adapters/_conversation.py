@@ -203,6 +203,10 @@ class ConversationAdapter(ABC):
         """The next request where the history is not ours to rebuild, else None."""
         return None
 
+    def resumption(self, error: BaseException, text: str, call: Call) -> Any:
+        """The next request, with this text, if the error left such a history half written."""
+        return None
+
 
 class _PlainMessages(ConversationAdapter):
     """For role/content messages that no provider recognises."""
@@ -308,6 +312,11 @@ class Conversation:
             if request is not None:
                 return self.put(encodable(request))
         return None
+
+    def after_error(self, error: BaseException, text: str) -> Any:
+        """What goes on from a request that failed after its tools had run."""
+        resumed = (adapter.resumption(error, text, self.call) for adapter in _formats())
+        return next(filter(None, resumed), None) or self.ending_with(text)
 
     def escaped(self, text: str, response: Reply) -> str:
         for adapter in adapters_of(ParsesValues):
