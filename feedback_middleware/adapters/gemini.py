@@ -1,16 +1,21 @@
-"""Gemini, through google-genai's `generate_content` and `chats`."""
+"""Gemini, through google-genai's `generate_content` and `chats`.
+
+The SDK runs Python functions by itself, in rounds. What it has run is never said not to have run,
+and an answer needs more than the text of those rounds. Where that cannot be known, the call fails.
+"""
 
 from __future__ import annotations
 
 import enum
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._callables.maybe_async import receiver_of
+from feedback_middleware._callables.maybe_async import layers_of, receiver_of
 from feedback_middleware._support.objects import count, field, is_from, items, updated, updated_at
+from feedback_middleware._support.runtime import frames_of
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
     BROKEN_OFF,
@@ -33,7 +38,7 @@ from feedback_middleware.adapters._conversation import ConversationAdapter, Corr
 from feedback_middleware.adapters._errors import failure_to_parse, nothing_to_parse, seconds
 from feedback_middleware.adapters._hosted import hosted_calls_in
 from feedback_middleware.adapters._layout import COMMON, Layout, marks, names
-from feedback_middleware.exceptions import RetryableFailure
+from feedback_middleware.exceptions import ResponseFailed, RetryableFailure
 
 _ENDINGS: dict[Any, Finish] = {
     None: "complete",
@@ -48,6 +53,8 @@ _ENDINGS: dict[Any, Finish] = {
     "CONTINUATION": "unfinished",
     "OTHER": "unfinished",
 }
+#: The SDK's default for `maximum_remote_calls`.
+_MOST_ROUNDS = 10
 
 
 class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
@@ -102,6 +109,8 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
         config = None if response is None else sent.arguments.get("config")
+        if not field(config, "automatic_function_calling", "ignore_call_history"):
+            _refuse_unknown_runs(response, sent.function, config)
         schema = _schema_in(config)
         if schema is None or response.parsed is not None:
             return None
@@ -159,17 +168,25 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def as_settled_by(self, function: object, chunks: list[Any]) -> list[Any]:
         if (chat := _chat_of(function)) is None:
             return chunks
+        from google.genai.types import Candidate
+
         # A chat's chunks have no history, but the chat keeps the content of each.
         history = chat.get_history()
-        history = history[: _last_sent_in(history) + 1]
-        answered = set(map(id, history))
-        settled, has_run = [], False
-        for chunk in chunks:
-            if id(field(chunk, "candidates", 0, "content")) in answered:
-                first, *others = chunk.candidates
-                chunk, has_run = updated(chunk, candidates=[_as_answered(first), *others]), True
-            settled.append(updated(chunk, automatic_function_calling_history=history))
-        return settled if has_run else chunks
+        contents = [field(chunk, "candidates", 0, "content") for chunk in chunks]
+        answered = history[: _last_sent_in(history) + 1]
+        dropped = _dropped_rounds(contents, history)
+        if not (interim := _places_of(answered, contents) + _places_of(dropped, contents)):
+            return chunks
+        shown = [*answered, *dropped] if _places_of(history, contents) else dropped
+        if dropped:
+            results = [{"function_response": {"name": call.name}} for call in _calls_in(dropped)]
+            shown = [*shown, _as_turn(results)]
+        # From here on they get a history, as those of `generate_content_stream` do.
+        last_round = min(_places_of(history[len(answered) :], contents), default=max(interim) + 1)
+        later = [updated(chunks[0], candidates=[Candidate()]), *chunks[last_round:]]
+        return chunks[:last_round] + [
+            updated(chunk, automatic_function_calling_history=shown) for chunk in later
+        ]
 
     def assemble(self, chunks: list[Any]) -> Any:
         last = chunks[-1]
@@ -177,17 +194,24 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         if field(last, "prompt_feedback", "block_reason"):
             return last
         by_index: dict[int, list[Any]] = {}
+        last_rounds: dict[int, int] = {}
         had_history = False
         for chunk in chunks:
             # Once the SDK has run the calls of one answer, it streams the next, with a history.
             has_history = bool(chunk.automatic_function_calling_history)
             for candidate in items(chunk, "candidates"):
                 pieces = by_index.setdefault(candidate.index or 0, [])
-                if has_history and pieces and (pieces[-1].finish_reason or not had_history):
+                has_ended = has_history and pieces and pieces[-1].finish_reason
+                has_ended_in_calls = has_ended and _calls_in(piece.content for piece in pieces)
+                if has_history and pieces and (has_ended_in_calls or not had_history):
                     pieces[:] = map(_as_answered, pieces)
+                    last_rounds[candidate.index or 0] = len(pieces)
                 pieces.append(candidate)
                 had_history = has_history
-        candidates = [_whole_candidate(pieces) for _, pieces in sorted(by_index.items())]
+        candidates = [
+            _whole_candidate(pieces, last_rounds.get(index, 0))
+            for index, pieces in sorted(by_index.items())
+        ]
         return updated(last, candidates=candidates or [_whole_candidate([])], usage_metadata=usage)
 
     def is_transient(self, error: BaseException) -> bool | None:
@@ -288,16 +312,31 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
             return None
         if (chat := _chat_of(call.function)) is not None:
             if (turn := _forgotten_by(chat)) is None:
-                return self._feedback(response.raw, correction)
-            if isinstance(request, str) and not self.is_result(turn):
+                parts = self._feedback(response.raw, correction)
+            elif isinstance(request, str) and not self.is_result(turn):
                 return None  # a text can quote the answer too
-            return self.extended(turn, correction.as_turn).parts  # a chat takes no list of turns
+            else:
+                parts = self.extended(turn, correction.as_turn).parts
+            _require_pairs(chat, parts)
+            return parts  # a chat takes no list of turns
+        _refuse_unknown_runs(response.raw, call.function, call.arguments.get("config"))
         # The SDK ran tools by itself. Without these turns, it would run them again.
         ran = items(response.raw, "automatic_function_calling_history")
         has_run = any(field(p, "function_response") for turn in ran for p in items(turn, "parts"))
         if has_run and self.as_messages(request, call) is not None:
             return self.reply(ran, response.raw, correction, signed=True)
         return None
+
+    def resumption(self, error: BaseException, text: str, call: Call) -> Any:
+        chat = _chat_of(call.function)
+        if chat is None or not _calls_in(_last_answer_in(chat.get_history(curated=True))):
+            return None
+        # A chat records results only once they are answered. Until then, only its frame has them.
+        frames = frames_of(error, "google.genai.chats")
+        unsent = next((frame.f_locals.get("user_input") for frame in frames), None)
+        parts = self.extended(unsent, text).parts if self.is_result(unsent) else []
+        _require_pairs(chat, parts, error)
+        return parts
 
     def _feedback(self, response: object, correction: Correction) -> list[Any]:
         from google.genai.types import FunctionResponse, Part
@@ -367,6 +406,82 @@ def _forgotten_by(chat: Any) -> Any:
     return None if is_kept else history[_last_sent_in(history)]
 
 
+def _last_answer_in(history: list[Any]) -> list[Any]:
+    return history[_last_sent_in(history) + 1 :]
+
+
+def _as_turn(parts: list[Any]) -> Any:
+    from google.genai.types import Content
+
+    return Content(role="user", parts=parts)
+
+
+def _calls_in(turns: Iterable[object]) -> list[Any]:
+    parts = (part for turn in turns for part in items(turn, "parts"))
+    return [part.function_call for part in parts if part.function_call]
+
+
+def _results_in(turn: object) -> int:
+    return sum(bool(field(part, "function_response")) for part in items(turn, "parts"))
+
+
+def _since_the_person(history: list[Any]) -> list[Any]:
+    own = (at for at, turn in enumerate(history) if turn.role != "model" and not _results_in(turn))
+    return history[max(own, default=0) :]
+
+
+def _places_of(turns: list[Any], contents: list[Any]) -> list[int]:
+    ids = set(map(id, turns))
+    return [at for at, content in enumerate(contents) if id(content) in ids]
+
+
+def _dropped_rounds(contents: list[Any], history: list[Any]) -> list[Any]:
+    """If a round ends in a chunk with no content, a sync chat runs its calls and keeps nothing."""
+    end = max((at for at, content in enumerate(contents) if content is None), default=0)
+    kept = set(map(id, history))
+    dropped = [content for content in contents[:end] if content and id(content) not in kept]
+    return dropped if _calls_in(dropped) else []
+
+
+def _require_pairs(chat: Any, parts: list[Any], cause: BaseException | None = None) -> None:
+    """With these parts as its next message, each call in the chat must have one result."""
+    unanswered = 0
+    for turn in [*_since_the_person(chat.get_history(curated=True)), _as_turn(parts)]:
+        if turn.role == "model":
+            unanswered += len(_calls_in([turn]))
+        elif _results_in(turn) == unanswered:
+            unanswered = 0
+        else:
+            raise ResponseFailed(
+                "Gemini's chat has lost a function's call or its result, so it cannot be asked "
+                "again. The function may have run. Start a new chat, and tell it what was done.",
+                code="history_lost",
+            ) from cause
+
+
+def _refuse_unknown_runs(response: object, function: object, config: object) -> None:
+    """Only the next round's history shows that a stream's calls were run, and it may not come."""
+    tools, settings = items(config, "tools"), field(config, "automatic_function_calling")
+    own = {getattr(tool, "__name__", "") for tool in tools if callable(tool)}
+    if not own or field(settings, "disable"):
+        return
+    if any(field(tool, "function_declarations") or field(tool, "mcp_servers") for tool in tools):
+        return  # the SDK then runs nothing
+    called = {getattr(layer, "__name__", None) for layer in layers_of(function)}
+    if "generate_content_stream" not in called:
+        return
+    history = _since_the_person(items(response, "automatic_function_calling_history"))
+    rounds = 1 + sum(bool(_results_in(turn)) for turn in history)
+    most = field(settings, "maximum_remote_calls")
+    names = own & {call.name for call in _calls_in([field(response, "candidates", 0, "content")])}
+    if names and rounds < (_MOST_ROUNDS if most is None else most):
+        raise ResponseFailed(
+            f"Gemini's SDK may have run {', '.join(sorted(names))}, but its stream shows no "
+            f"result, so the model is not asked again. Leave out any ignore_call_history.",
+            code="history_lost",
+        )
+
+
 def _as_answered(piece: Any) -> Any:
     """Without its calls, which are not open any more, and its ending, which is not the stream's."""
     said = [part for part in items(piece, "content", "parts") if not part.function_call]
@@ -374,13 +489,15 @@ def _as_answered(piece: Any) -> Any:
     return updated(piece, content=content, finish_reason=None)
 
 
-def _whole_candidate(pieces: list[Any]) -> Any:
+def _whole_candidate(pieces: list[Any], last_round: int = 0) -> Any:
+    """The pieces before `last_round` are of rounds whose calls the SDK has run."""
     from google.genai.types import Candidate, Content
 
     # An ending that more text follows was that of an earlier request.
     said = [at for at, piece in enumerate(pieces) if _has_text(piece)]
     ended = [piece for piece in pieces[max(said, default=0) :] if piece.finish_reason]
-    if not ended:
+    is_only_interim = said and said[-1] < last_round and not _calls_in(p.content for p in pieces)
+    if not ended or (is_only_interim and ended[-1].finish_reason == "STOP"):
         ended = [updated(pieces[-1] if pieces else Candidate(), finish_reason=BROKEN_OFF)]
     parts: list[Any] = []
     streamed = (part for piece in pieces for part in items(piece, "content", "parts"))
