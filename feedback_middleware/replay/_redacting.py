@@ -76,7 +76,7 @@ class Redaction:
         self.search.read(raw)
 
         own = [each for each in built_ins_in(call._checks) if isinstance(each, ContentPolicy)]
-        private = [policy for policy in own if policy.is_private]
+        private: list[ContentPolicy] = [policy for policy in own if policy.is_private]
         self._users_rules = [each.locator(call) for each in private if not _is_patterns(each)]
         self._patterns = [
             each.locator(call) for each in [*private, _secrets()] if _is_patterns(each)

@@ -59,7 +59,7 @@ def save_cases(
 
     Personal data, secrets and the findings of the function's private policies are replaced, and
     clients, keys and headers are left out. If the file cannot be written, that is logged and the
-    call goes on.
+    call goes on. A large case is written by a thread, after its call has returned.
 
     Args:
         path: A file of JSON Lines, which only its owner may read. Processes can share it.
