@@ -29,7 +29,7 @@ if sys.platform != "win32":
     import fcntl
 
 #: A call does so much work itself.
-_MOST_SECONDS_IN_CALL = 0.006
+_MOST_SECONDS_IN_CALL = 0.012
 _MOST_BYTES_WAITING = 300_000_000
 _PATIENCE_SECONDS = 5.0
 #: How many times its estimate a job may take, on a text that is full of findings.

@@ -308,7 +308,7 @@ def asking(path, *checks, answer="bad", system=""):
     return ask.full
 
 
-@pytest.mark.parametrize("rows", [50, 1000])
+@pytest.mark.parametrize("rows", [100, 1000])
 def test_an_attached_text_is_scanned_after_the_call_as_it_was_in_the_call(path, scan, rows):
     text = f"jo,{CARD},plumqzvorkatwix\n" * rows
     file = {"type": "file", "mime_type": "text/csv", "base64": base64.b64encode(text.encode())}
