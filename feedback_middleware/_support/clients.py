@@ -17,6 +17,7 @@ _CLIENTS = """
     openai._base_client openai._resource anthropic._base_client anthropic._resource
     groq._base_client groq._resource google.genai.client google.genai._api_module
     google.genai._api_client google.genai.chats google.auth botocore.client botocore.session
+    botocore.signers.RequestSigner
     boto3.session cohere.base_client cohere.v2.client mistralai.basesdk mistralai.client.basesdk
     ollama._client litellm.router instructor.client instructor.core.client instructor.v2.core.client
     azure.core.credentials azure.identity huggingface_hub.inference._client llama_cpp.llama

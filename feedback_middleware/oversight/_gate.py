@@ -120,12 +120,12 @@ async def _resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
         if approval.action.name != printable(name):
             raise ConfigurationError(f"Approval {id} is for {approval.action.name}, not {name}.")
         stamp = await run.in_store(run.journal.stamp)
-        if owner := run.origin.other_owner(stamp, run.invocation.receiver, of_key=False):
+        if owner := await run.other_owner_of_approval(stamp):
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for {owner}. Give each action its own "
                 f"name=. If this is the same action, say so with name={name!r}."
             )
-        if run.is_of_another_object(stamp):
+        if await run.is_of_another_object(stamp):
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for another {type(run.receiver).__name__}, "
                 f"or its fields have changed. Resume it on the object that asked, or on one with "
@@ -327,7 +327,7 @@ async def _open_request(run: ActionRun, step: Step, action: Action) -> Approval 
     queue, stored = run.rules.queue, packed_action(action, run.annotations)
     assert queue is not None
     raise_if_too_large({**stored.arguments, "about=": action.about})
-    requested = run.requested(action, _rejections.revised_by(run))
+    requested = await run.sealed(run.requested(action, _rejections.revised_by(run)))
     approval = await run.in_store(run.journal.open, stored, queue.timeout, requested, run.key)
     if approval is not None and queue._notify is not None:
         await _notify(run, step, queue._notify, approval)

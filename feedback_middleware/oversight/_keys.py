@@ -79,7 +79,7 @@ async def look_up(run: ActionRun, rule: Callback, named: Mapping[str, Any]) -> A
         )
     is_open = approval.status in ("pending", "approved")
     stamp = await run.in_store(run.journal.stamp) if is_open and run.receiver is not None else None
-    if run.is_of_another_object(stamp):
+    if await run.is_of_another_object(stamp):
         raise ActionBlocked(
             f"{taken} ({approval.status}), which is for another {type(run.receiver).__name__}. Put "
             f'what tells them apart in the key, or if any may run it, add unreviewed=["self"].',

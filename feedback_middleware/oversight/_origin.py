@@ -5,7 +5,9 @@ made it, and a function with another stamp is refused. It is not run under a key
 it may be the same function after a move, and the action would then run twice. A function that was
 given `name=` says which action it is, and is not checked.
 
-An approval of a method is for one object, whatever the action's name.
+An approval of a method is for one object, whatever the action's name. Only the very object that
+asked is trusted to have changed nothing but its counters and caches. Any other must hold all the
+same data.
 """
 
 from __future__ import annotations
@@ -29,7 +31,8 @@ from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.clients import is_client, is_credential
 from feedback_middleware._support.objects import fields_of
-from feedback_middleware.oversight._receiver import credentials_among, data_of, identity_of, mark_of
+from feedback_middleware.oversight._contents import bound_to, credentials_of, data_of, mark_of
+from feedback_middleware.oversight._receiver import identity_of
 from feedback_middleware.oversight._store.store import Store
 
 _LEVELS = 3
@@ -80,8 +83,8 @@ class _Stamp(NamedTuple):
         words = self.token.split()[3:]
         return _Seals(*words) if words else None
 
-    def seal(self, data: object) -> str:
-        return _slow_digest(_digest(data), self.token.split()[0]) if data else "none"
+    def seal(self, digest: str) -> str:
+        return _slow_digest(_digest(digest), self.token.split()[0]) if digest else "none"
 
 
 class Origin:
@@ -101,11 +104,11 @@ class Origin:
         self._bound_object = next((method.__self__ for method in methods), None)
         self._name, self._store, self._is_named = name, store, is_named
         self._place = _place_of(function)
-        self._bound = _bound_to(function)
+        self._bound = bound_to(function)
         self._digests = [_digest(_described_by_name(self._bound, _LEVELS, f)) for f in _FORMATS]
         self._bound_data = _digest(_data_among(self._bound))
-        beside_self = {k: v for k, v in self._bound.items() if store and not k.endswith(" self")}
-        self._bound_credentials = credentials_among(data_of(beside_self))
+        beside_self = {k: v for k, v in self._bound.items() if not k.endswith(" self")}
+        self._bound_credentials = credentials_of(beside_self) if store else ""
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -119,9 +122,8 @@ class Origin:
 
     def sealed(self, stamp: str, receiver: object) -> str:
         plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
-        data = data_of(owner)
-        credentials = map(plain.seal, (self._bound_credentials, credentials_among(data)))
-        token = " ".join([plain.token, *credentials, mark_of(owner), plain.seal(data)])
+        credentials = map(plain.seal, (self._bound_credentials, credentials_of(owner)))
+        token = " ".join([plain.token, *credentials, mark_of(owner), plain.seal(data_of(owner))])
         return json.dumps(plain._replace(token=token))
 
     def object_of(self, receiver: object) -> object:
@@ -136,11 +138,10 @@ class Origin:
             return False
         theirs = _Stamp(*json.loads(stamp))
         if seals := theirs.seals:
-            data = data_of(ours)
             if seals.mark == mark_of(ours):
-                if seals.credentials != theirs.seal(credentials_among(data)):
+                if seals.credentials != theirs.seal(credentials_of(ours)):
                     return True
-            elif seals.data != theirs.seal(data):
+            elif seals.data != theirs.seal(data_of(ours)):
                 return True
         if theirs.whole_owner:
             return theirs.whole_owner != _digest(identity_of(ours))
@@ -227,25 +228,6 @@ def _place_of(function: Any) -> str:
     return f"{module}.{name_of(function, '__qualname__')}"
 
 
-def _bound_to(function: Callable[..., Any]) -> dict[str, Any]:
-    """What the function has besides its arguments and its module."""
-    bound: dict[Any, Any] = {}
-    for number, layer in enumerate(layers_of(function)):
-        found: dict[Any, Any] = {}
-        if isinstance(layer, functools.partial):
-            found = dict(enumerate(layer.args)) | layer.keywords
-        elif inspect.ismethod(layer):
-            found = {"self": layer.__self__}
-        elif inspect.isfunction(layer):
-            for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
-                with contextlib.suppress(ValueError):  # it is assigned later
-                    found[name] = cell.cell_contents
-            if "<" in layer.__qualname__:  # a factory or a loop may bind through a default
-                found |= dict(enumerate(layer.__defaults__ or ())) | (layer.__kwdefaults__ or {})
-        bound |= {f"{number} {name}": value for name, value in found.items()}
-    return bound
-
-
 def _data_among(bound: dict[str, Any]) -> dict[str, Any]:
     """What could say whom a factory made the function for. A bound `self` is compared apart."""
     data = {}
@@ -282,7 +264,7 @@ def _what_names(value: object, levels: int, leaves_out: _LeavesOut) -> Any:
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__
     if inspect.isfunction(value) or inspect.ismethod(value) or type(value) is functools.partial:
-        inner = _described_by_name(_bound_to(value), levels - 1, leaves_out) if levels else None
+        inner = _described_by_name(bound_to(value), levels - 1, leaves_out) if levels else None
         return [name_of(value, "__qualname__"), inner]
     if inspect.isbuiltin(value) or isinstance(value, (list, dict, set)):
         return None

@@ -5,9 +5,6 @@ number is taken for a counter, unless the constructor keeps an argument under an
 not annotate it as a text or a client, as any number could then be that one. A list or a dict may be
 a cache, so it counts in full only if the constructor requires it. A row of SQLAlchemy's is told by
 its primary key, since its fields come and go.
-
-Only the very object that asked is trusted to have changed nothing but its counters and caches. Any
-other must hold all the same data.
 """
 
 from __future__ import annotations
@@ -15,25 +12,16 @@ from __future__ import annotations
 import contextlib
 import datetime
 import enum
-import functools
-import inspect
 import numbers
 import os
 import re
 import uuid
-import weakref
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from feedback_middleware._callables.arguments import Parameters
-from feedback_middleware._support.clients import (
-    is_client,
-    is_client_class,
-    is_credential,
-    may_hold_credential,
-)
-from feedback_middleware._support.objects import field, fields_of, is_from
+from feedback_middleware._support.clients import is_client, is_client_class, is_credential
+from feedback_middleware._support.objects import field, fields_of
 from feedback_middleware._support.text import shortened
 from feedback_middleware.policies import secrets
 
@@ -44,11 +32,6 @@ _NAME = re.compile(r"(?i)(?:id|number|\bpk|name|owner|user|customer|account|tena
 _LEVELS = 2
 _LONGEST_SHOWN = 200
 _SECRETS = secrets()
-_DEEPEST_DATA = 6
-
-#: A value as text, after the names that lead to it.
-Datum = tuple[tuple[str, ...], str]
-_marks: dict[int, str] = {}
 
 
 class _Unshown(str):
@@ -63,72 +46,6 @@ def identity_of(receiver: object) -> dict[str, Any]:
         return {"name": receiver.name}
     # Any entry of a dict may be state, as in a cache.
     return _identity(receiver, _LEVELS - 1 if type(receiver) is dict else _LEVELS)
-
-
-def mark_of(receiver: object) -> str:
-    """The same only for this very object, and never for a later one at its address."""
-    if id(receiver) not in _marks:
-        try:
-            weakref.finalize(receiver, _marks.pop, id(receiver), None)
-        except TypeError:  # it has slots, so it is known only by its data
-            return uuid.uuid4().hex
-    return _marks.setdefault(id(receiver), uuid.uuid4().hex)
-
-
-def data_of(value: object) -> list[Datum]:
-    """All that it holds. Of a client that is its credentials, and of a row its primary key."""
-    return sorted(set(_data(value, (), ())))
-
-
-def credentials_among(data: list[Datum]) -> list[Datum]:
-    return [(path, text) for path, text in data if any(map(may_hold_credential, path))]
-
-
-def _data(value: Any, path: tuple[str, ...], around: tuple[int, ...]) -> Iterator[Datum]:
-    if value is None or id(value) in around or len(around) > _DEEPEST_DATA:
-        return
-    around += (id(value),)
-    with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
-        if isinstance(value, type) or inspect.ismodule(value) or inspect.isroutine(value):
-            return
-        if isinstance(value, (*_TEXTS, *_VALUES, bytes)):
-            plain = _plain(value)
-            yield path, hex(plain) if isinstance(plain, int) else plain
-        elif isinstance(value, (list, tuple, deque, set, frozenset)):
-            # As one value, so that an entry in a log is not taken for the object's credential.
-            listed = [str(sorted(_data(item, (), around))) for item in list(value)]
-            yield path, str(sorted(listed) if isinstance(value, (set, frozenset)) else listed)
-        elif path and is_client(value):
-            yield from (((*path, "key"), text) for text in _keys_of(value, around))
-        else:
-            for name, part in _held_by(value).items():
-                yield from _data(part, (*path, name), around)
-
-
-def _keys_of(client: object, around: tuple[int, ...]) -> Iterator[str]:
-    """The credentials among its fields and its headers, and those of the clients inside it."""
-    fields = _held_by(client)
-    if isinstance(headers := fields.get("headers"), Mapping):
-        fields |= headers
-    for name, part in fields.items():
-        if is_client(part) or (may_hold_credential(name) and not isinstance(part, _VALUES)):
-            yield from (text for _, text in _data(part, (name,), around))
-
-
-def _held_by(value: Any) -> dict[str, Any]:
-    if isinstance(value, dict):
-        return {str(key): part for key, part in list(value.items())}
-    if is_from(value, "django.db.models.base") and getattr(value, "pk", None) is not None:
-        return {"id": value.pk}
-    fields = _fields(value)
-    if key := field(fields.get("sa_instance_state"), "key", 1):
-        return {"id": key}
-    for kind in type(value).__mro__:
-        for name, member in vars(kind).items():
-            if isinstance(member, functools.cached_property):
-                fields.pop(name.lstrip("_"), None)
-    private = getattr(value, "__pydantic_private__", None) if is_from(value, "pydantic") else None
-    return fields | (private or {})
 
 
 async def shown_fields(receiver: object) -> dict[str, Any]:

@@ -7,6 +7,8 @@ loop does, and keeps the store's blocking work off the event loop.
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -271,15 +273,26 @@ class ActionRun:
         id, trace_id = self.journal.id, self.trace.root.trace_id
         may_open_row = self.journal.store is not None and not self.journal.has_row
         stamp = self.origin.stamp(self.invocation.receiver) if may_open_row else None
-        if stamp and kind == "requested" and self.rules.queue:
-            stamp = self.origin.sealed(stamp, self.invocation.receiver)
         return Entry(kind, self.plan.name, id, trace_id, details, self.rules.omitted, actor, stamp)
 
     def other_owner_of_key(self, stamp: str | None) -> str | None:
         return self.origin.other_owner(stamp, self.invocation.receiver, of_key=True)
 
-    def is_of_another_object(self, stamp: str | None) -> bool:
-        return self.origin.is_of_another_object(stamp, self.invocation.receiver)
+    async def other_owner_of_approval(self, stamp: str | None) -> str | None:
+        return await self._ask_origin(
+            functools.partial(self.origin.other_owner, of_key=False), stamp
+        )
+
+    async def is_of_another_object(self, stamp: str | None) -> bool:
+        return stamp is not None and await self._ask_origin(self.origin.is_of_another_object, stamp)
+
+    async def sealed(self, entry: Entry) -> Entry:
+        return entry._replace(origin=await self._ask_origin(self.origin.sealed, entry.origin))
+
+    async def _ask_origin(self, method: Callable[..., T], stamp: str | None) -> T:
+        """Off the event loop, as a seal is slow by design and reads the whole object."""
+        context = contextvars.copy_context()  # for a framework's proxies
+        return await self.in_store(context.run, method, stamp, self.invocation.receiver)
 
     def requested(self, action: Action, revises: str | None = None) -> Entry:
         context: dict[str, Any] = {"note": action.note or None, "about": action.about or None}

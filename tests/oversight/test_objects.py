@@ -1,12 +1,21 @@
 """An approval of a method is for one object, and the reviewer sees which."""
 
+import asyncio
+import collections
 import contextlib
 import dataclasses
 import datetime
 import functools
+import hashlib
+import io
+import os
+import re
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
+import types
 from decimal import Decimal
 from pathlib import Path
 
@@ -19,6 +28,7 @@ from sqlalchemy import orm
 from feedback_middleware import ConfigurationError
 from feedback_middleware.oversight import (
     ActionBlocked,
+    ApprovalPending,
     Decision,
     QueueApprover,
     Store,
@@ -304,9 +314,46 @@ def with_sdk(kind):
             session = pytest.importorskip("requests").Session()
             session.headers["X-Api-Key"] = api_key
             return session
+        if kind == "boto3":
+            keys = {"aws_access_key_id": "id", "aws_secret_access_key": api_key}
+            return pytest.importorskip("boto3").client("s3", region_name="us-east-1", **keys)
         return httpx.Client(headers={"Authorization": api_key}, transport=httpx.MockTransport(str))
 
     return make
+
+
+def with_a_field_set_later(who):
+    (record := Record()).later = who
+    return record
+
+
+def with_members_that_point_back(who):
+    team = Plain(who)
+    team.members = {Plain((team, number)) for number in range(5)}
+    return team
+
+
+PARTS = [
+    re.compile,
+    io.StringIO,
+    with_a_field_set_later,
+    with_members_that_point_back,
+    lambda who: bytearray(who.encode()),
+    lambda who: pytest.importorskip("numpy").array([0] * 2000 + [len(who)] + [0] * 2000),
+    lambda who: pydantic.AnyUrl(f"https://{who}.example"),
+    lambda who: types.MappingProxyType({"to": who}),
+    lambda who: collections.ChainMap({"to": who}),
+    lambda who: {Plain(who): 1, frozenset("abc"): 2},
+    lambda who: functools.reduce(lambda inner, _: [inner], range(20), who),
+    lambda who: functools.partial(print, who),
+    lambda who: lambda: who,
+    lambda who: Plain(who).__init__,
+    lambda who: type(who, (), {})(),
+    lambda who: sa.create_engine(f"sqlite:///{who}.db"),
+    lambda who: orm.sessionmaker(sa.create_engine(f"sqlite:///{who}.db")),
+    lambda who: httpx.Client(base_url=f"https://{who}.example", transport=httpx.MockTransport(str)),
+    lambda who: httpx.Client(cookies={"session": who}, transport=httpx.MockTransport(str)),
+]
 
 
 @pytest.mark.parametrize(
@@ -321,8 +368,9 @@ def with_sdk(kind):
         lambda who: {"login": Client(api_key=who)},
         *(
             lambda who, kind=kind: {"connection": with_sdk(kind)(who)}
-            for kind in ("openai", "httpx", "requests")
+            for kind in ("openai", "httpx", "requests", "boto3")
         ),
+        *(lambda who, make=make: {"part": make(who)} for make in PARTS),
     ],
 )
 def test_another_object_resumes_only_if_all_its_data_is_the_same(store, url, fields_for):
@@ -382,3 +430,84 @@ def test_a_factorys_function_is_for_one_credential(store):
     with pytest.raises(ConfigurationError, match="bound to other values"):
         closing_with("bobs").resume(id)
     assert closing_with("alices").resume(id) == 6
+
+
+def test_what_cannot_be_read_is_equal_only_to_itself(store, tmp_path):
+    def writing_to(file):
+        (client := kind()).file = file
+        return client
+
+    kind = with_close(Client, store)
+    with open(tmp_path / "alice", "w") as alices, open(tmp_path / "bob", "w") as bobs:
+        id = approved(store, writing_to(alices).close)
+        with pytest.raises(ConfigurationError, match="another Account"):
+            writing_to(bobs).close.resume(id)
+        assert writing_to(alices).close.resume(id) == "closed"
+
+
+SERVICE = """
+import concurrent.futures, logging, os, re, sys
+import sqlalchemy as sa
+from sqlalchemy import orm
+from feedback_middleware.oversight import *
+
+store = Store(sys.argv[1])
+
+class Service:
+    def __init__(self):
+        self.store, self.log, self.environment = store, logging.getLogger("shop"), os.environ
+        self.pool, self.pattern = concurrent.futures.ThreadPoolExecutor(), re.compile("a+")
+        self.session = orm.Session(sa.create_engine("sqlite://"))
+        self.table = sa.Table("orders", sa.MetaData(), sa.Column("id", sa.Integer))
+        self.limits = {frozenset("abcdef"): {*"uvwxyz"}}
+
+    @with_oversight(approver=QueueApprover(store, wait=False))
+    def close(self):
+        return "closed"
+
+service = Service()
+if decided := store.decided():
+    sys.exit(print(service.close.resume(decided[0].id)))
+service.table.create(service.session.connection())
+service.session.execute(service.table.select())
+service.pool.submit(service.log.info, "Started.").result()
+try:
+    service.close()
+except ApprovalPending as pending:
+    store.decide(pending.id, Decision.approve())
+"""
+
+
+def test_a_worker_resumes_on_a_service_that_it_has_built_anew(url):
+    for seed in "12":
+        command, env = [sys.executable, "-c", SERVICE, url], os.environ | {"PYTHONHASHSEED": seed}
+        ran = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert ran.stdout == "closed\n", ran.stderr
+
+
+def test_a_shared_part_is_read_once(store):
+    shared = functools.reduce(lambda inner, _: dict.fromkeys(range(50), inner), range(8), "a")
+    kind = with_close(Client, store)
+    first, second = kind(), kind()
+    first.part = second.part = shared
+    assert second.close.resume(approved(store, first.close)) == "closed"
+
+
+async def test_a_seal_is_not_made_on_the_event_loop(store, monkeypatch):
+    class Account(Client):
+        @with_oversight(approver=QueueApprover(store, wait=False))
+        async def close(self):
+            return "closed"
+
+    def scrypt(password, **options):
+        with pytest.raises(RuntimeError):
+            asyncio.get_running_loop()
+        return hashlib.sha256(password).digest()
+
+    monkeypatch.setattr(hashlib, "scrypt", scrypt)
+    with pytest.raises(ApprovalPending) as pending:
+        await Account("alices").close()
+    store.decide(pending.value.id, Decision.approve())
+    with pytest.raises(ConfigurationError, match="another"):
+        await Account("bobs").close.resume(pending.value.id)
+    assert await Account("alices").close.resume(pending.value.id) == "closed"
