@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.objects import SCALARS, field, fields_of, is_from, items
 
+_MODELS = ("langchain_core.language_models", "langchain.chat_models")
+#: The parts of a runnable that hold its function.
+_FUNCTIONS = ("func", "afunc", "_transform", "_atransform")
 _SCHEMAS = ("tools", "response_format", "output_config")
 _SETTINGS = ("extra_body", "conversation", "previous_response_id", "use_previous_response_id")
 #: The parts of a runnable that are given a call's keywords.
@@ -69,7 +72,7 @@ def settings_in(
         for name, _, kwargs in each.parts.get(_QUEUED, ()):
             if name != "with_config":
                 given.append(kwargs)
-        for model in (each.parts, *_configured(each, configs)):
+        for model in _fields_with(each, configs):
             given.append(model.get("model_kwargs"))
             given.append({name: model[name] for name in _SETTINGS if name in model})
         left_out = {*each.overruled, _NOT_SENT}
@@ -118,14 +121,18 @@ def _agent_of(function: Any) -> Mapping[str, Any]:
     return inspect.getclosurevars(function).nonlocals
 
 
-def _configured(found: _Found, configs: list[Any]) -> Iterator[Mapping[str, Any]]:
-    """The fields that a configurable model gets from each config."""
+def _fields_with(found: _Found, configs: list[Any]) -> Iterator[Mapping[str, Any]]:
+    """Its own, or those that a configurable model gets from each config."""
     runnable, parts, _ = found
     if _QUEUED in parts:
         yield parts["_default_config"]
         yield from map(runnable._model_params, configs)
     elif is_from(runnable, "langchain_core.runnables.configurable") and "fields" in parts:
         yield from (fields_of(runnable.prepare(config)[0]) for config in configs)
+    elif is_from(runnable, _MODELS):
+        yield parts
+    else:  # a step of the user's own may keep a `conversation`, and never send it
+        yield parts | {"conversation": None}
 
 
 def _keywords_bound_in(parts: Mapping[str, Any]) -> Any:
@@ -137,9 +144,14 @@ def _keywords_bound_in(parts: Mapping[str, Any]) -> Any:
 
 
 def _reaches_a_model(runnable: object) -> bool:
-    if is_from(runnable, ("langchain_core.language_models", "langchain.chat_models")):
+    if is_from(runnable, _MODELS):
         return True
-    parts = fields_of(runnable) if _is_runnable(runnable) else {}
+    if not _is_runnable(runnable) or is_from(runnable, "langchain_core.retrievers"):
+        return False
+    if not type(runnable).__module__.startswith(("langchain", "langgraph")):
+        # The user's own class may pass its keywords on to any model that it holds.
+        return any(is_from(f.runnable, _MODELS) for f in _within(runnable, frozenset(), set()))
+    parts = fields_of(runnable)
     return any(_reaches_a_model(parts[name]) for name in _GIVEN_KEYWORDS if name in parts)
 
 
@@ -159,13 +171,13 @@ def _within(
         if isinstance(part, SCALARS):  # as most of a model's fields are
             continue
         steps = [part]
-        if isinstance(part, Mapping):
+        if isinstance(part, dict):  # reading another kind of mapping could be a request
             steps = list(part.values())
         elif name == "branches":  # each is a condition and a step
             steps = [step for branch in items(part) for step in items(branch)]
         elif isinstance(part, (list, tuple)):
             steps = list(part)
-        elif name in ("func", "afunc") and not is_from(runnable, "langchain_core.tools"):
+        elif name in _FUNCTIONS and not is_from(runnable, "langchain_core.tools"):
             steps = _named_by(part)
             with contextlib.suppress(Exception):  # LangChain also reads properties, which may raise
                 steps += runnable.deps
@@ -175,7 +187,7 @@ def _within(
 
 def _named_by(function: object) -> list[object]:
     """What it is bound to, its globals, and those attributes of these that its code names."""
-    values: list[object] = []
+    values: list[Any] = []
     names: set[str] = set()
     for layer in layers_of(function):
         values.append(layer)
@@ -197,7 +209,9 @@ def _named_by(function: object) -> list[object]:
                 values.append(value.__self__)
             elif not _is_runnable(value):
                 with contextlib.suppress(Exception):  # it has no attributes of its own
-                    values += [type(value), *map(vars(value).get, names)]
+                    # LangGraph keeps a conditional edge in a named tuple.
+                    held = value._asdict() if hasattr(type(value), "_asdict") else vars(value)
+                    values += [type(value), *map(held.get, names)]
     return list(named.values())
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import pydantic
@@ -302,6 +303,21 @@ def in_a_graph(model):
     return graph.set_entry_point("ask").compile()
 
 
+def on_an_edge(model):
+    graphs = pytest.importorskip("langgraph.graph")
+    graph = graphs.StateGraph(Annotated[str, lambda old, new: new])
+    graph.add_node("trim", lambda text: text.strip())
+    graph.add_conditional_edges("trim", lambda text: model.invoke(text) and graphs.END)
+    return graph.set_entry_point("trim").set_finish_point("trim").compile()
+
+
+def in_a_generator(model):
+    def answers(texts):
+        yield from map(model.invoke, texts)
+
+    return answers
+
+
 def as_step(function):
     return runnables().RunnableLambda(function)
 
@@ -324,6 +340,8 @@ every_step_that_asks = pytest.mark.parametrize(
         lambda model: as_step(lambda text, llm=model: llm.invoke(text)),
         lambda model: as_step(eval("lambda text: [llm.invoke(t) for t in [text]]", {"llm": model})),
         in_a_graph,
+        on_an_edge,
+        lambda model: runnables().RunnableGenerator(in_a_generator(model)),
     ],
 )
 
@@ -412,7 +430,32 @@ def test_data_that_is_bound_to_a_function_or_a_retriever_is_no_schema():
         assert ADDRESS not in bodies.pop()
 
 
-def test_nor_is_a_hosted_tools_filter():
+def own_step(**fields):
+    class Own(runnables().Runnable):
+        def invoke(self, input, config=None, **kwargs):
+            return self.model.invoke(input, config, **kwargs) if "model" in fields else input
+
+    vars(step := Own()).update(fields)
+    return step
+
+
+def test_nor_are_the_fields_of_the_users_own_step():
+    class Remote(Mapping):
+        __getitem__ = __iter__ = __len__ = lambda *args: pytest.fail("It was read.")
+
+    http, bodies = serving(response("Done."))
+    MASKED((own_step(conversation=ADDRESS, cache=Remote()) | chat_model(http)).invoke)(ADDRESS)
+    assert ADDRESS not in bodies[0]
+
+
+def test_but_such_a_step_may_pass_a_setting_on_to_its_model():
+    http, bodies = serving(response("Done."))
+    with pytest.raises(ConfigurationError, match="in a setting"):
+        MASKED(own_step(model=chat_model(http)).bind(instructions=ADDRESS).invoke)(ADDRESS)
+    assert not bodies
+
+
+def test_a_hosted_tools_filter_is_no_reason_to_refuse():
     filters = {"type": "eq", "key": "owner", "value": ADDRESS}
     search = {"type": "file_search", "vector_store_ids": ["vs_1"], "filters": filters}
     http, bodies = serving(response("Done."))
