@@ -1,8 +1,10 @@
 """A digest of all that an object holds, which is the same for an equal one in any process.
 
 An object holds its attributes, and one that is written in C also what `copy` would take from it. A
-function holds what it is bound to. A client holds only its URL, its credentials and its cookies,
+function holds what it is bound to. A client holds only its URL and what it sends with each request,
 and a row only its primary key. What cannot be read is equal only to itself.
+
+A pending approval keeps these digests, so they are part of the store's format.
 """
 
 from __future__ import annotations
@@ -35,6 +37,10 @@ _SETS = (set, frozenset)
 _DICTS = (dict, MappingProxyType)
 #: The fields of a client whose entries are read as its own.
 _OPTIONS = re.compile(r"(?:headers|params|^kw)$")
+#: The fields that OpenAI's and Google's clients send with each request.
+_SENT = ("organization", "project")
+#: These headers go by what is installed.
+_OF_THE_LIBRARY = ("user-agent", "accept-encoding")
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 _CREDENTIAL_LEVELS = 6
 _LONGEST_UNHASHED = 64
@@ -152,7 +158,7 @@ class _Reader:
         if _is_the_same_for_all(value):
             return None
         if value is not self._root and is_client(value):
-            return self._login_of(value) + _cookies_of(value)
+            return self._login_of(value) + _cookies_of(value) + _sent_by(value)
         fields = [(name, self.data(part, depth)) for name, part in sorted(_fields(value).items())]
         # The object's own class may have moved, and is compared apart.
         kind = "" if value is self._root else type(value).__name__
@@ -217,6 +223,17 @@ def _settings_of(client: object) -> Iterator[tuple[str, object]]:
             yield from ((str(key), entry) for key, entry in part.items())
         else:
             yield name, part
+
+
+def _sent_by(client: object) -> list[str]:
+    """Its headers and its query's parameters, which may say whom it works for."""
+    sent: list[tuple[object, object]] = []
+    for name, part in _fields(client).items():
+        if name in _SENT:
+            sent.append((name, part))
+        elif name.endswith(("headers", "params", "query")) and isinstance(part, Mapping):
+            sent += (pair for pair in part.items() if str(pair[0]).lower() not in _OF_THE_LIBRARY)
+    return sorted(f"{name}={part}" for name, part in sent if isinstance(part, (str, int)))
 
 
 def _cookies_of(client: object) -> list[str]:

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import datetime
+import decimal
 import functools
 import hashlib
 import io
@@ -16,6 +17,7 @@ import sys
 import threading
 import time
 import types
+import uuid
 from decimal import Decimal
 from pathlib import Path
 
@@ -34,6 +36,7 @@ from feedback_middleware.oversight import (
     Store,
     with_oversight,
 )
+from feedback_middleware.oversight._contents import credentials_of, data_of
 from feedback_middleware.oversight._records import describe_action
 from tests.oversight import frozen_accounts
 from tests.oversight.samples import load, opened
@@ -353,6 +356,9 @@ PARTS = [
     lambda who: orm.sessionmaker(sa.create_engine(f"sqlite:///{who}.db")),
     lambda who: httpx.Client(base_url=f"https://{who}.example", transport=httpx.MockTransport(str)),
     lambda who: httpx.Client(cookies={"session": who}, transport=httpx.MockTransport(str)),
+    lambda who: httpx.Client(headers={"X-Tenant": who}, transport=httpx.MockTransport(str)),
+    lambda who: httpx.Client(params={"account": who}, transport=httpx.MockTransport(str)),
+    lambda who: pytest.importorskip("openai").OpenAI(api_key="shared", organization=who),
 ]
 
 
@@ -483,6 +489,13 @@ def test_a_worker_resumes_on_a_service_that_it_has_built_anew(url):
         command, env = [sys.executable, "-c", SERVICE, url], os.environ | {"PYTHONHASHSEED": seed}
         ran = subprocess.run(command, env=env, capture_output=True, text=True)
     assert ran.stdout == "closed\n", ran.stderr
+
+
+def test_the_digests_that_pending_approvals_keep_never_change():
+    held = Client(api_key="sk-1", copies=[1, 2.5, True, None, b"x", {"a": {"b"}}, ("c" * 99,)])
+    held.more = Plain(decimal.Decimal("1.50")), uuid.UUID(int=1), datetime.date(2027, 1, 4)
+    assert data_of(held) == "5fc14575e50a59bb786419b24895046fa247be3df16d723dafc2ed39e1d815bf"
+    assert credentials_of(held) == "[(\"'api_key'\", \"'sk-1'\")]"
 
 
 def test_a_shared_part_is_read_once(store):
