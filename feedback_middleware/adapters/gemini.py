@@ -109,7 +109,9 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
         config = None if response is None else sent.arguments.get("config")
-        if not field(config, "automatic_function_calling", "ignore_call_history"):
+        is_ignored = field(config, "automatic_function_calling", "ignore_call_history")
+        # With no history, only what is said after the last call shows that a last round came.
+        if not is_ignored or field(_said_in([_content_of(response)]), -1, "function_call"):
             _refuse_unknown_runs(response, sent.function, config)
         schema = _schema_in(config)
         if schema is None or response.parsed is not None:
@@ -172,7 +174,7 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
         # A chat's chunks have no history, but the chat keeps the content of each.
         history = chat.get_history()
-        contents = [field(chunk, "candidates", 0, "content") for chunk in chunks]
+        contents = [_content_of(chunk) for chunk in chunks]
         answered = history[: _last_sent_in(history) + 1]
         dropped = _dropped_rounds(contents, history)
         if not (interim := _places_of(answered, contents) + _places_of(dropped, contents)):
@@ -208,6 +210,11 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
                     last_rounds[candidate.index or 0] = len(pieces)
                 pieces.append(candidate)
                 had_history = has_history
+        for index, pieces in by_index.items():
+            latest = [piece.content for piece in pieces if piece.content][-1:]
+            if _places_of(items(last, "automatic_function_calling_history"), latest):
+                pieces[:] = map(_as_answered, pieces)  # the last round had no candidate
+                last_rounds[index] = len(pieces)
         candidates = [
             _whole_candidate(pieces, last_rounds.get(index, 0))
             for index, pieces in sorted(by_index.items())
@@ -313,11 +320,11 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         if (chat := _chat_of(call.function)) is not None:
             if (turn := _forgotten_by(chat)) is None:
                 parts = self._feedback(response.raw, correction)
-            elif isinstance(request, str) and not self.is_result(turn):
-                return None  # a text can quote the answer too
             else:
                 parts = self.extended(turn, correction.as_turn).parts
             _require_pairs(chat, parts)
+            if turn is not None and isinstance(request, str) and not self.is_result(turn):
+                return None  # a text can quote the answer too
             return parts  # a chat takes no list of turns
         _refuse_unknown_runs(response.raw, call.function, call.arguments.get("config"))
         # The SDK ran tools by itself. Without these turns, it would run them again.
@@ -356,8 +363,12 @@ def tool_call_in(call: object) -> ToolCall:
     return ToolCall(field(call, "name"), field(call, "args") or {}, field(call, "id"))
 
 
+def _content_of(response: object) -> Any:
+    return field(response, "candidates", 0, "content")
+
+
 def _parts(response: object) -> list[Any]:
-    return items(response, "candidates", 0, "content", "parts")
+    return items(_content_of(response), "parts")
 
 
 def _is_turn(message: object) -> bool:
@@ -403,7 +414,11 @@ def _forgotten_by(chat: Any) -> Any:
     """Its last message or tool results, if the answer to them was empty or broken off."""
     history, kept = chat.get_history(), chat.get_history(curated=True)
     is_kept = not history or (kept and kept[-1] is history[-1])
-    return None if is_kept else history[_last_sent_in(history)]
+    if is_kept:
+        return None
+    # Results cannot be sent again if it has forgotten their calls too.
+    has_calls = _calls_in(_last_answer_in(kept))
+    return history[_last_sent_in(history)] if has_calls else _since_the_person(history)[0]
 
 
 def _last_answer_in(history: list[Any]) -> list[Any]:
@@ -460,7 +475,7 @@ def _require_pairs(chat: Any, parts: list[Any], cause: BaseException | None = No
 
 
 def _refuse_unknown_runs(response: object, function: object, config: object) -> None:
-    """Only the next round's history shows that a stream's calls were run, and it may not come."""
+    """Only a history shows that calls were run. It may be turned off, or a stream's not come."""
     tools, settings = items(config, "tools"), field(config, "automatic_function_calling")
     own = {getattr(tool, "__name__", "") for tool in tools if callable(tool)}
     if not own or field(settings, "disable"):
@@ -468,15 +483,18 @@ def _refuse_unknown_runs(response: object, function: object, config: object) -> 
     if any(field(tool, "function_declarations") or field(tool, "mcp_servers") for tool in tools):
         return  # the SDK then runs nothing
     called = {getattr(layer, "__name__", None) for layer in layers_of(function)}
-    if "generate_content_stream" not in called:
+    if "generate_content_stream" in called:
+        names = own & {call.name for call in _calls_in([_content_of(response)])}
+    elif "generate_content" in called and field(settings, "ignore_call_history"):
+        names = own
+    else:
         return
     history = _since_the_person(items(response, "automatic_function_calling_history"))
     rounds = 1 + sum(bool(_results_in(turn)) for turn in history)
     most = field(settings, "maximum_remote_calls")
-    names = own & {call.name for call in _calls_in([field(response, "candidates", 0, "content")])}
     if names and rounds < (_MOST_ROUNDS if most is None else most):
         raise ResponseFailed(
-            f"Gemini's SDK may have run {', '.join(sorted(names))}, but its stream shows no "
+            f"Gemini's SDK may have run {', '.join(sorted(names))}, but the answer shows no "
             f"result, so the model is not asked again. Leave out any ignore_call_history.",
             code="history_lost",
         )
@@ -496,7 +514,8 @@ def _whole_candidate(pieces: list[Any], last_round: int = 0) -> Any:
     # An ending that more text follows was that of an earlier request.
     said = [at for at, piece in enumerate(pieces) if _has_text(piece)]
     ended = [piece for piece in pieces[max(said, default=0) :] if piece.finish_reason]
-    is_only_interim = said and said[-1] < last_round and not _calls_in(p.content for p in pieces)
+    contents = [piece.content for piece in pieces]
+    is_only_interim = _said_in(contents[:last_round]) and not _said_in(contents[last_round:])
     if not ended or (is_only_interim and ended[-1].finish_reason == "STOP"):
         ended = [updated(pieces[-1] if pieces else Candidate(), finish_reason=BROKEN_OFF)]
     parts: list[Any] = []
@@ -505,6 +524,12 @@ def _whole_candidate(pieces: list[Any], last_round: int = 0) -> Any:
         run = list(group)  # a signature stays on the part that it came with
         parts += [updated(run[-1], text="".join(part.text for part in run))] if is_text else run
     return updated(ended[-1], content=Content(role="model", parts=parts))
+
+
+def _said_in(turns: list[Any]) -> list[Any]:
+    """The parts that can be an answer, which thinking and white space cannot."""
+    parts = (part for turn in turns for part in items(turn, "parts") if not part.thought)
+    return [part for part in parts if part.function_call or (part.text or "").strip()]
 
 
 def _has_text(piece: object) -> bool:

@@ -18,6 +18,7 @@ STOP = {"candidates": [{"finishReason": "STOP"}]}
 USAGE = {"usageMetadata": {"promptTokenCount": 1}}
 BAD, GOOD = [chunk({"text": "bad"})], [chunk({"text": "good"})]
 CHAT, MODELS = "send_message_stream", "generate_content_stream"
+NO_HISTORY = {"ignore_call_history": True}
 
 
 class Mailer:
@@ -47,11 +48,11 @@ class Mailer:
         client = genai.Client(api_key="k", http_options=http)
         sdk = client.aio if is_async else client
         config = {"tools": [send_email], "automatic_function_calling": calling or None}
-        if method == MODELS:
+        name = "contents" if "content" in method else "message"
+        if name == "contents":
             owner, given = sdk.models, {"model": "m", "contents": "Mail Jo.", "config": config}
         else:
             owner, given = sdk.chats.create(model="m", config=config), {"message": "Mail Jo."}
-        name = "contents" if method == MODELS else "message"
         checked = with_feedback(validators=[contains("good")], retry_on=transient, request_arg=name)
         with client, no_waits():
             answer = checked(getattr(owner, method))(**given)
@@ -78,7 +79,17 @@ async def test_a_retry_names_a_call_that_the_chat_ran_and_dropped(last, second):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("method", [CHAT, MODELS])
-@pytest.mark.parametrize("second", [[STOP], [chunk()], [chunk({"text": ""})]])
+@pytest.mark.parametrize(
+    "second",
+    [
+        [STOP],
+        [USAGE],
+        [chunk()],
+        [chunk({"text": ""})],
+        [chunk({"text": "\n"})],
+        [chunk({"text": "Hmm.", "thought": True})],
+    ],
+)
 async def test_what_was_said_before_a_call_is_no_answer_by_itself(method, second, is_async):
     mailer = Mailer([chunk({"text": "Very good. "}, CALL)], second)
     assert await mailer.ask(method, is_async) == "good"
@@ -110,7 +121,7 @@ async def test_after_an_error_a_chat_is_sent_the_results_that_it_lacks(method, l
     ("first", "is_async"),
     [([chunk(CALL, ending=None)], False), ([chunk(CALL, ending=None), STOP], True)],
 )
-@pytest.mark.parametrize("later", [[BAD], [[]], [[chunk(CALL)], [BUSY]]])
+@pytest.mark.parametrize("later", [[BAD], [[chunk(CALL)], [BUSY]]])
 async def test_a_chat_that_has_a_result_without_its_call_is_not_asked_again(first, later, is_async):
     mailer = Mailer(first, *later)
     with pytest.raises(ResponseFailed, match="Start a new chat"):
@@ -118,15 +129,34 @@ async def test_a_chat_that_has_a_result_without_its_call_is_not_asked_again(firs
     assert len(mailer.bodies) == 1 + len(later)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("second", [[*BAD, USAGE], []])
+async def test_a_chat_that_forgot_both_a_call_and_its_result_is_told_of_it(second, is_async):
+    mailer = Mailer([chunk(CALL), USAGE], second)
+    assert await mailer.ask(CHAT, is_async) == "good"
+    mailer.assert_told_the_truth()
+
+
 @pytest.mark.parametrize(
-    ("said", "second", "calling"),
-    [("good", [], {}), ("bad", [], {}), ("bad", BAD, {"ignore_call_history": True})],
+    ("method", "said", "second", "calling"),
+    [
+        (MODELS, "good", [], {}),
+        (MODELS, "bad", [], {}),
+        (MODELS, "bad", BAD, NO_HISTORY),
+        (MODELS, "good", [STOP], NO_HISTORY),
+        ("generate_content", "bad", BAD, NO_HISTORY),
+    ],
 )
-async def test_a_stream_that_does_not_show_whether_a_call_ran_fails(said, second, calling):
+async def test_an_answer_that_does_not_show_whether_a_call_ran_fails(method, said, second, calling):
     mailer = Mailer([chunk({"text": said}, CALL)], second)
     with pytest.raises(ResponseFailed, match="may have run send_email"):
-        await mailer.ask(MODELS, **calling)
+        await mailer.ask(method, **calling)
     assert len(mailer.bodies) == 2
+
+
+@pytest.mark.parametrize("method", ["generate_content", MODELS])
+async def test_a_good_answer_needs_no_history(method):
+    assert await Mailer([chunk(CALL)], GOOD).ask(method, **NO_HISTORY) == "good"
 
 
 @pytest.mark.parametrize("method", [CHAT, MODELS])
