@@ -29,6 +29,15 @@ def as_url(size: int) -> object:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
+def as_block(size: int) -> object:
+    data = base64.b64encode(file_of(size)).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+
+
+def words(count: int) -> list[str]:
+    return ["".join(letters) for letters in itertools.product("abcdefgh", repeat=3)][:count]
+
+
 def orders(rows: int) -> str:
     return "".join(
         f"{n},Widget {n % 37},{n * 7 % 1000}.50,sent to the depot\n" for n in range(rows)
@@ -54,7 +63,8 @@ DOCUMENTS = {
     "20 photos of 100 kB": lambda: [as_url(100_000 + n) for n in range(20)],
     "100 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(100)],
     "500 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(500)],
-    "A 5.9 MB PDF, as bytes": lambda: file_of(5_900_000),
+    "500 thumbnails, in Anthropic's blocks": lambda: [as_block(5000 + n) for n in range(500)],
+    "A 4 MB PDF, as bytes": lambda: file_of(4_000_000),
     "A 10 MB PDF, as bytes": lambda: file_of(10_000_000),
     "A 14 MB PDF, in base64": lambda: base64.b64encode(file_of(14_000_000)).decode(),
     "A 14 MB PDF, in lines of base64": lambda: base64.encodebytes(file_of(14_000_000)).decode(),
@@ -62,7 +72,9 @@ DOCUMENTS = {
     "A 14 MB PDF, as bytes": lambda: file_of(14_000_000),
     "A 50 MB video, which is not saved": lambda: as_url(50_000_000),
     "10 kB of base64 that is no media": lambda: base64.b64encode(file_of(7500)[9:]).decode(),
-    "4 kB of text": lambda: "The parcel of 3 March came late, and wet. " * 100,
+    "1.2 kB of text": lambda: "The parcel of 3 March came late, and wet. " * 28,
+    "200 words in a list": lambda: ["jo@a.org", *words(200)],
+    "13 phone numbers": lambda: ", ".join(f"+44 20 7946 {n:04}" for n in range(13)),
     "A prompt of 420 kB": lambda: "The parcel of 3 March came late, and wet. " * 10_000,
     "A CSV of 10 contacts, attached": lambda: attached(contacts(10)),
     "A CSV of 1,000 contacts, attached": lambda: attached(contacts(1000)),

@@ -12,18 +12,25 @@ import functools
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 from feedback_middleware._context.masking import NamedText
 from feedback_middleware._support.clients import (
-    is_client,
+    is_client_class,
     is_credential_in_data,
     may_hold_credential,
 )
-from feedback_middleware._support.objects import COLLECTIONS, class_of, fields_of, is_record
+from feedback_middleware._support.objects import (
+    COLLECTIONS,
+    class_of,
+    fields_of,
+    is_mapping,
+    is_model,
+    is_record,
+)
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware.adapters._api import changed_files, changed_url, is_text_url
 from feedback_middleware.replay._aliases import Aliases, aliases_of
@@ -40,6 +47,11 @@ _PRINTED_ENTRY = re.compile(r"'([\w -]{1,80})': b?'([^']*)")
 _QUERY_ENTRY = re.compile(r"[?&]([\w-]{1,80})=([^\s?&#\"'<>\\]+)")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
+#: Those of the providers' blocks, which recur so often that testing them would slow a call.
+_USUAL_NAMES = frozenset(
+    "type role content text data url source image_url inline_data media_type mime_type".split()
+)
+
 _JSON_TYPES = {"string", "number", "integer", "boolean", "array", "object", "null"}
 #: In lower case and without underscores, as the SDKs spell them in several ways.
 _SCHEMA_KEYWORDS = set(
@@ -55,6 +67,8 @@ _SCHEMA_KEYWORDS = set(
 def holds_credential(name: object, value: object) -> bool:
     """It is one by its name, or has one inside, as HTTP's headers and a database's address do."""
     if not isinstance(name, str) or value is None or isinstance(value, bool):
+        return False
+    if name in _USUAL_NAMES:
         return False
     if _is_headers(name):
         is_of_a_table = isinstance(value, list) and all(isinstance(item, str) for item in value)
@@ -87,12 +101,12 @@ class Search:
 
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases
+        #: The credential's name, if a key in data is one or stands for one. Most keys recur.
+        self._credential_under = functools.cache(functools.partial(_credential_under, aliases))
         self.credentials: list[str] = []
         #: Every text but media, with its name.
         self.texts: list[NamedText] = []
-        #: How many characters have been set aside.
-        self.size = 0
-        self._unread: deque[Callable[[], object]] = deque()
+        self._unread: deque[tuple[Any, str, str, int]] = deque()
         self._seen: dict[tuple[int, str], object] = {}
 
     def read(self, value: object, name: str = "") -> None:
@@ -100,11 +114,15 @@ class Search:
 
     def finish(self) -> None:
         while self._unread:
-            self._unread.popleft()()
+            value, name, credential, depth = self._unread.popleft()
+            if isinstance(value, dict):
+                changed_files(strings_of(value), functools.partial(self._read_file, depth))
+            elif credential or not media_in(value):
+                self._read_text(value, name, credential, depth)
 
-    def _credential_under(self, key: str) -> str:
-        """The credential's name, if this key in data is one or stands for one."""
-        return key if is_credential_in_data(key) else self._aliases.get(key, "")
+    def unread(self) -> list[str | bytes]:
+        """The texts and the media that have been set aside."""
+        return [value for value, _, _, _ in self._unread if isinstance(value, (str, bytes))]
 
     def _read(self, value: object, name: str, credential: str, depth: int) -> None:
         """`credential` is the name of the credential that the value is part of, if any."""
@@ -113,9 +131,8 @@ class Search:
         if isinstance(value, UUID):
             value = str(value)
         if isinstance(value, (str, bytes, int)):
-            if credential or not (isinstance(value, int) or media_in(value)):
-                self.size += 0 if isinstance(value, int) else len(value)
-                self._unread.append(lambda: self._read_text(value, name, credential, depth))
+            if credential or not isinstance(value, int):
+                self._unread.append((value, name, credential, depth))
             return
         if (id(value), credential) in self._seen:
             return
@@ -123,9 +140,8 @@ class Search:
         if hasattr(type(value), "get_secret_value"):  # Pydantic's SecretStr
             self._read(value.get_secret_value(), name, "secret", depth + 1)  # type: ignore[attr-defined]
             return
-        if isinstance(value, Mapping):
-            block, read_file = dict(value), functools.partial(self._read_file, depth)
-            self._unread.append(lambda: changed_files(strings_of(block), read_file))
+        if is_mapping(value):
+            self._unread.append((dict(value), name, credential, depth))
         is_schema = bool(credential) and _is_schema(value)
         for key, part in _parts_of(value, name):
             inner = credential
@@ -165,6 +181,10 @@ class Search:
                 self.credentials += inner.credentials
 
 
+def _credential_under(aliases: Aliases, key: str) -> str:
+    return key if is_credential_in_data(key) else aliases.get(key, "")
+
+
 def strings_of(block: Mapping[Any, object]) -> dict[Any, str]:
     """Its fields that may hold or describe an attached file of text."""
     return {
@@ -175,13 +195,15 @@ def strings_of(block: Mapping[Any, object]) -> dict[Any, str]:
 
 
 def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, (Mapping, SimpleNamespace)) or (is_record(value) and not is_client(value)):
+    if _has_fields(value):
         fields, aliases = fields_of(value), aliases_of(class_of(value))
         for key, part in fields.items():
+            if part is None:  # as most fields of an SDK's model are
+                continue
             if not (is_media_field(key, fields) and media_in(part, in_media_field=True)):
                 yield _as_name(aliases.get(key, key)), part
         label = fields.get("name", fields.get("key"))
-        if _names_a_credential(label) and "value" in fields:  # a pair, as a form's field is
+        if "value" in fields and _names_a_credential(label):  # a pair, as a form's field is
             yield _as_name(label), fields["value"]
     elif isinstance(value, (*COLLECTIONS, deque)):
         for item in value:
@@ -192,6 +214,12 @@ def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
         for key, part in getattr(value, "__dict__", {}).items():
             if may_hold_credential(str(key)):
                 yield key, part
+
+
+def _has_fields(value: object) -> bool:
+    if is_mapping(value) or isinstance(value, SimpleNamespace):
+        return True
+    return (is_model(value) or is_record(value)) and not is_client_class(class_of(value))
 
 
 def _names_a_credential(value: object) -> bool:

@@ -8,6 +8,7 @@ of them, so it is kept only in a case that has none.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import re
@@ -24,6 +25,7 @@ from feedback_middleware.adapters._api import changed_files, changed_url, is_tex
 from feedback_middleware.exceptions import MissingExtraError
 from feedback_middleware.policies import Policy, pii, secrets
 from feedback_middleware.policies._patterns import FormRule
+from feedback_middleware.policies._phones import phonenumbers
 from feedback_middleware.replay._aliases import aliases_within
 from feedback_middleware.replay._calling import annotations_of
 from feedback_middleware.replay._credentials import JSON_STRING, Search, strings_of, unescaped
@@ -41,9 +43,12 @@ _pii = functools.cache(pii)
 def prepare_policies(*, finds_personal_data: bool) -> None:
     """Their first scan compiles their patterns, which no call should wait for."""
     drive(_secrets().locate("a"))
+    with contextlib.suppress(MissingExtraError):
+        # It would load a region under a lock, which a fork of a scanning process finds held.
+        phonenumbers().PhoneMetadata.load_all()
     try:
         if finds_personal_data:
-            drive(_pii().locate("a"))
+            drive(_pii().locate("a@b.org, (415) 867-5309 or +44 20 7946 0958"))
     except MissingExtraError as error:
         raise MissingExtraError(
             "save_cases replaces personal data, which needs an extra. Install it: pip install "

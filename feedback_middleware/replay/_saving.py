@@ -10,11 +10,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import json
 import os
 import random
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
@@ -31,17 +32,16 @@ from feedback_middleware.exceptions import ConfigurationError, RetryableFailure,
 from feedback_middleware.replay._appending import CaseFile, require_within_limit
 from feedback_middleware.replay._cases import FORMAT_VERSION, faulting_checks
 from feedback_middleware.replay._credentials import holds_credential
-from feedback_middleware.replay._media import Media
+from feedback_middleware.replay._media import Media, media_in
 from feedback_middleware.replay._redacting import Redaction, prepare_policies
 from feedback_middleware.replay._values import CLASS, NotData, from_json, to_json
-from feedback_middleware.replay._writers import Job, leave_to_writer
+from feedback_middleware.replay._writers import MOST_SECONDS_IN_CALL, Job, leave_to_writer
 from feedback_middleware.telemetry._backends import logger
 
 _TOKENS = re.compile("logprobs|token_ids")
-#: About how many seconds it takes to save a byte of media, a character of text, and any one value.
-_PER_BYTE, _PER_CHARACTER, _PER_VALUE = 1.5e-9, 1e-6, 1e-5
-#: A digit costs more, as it may be of a phone number or a card. Only a short text's are counted.
-_PER_DIGIT, _SHORT_TEXT = 2e-5, 10_000
+#: The seconds that a byte of media, a byte of text and a digit take to save, at the worst. That is
+#: where the text is all passwords and the digits are all phone numbers, which only a scan can tell.
+_PER_BYTE, _PER_CHARACTER, _PER_DIGIT = 2e-9, 7e-6, 6e-5
 
 # Its own generator, so that the draw neither follows nor moves the application's seed.
 _chance = random.SystemRandom()
@@ -152,17 +152,18 @@ class _Snapshot:
         rest = [*([each.text, each.response] for each in self._answers), self._labels]
         parts = [part for level in levels([self._given, rest]) for part in level]
         media = sum(part.size for part in parts if isinstance(part, Media))
-        texts = [part for part in parts if isinstance(part, str)]
-        text = sum(map(len, texts))
+        text = sum(len(part) for part in parts if isinstance(part, str))
         self.size = media + text
         require_within_limit(self.size)  # before any time goes into scanning it
 
         raw = [result.labels, [[each.raw_output, each.output] for each in attempts]]
         self.redaction = Redaction(call, self._given, rest, raw, finds_personal_data=redacts)
-        scanned = max(text, self.redaction.search.size)
-        self.seconds = media * _PER_BYTE + scanned * _PER_CHARACTER + len(parts) * _PER_VALUE
-        if text < _SHORT_TEXT:
-            self.seconds += sum(map(str.isdigit, "".join(texts))) * _PER_DIGIT
+        self.seconds = media * _PER_BYTE + (text + len(parts)) * _PER_CHARACTER
+        if self.seconds <= MOST_SECONDS_IN_CALL:  # few enough values to take a closer look at
+            saved = json.dumps([self._given, rest], ensure_ascii=False, default=lambda _: "")
+            others = [each for each in self.redaction.search.unread() if not media_in(each)]
+            scan = max(_seconds_to_scan([saved]), _seconds_to_scan(others))
+            self.seconds = media * _PER_BYTE + scan
 
     def redacted(self) -> dict[str, Any]:
         redaction, given = self.redaction, self._given
@@ -183,6 +184,13 @@ class _Snapshot:
             "answers": [_saved(answer, redaction) for answer in self._answers],
             "trace_id": self._trace_id,
         }
+
+
+def _seconds_to_scan(texts: Sequence[str | bytes]) -> float:
+    if (seconds := sum(map(len, texts)) * _PER_CHARACTER) > MOST_SECONDS_IN_CALL:
+        return seconds
+    data = b"".join(t.encode(errors="replace") if isinstance(t, str) else t for t in texts)
+    return len(data) * _PER_CHARACTER + sum(map(data.count, b"0123456789")) * _PER_DIGIT
 
 
 def _answered(result: RunResult[Any]) -> Iterator[Attempt]:

@@ -12,6 +12,7 @@ import base64
 import contextlib
 import dataclasses
 import enum
+import functools
 import importlib
 import math
 import sys
@@ -20,11 +21,11 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path, PurePath
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from feedback_middleware._support.clients import is_client
+from feedback_middleware._support.clients import is_client, is_client_class
 from feedback_middleware._support.objects import class_of, fields_of, is_model
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware.replay._aliases import aliases_of
@@ -66,7 +67,16 @@ class Emptied:
 
 
 def to_json(value: object, depth: int = 0, *, in_media_field: bool = False) -> Any:
-    if depth > MAX_DEPTH // 2 or is_client(value):
+    if depth > MAX_DEPTH // 2:
+        raise NotData
+    # Most values are of these few kinds, and the tests below would take most of a call's time.
+    if type(value) is str:
+        return media_in(value, in_media_field=in_media_field) or value
+    if type(value) is dict:
+        return _mapping(value, depth)
+    if _is_plain_model(class_of(value)):
+        return _fields(value, depth)
+    if type(value) not in (int, float, bytes, list, NoneType) and is_client(value):
         raise NotData
     if isinstance(value, enum.Enum):
         return {CLASS: _name_of(type(value)), VALUE: to_json(value.value, depth + 1)}
@@ -90,12 +100,25 @@ def to_json(value: object, depth: int = 0, *, in_media_field: bool = False) -> A
         if isinstance(value, kind):
             return {CLASS: kind.__name__, VALUE: to_json(list(value), depth)}
     if isinstance(value, Mapping):
-        entries = _entries(value, value, depth)
-        if all(isinstance(key, str) and key != CLASS for key in entries):
-            has_attributes = isinstance(value, dict) and hasattr(type(value), "__getattr__")
-            return {CLASS: _name_of(type(value)), **entries} if has_attributes else entries
-        return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
+        return _mapping(value, depth)
+    return _fields(value, depth)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_plain_model(kind: type) -> bool:
+    return hasattr(kind, "model_copy") and not (is_client_class(kind) or issubclass(kind, Mapping))
+
+
+def _fields(value: object, depth: int) -> dict[str, Any]:
     return {CLASS: _name_of(type(value)), **_entries(value, _fields_to_save(value), depth)}
+
+
+def _mapping(value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    entries = _entries(value, value, depth)
+    if all(isinstance(key, str) and key != CLASS for key in entries):
+        has_attributes = isinstance(value, dict) and hasattr(type(value), "__getattr__")
+        return {CLASS: _name_of(type(value)), **entries} if has_attributes else entries
+    return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
 
 
 def _entries(owner: object, entries: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
@@ -111,17 +134,17 @@ def _entries(owner: object, entries: Mapping[Any, Any], depth: int) -> dict[Any,
 
 
 def _fields_to_save(value: Any) -> dict[str, Any]:
-    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    if not (is_dataclass or is_model(value) or type(value) is SimpleNamespace):
-        raise NotData
-    fields = fields_of(value)
     if not is_model(value):
-        return fields
+        is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+        if not (is_dataclass or type(value) is SimpleNamespace):
+            raise NotData
+        return fields_of(value)
     # An SDK's response has dozens of fields that the server never sent.
+    given = value.model_fields_set
     return {
         name: part
-        for name, part in fields.items()
-        if not name.startswith("_") and (part is not None or name in value.model_fields_set)
+        for name, part in fields_of(value).items()
+        if (part is not None or name in given) and not name.startswith("_")
     }
 
 

@@ -29,11 +29,11 @@ if sys.platform != "win32":
     import fcntl
 
 #: A call does so much work itself.
-_MOST_SECONDS_IN_CALL = 0.012
-_MOST_BYTES_WAITING = 300_000_000
+MOST_SECONDS_IN_CALL = 0.012
+_MOST_BYTES_WAITING, _MOST_JOBS_WAITING = 300_000_000, 1000
 _PATIENCE_SECONDS = 5.0
-#: How many times its estimate a job may take, on a text that is full of findings.
-_SLOWEST = 30
+#: How many times its estimate a job may take, on a busy machine.
+_SLOWEST = 5
 #: For the call to return in, before it has to share the interpreter with its writer.
 _HEAD_START_SECONDS = 0.01
 #: The modules whose forks wait for their threads.
@@ -93,10 +93,13 @@ def leave_to_writer(job: Job, path: str) -> bool:
     """
     with _lock:
         writers = [writer for writer in _writers() if writer.path == path]
-        is_large = job.seconds > _MOST_SECONDS_IN_CALL
+        is_large = job.seconds > MOST_SECONDS_IN_CALL
         if not (is_large or writers):
             return False
-        if sum(each.size for each in _jobs()) > _MOST_BYTES_WAITING or not _process.will_wait():
+        sizes = [each.size for each in _jobs()]
+        if len(sizes) >= _MOST_JOBS_WAITING or sum(sizes) > _MOST_BYTES_WAITING:
+            return False
+        if not _process.will_wait():
             return False
         if any(writer.take(job) for writer in writers):
             return True

@@ -325,9 +325,30 @@ def test_an_attached_text_is_scanned_after_the_call_as_it_was_in_the_call(path, 
     assert case["answers"][0]["response"]["said"].startswith("It is <") and result.history
 
 
-def test_so_is_a_long_default_which_is_not_saved(path, scan):
-    asking(path, system=PROSE)("Hi")
+@pytest.mark.parametrize("system", [PROSE, "+44 20 7946 0958, " * 40], ids=["long", "digits"])
+def test_so_is_a_default_which_is_not_saved(path, scan, system):
+    asking(path, system=system)("Hi")
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {f"{PROSE[:200]}{letter}": True for letter in "abcdefghijklmnopqrst"},
+        list(range(4158675309, 4158675409)),
+        "包裹迟到了" * 300,
+        "jo@a.org " * 700,
+    ],
+    ids=["keys", "numbers", "chinese", "findings"],
+)
+def test_so_is_whatever_else_is_slow_to_scan(path, scan, data):
+    asking(path)("Hi", data=data)
+    assert not path.exists()
+
+
+def test_a_short_case_is_written_when_its_call_returns(path, scan):
+    asking(path)(PROSE[:1000])
+    assert path.exists()
 
 
 def test_a_burst_of_calls_waits_for_no_scan_and_keeps_its_order(path, scan):
@@ -339,8 +360,9 @@ def test_a_burst_of_calls_waits_for_no_scan_and_keeps_its_order(path, scan):
     assert [case["input"]["number"] for case in lines_in(path)] == list(range(40))
 
 
-def test_a_call_writes_its_own_case_once_too_much_is_waiting(path, scan, monkeypatch):
-    monkeypatch.setattr(_writers, "_MOST_BYTES_WAITING", 1000)
+@pytest.mark.parametrize("limit", ["_MOST_BYTES_WAITING", "_MOST_JOBS_WAITING"])
+def test_a_call_writes_its_own_case_once_too_much_is_waiting(path, scan, monkeypatch, limit):
+    monkeypatch.setattr(_writers, limit, 1)
     asking(path)(PROSE, number=1)
     asking(path)(PROSE, number=2)
     scan.set()
@@ -374,3 +396,16 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     assert run(program) == ["a"]
+
+
+def test_a_fork_can_scan_though_another_thread_was_loading_a_phone_region(run):
+    program = """
+import app, os, phonenumbers, signal
+phonenumbers.PhoneMetadata._metadata_lock.acquire()
+if os.fork() == 0:
+    signal.alarm(30)
+    app.ask.full("Ring +49 30 9018 2024", None)
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    assert run(program) == ["Ring <PHONE_1>"]
