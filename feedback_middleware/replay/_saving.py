@@ -42,6 +42,8 @@ _TOKENS = re.compile("logprobs|token_ids")
 #: The seconds that a byte of media, a byte of text and a digit take to save, at the worst. That is
 #: where the text is all passwords and the digits are all phone numbers, which only a scan can tell.
 _PER_BYTE, _PER_CHARACTER, _PER_DIGIT = 2e-9, 7e-6, 6e-5
+#: Or the base64 of an attached file, which may be nothing else.
+_DIGITS = re.compile(rb"[\w+/]{60,}|[0-9]")
 
 # Its own generator, so that the draw neither follows nor moves the application's seed.
 _chance = random.SystemRandom()
@@ -190,7 +192,7 @@ def _seconds_to_scan(texts: Sequence[str | bytes]) -> float:
     if (seconds := sum(map(len, texts)) * _PER_CHARACTER) > MOST_SECONDS_IN_CALL:
         return seconds
     data = b"".join(t.encode(errors="replace") if isinstance(t, str) else t for t in texts)
-    return len(data) * _PER_CHARACTER + sum(map(data.count, b"0123456789")) * _PER_DIGIT
+    return len(data) * _PER_CHARACTER + sum(map(len, _DIGITS.findall(data))) * _PER_DIGIT
 
 
 def _answered(result: RunResult[Any]) -> Iterator[Attempt]:

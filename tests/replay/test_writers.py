@@ -338,8 +338,9 @@ def test_so_is_a_default_which_is_not_saved(path, scan, system):
         list(range(4158675309, 4158675409)),
         "包裹迟到了" * 300,
         "jo@a.org " * 700,
+        "data:text/csv;base64," + base64.b64encode(b"+44 20 7946 0958, " * 25).decode(),
     ],
-    ids=["keys", "numbers", "chinese", "findings"],
+    ids=["keys", "numbers", "chinese", "findings", "attached"],
 )
 def test_so_is_whatever_else_is_slow_to_scan(path, scan, data):
     asking(path)("Hi", data=data)
