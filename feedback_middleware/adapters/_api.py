@@ -118,7 +118,7 @@ from feedback_middleware.adapters._streams import (
 )
 from feedback_middleware.adapters._text_files import changed_files, changed_url, is_text_url
 from feedback_middleware.adapters._thinking import Thought, thinking_in, with_thinking
-from feedback_middleware.adapters._usage import meter, meter_unfinished, record_usage
+from feedback_middleware.adapters._usage import load_prices, meter, meter_unfinished, record_usage
 from feedback_middleware.adapters._walk import AS_KEY
 
 __all__ = [  # noqa: RUF022
@@ -229,6 +229,7 @@ __all__ = [  # noqa: RUF022
     "meter",
     "meter_unfinished",
     "record_usage",
+    "load_prices",
     # Errors
     "answer_in",
     "complaint_in",

@@ -143,6 +143,11 @@ def _charge(
     ledger.charge(usage, name, lambda: _list_price(bills, at))
 
 
+def load_prices() -> None:
+    """The first price takes a fraction of a second, whichever model it is for."""
+    _list_price([Bill("gpt-4o", Usage(), {}, "")], datetime.now(timezone.utc))
+
+
 def _list_price(bills: Sequence[Bill], at: datetime) -> float | None:
     """The cost of the bills, at the prices of that moment. None if any part of it is unknown."""
     if not all(isinstance(bill.model, str) for bill in bills) or not (prices := _genai_prices()):

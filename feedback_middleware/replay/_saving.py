@@ -27,7 +27,7 @@ from feedback_middleware._context.threads import drive_in_place
 from feedback_middleware._support.documents import levels, walk
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.records import Attempt, Call, RunResult, Usage
-from feedback_middleware.adapters._api import as_text, identify
+from feedback_middleware.adapters._api import as_text, identify, load_prices
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure, StoreError
 from feedback_middleware.replay._appending import CaseFile, require_within_limit
 from feedback_middleware.replay._cases import FORMAT_VERSION, faulting_checks
@@ -39,11 +39,11 @@ from feedback_middleware.replay._writers import MOST_SECONDS_IN_CALL, Job, leave
 from feedback_middleware.telemetry._backends import logger
 
 _TOKENS = re.compile("logprobs|token_ids")
-#: The seconds that a byte of media, a byte of text and a digit take to save, at the worst. That is
-#: where the text is all passwords and the digits are all phone numbers, which only a scan can tell.
-_PER_BYTE, _PER_CHARACTER, _PER_DIGIT = 2e-9, 7e-6, 6e-5
-#: Or the base64 of an attached file, which may be nothing else.
-_DIGITS = re.compile(rb"[\w+/]{60,}|[0-9]")
+#: The usual seconds that it takes to save a byte of media, a byte of text, and any one value. By
+#: the worst, an everyday case would be left to the thread, and so lost if the process is killed.
+_PER_BYTE, _PER_CHARACTER, _PER_VALUE = 1.5e-9, 1.2e-6, 1e-5
+#: A digit may be of a phone number or a card, and so may all the base64 of an attached file.
+_PER_DIGIT, _DIGITS = 3e-5, re.compile(rb"[\w+/]{60,}|[0-9]")
 
 # Its own generator, so that the draw neither follows nor moves the application's seed.
 _chance = random.SystemRandom()
@@ -82,6 +82,7 @@ def save_cases(
     if type(redact) is not bool:
         raise ConfigurationError(f"redact must be True or False; got {redact!r}.")
     prepare_policies(finds_personal_data=redact)
+    load_prices()
     return CaseSaver(CaseFile(os.path.abspath(os.path.expanduser(path)), max_bytes), sample, redact)
 
 
@@ -160,12 +161,12 @@ class _Snapshot:
 
         raw = [result.labels, [[each.raw_output, each.output] for each in attempts]]
         self.redaction = Redaction(call, self._given, rest, raw, finds_personal_data=redacts)
-        self.seconds = media * _PER_BYTE + (text + len(parts)) * _PER_CHARACTER
+        self.seconds = media * _PER_BYTE + text * _PER_CHARACTER + len(parts) * _PER_VALUE
         if self.seconds <= MOST_SECONDS_IN_CALL:  # few enough values to take a closer look at
             saved = json.dumps([self._given, rest], ensure_ascii=False, default=lambda _: "")
             others = [each for each in self.redaction.search.unread() if not media_in(each)]
             scan = max(_seconds_to_scan([saved]), _seconds_to_scan(others))
-            self.seconds = media * _PER_BYTE + scan
+            self.seconds = media * _PER_BYTE + scan + len(parts) * _PER_VALUE
 
     def redacted(self) -> dict[str, Any]:
         redaction, given = self.redaction, self._given

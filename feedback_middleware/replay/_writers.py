@@ -32,8 +32,8 @@ if sys.platform != "win32":
 MOST_SECONDS_IN_CALL = 0.012
 _MOST_BYTES_WAITING, _MOST_JOBS_WAITING = 300_000_000, 1000
 _PATIENCE_SECONDS = 5.0
-#: How many times its estimate a job may take, on a busy machine.
-_SLOWEST = 5
+#: How many times its estimate a job may take, on a text that is full of findings.
+_SLOWEST = 30
 #: For the call to return in, before it has to share the interpreter with its writer.
 _HEAD_START_SECONDS = 0.01
 #: The modules whose forks wait for their threads.

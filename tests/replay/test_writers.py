@@ -334,21 +334,30 @@ def test_so_is_a_default_which_is_not_saved(path, scan, system):
 @pytest.mark.parametrize(
     "data",
     [
-        {f"{PROSE[:200]}{letter}": True for letter in "abcdefghijklmnopqrst"},
+        {f"{PROSE[:600]}{letter}": True for letter in "abcdefghijklmnopqrst"},
         list(range(4158675309, 4158675409)),
-        "包裹迟到了" * 300,
-        "jo@a.org " * 700,
+        "包裹迟到了" * 800,
         "data:text/csv;base64," + base64.b64encode(b"+44 20 7946 0958, " * 25).decode(),
     ],
-    ids=["keys", "numbers", "chinese", "findings", "attached"],
+    ids=["keys", "numbers", "chinese", "attached"],
 )
 def test_so_is_whatever_else_is_slow_to_scan(path, scan, data):
     asking(path)("Hi", data=data)
     assert not path.exists()
 
 
-def test_a_short_case_is_written_when_its_call_returns(path, scan):
-    asking(path)(PROSE[:1000])
+def test_an_everyday_case_is_written_when_its_call_returns(path, scan):
+    message = {"role": "assistant", "content": "That is bad. " * 20}
+    response = pytest.importorskip("openai.types.chat").ChatCompletion(
+        id="chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT",
+        created=1741569952,
+        model="gpt-4.1-2025-04-14",
+        object="chat.completion",
+        choices=[{"index": 0, "finish_reason": "stop", "message": message}],
+        usage={"prompt_tokens": 519, "completion_tokens": 80, "total_tokens": 599},
+    )
+    ask = with_feedback(validators=[GOOD], on_finish=save_cases(path))(lambda prompt: response)
+    assert len(ask.full("The parcel came late, and wet. " * 70).history) == 3
     assert path.exists()
 
 
@@ -410,3 +419,13 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     assert run(program) == ["Ring <PHONE_1>"]
+
+
+def test_no_call_waits_for_the_price_list_to_load(run):
+    pytest.importorskip("genai_prices")
+    program = """
+import app, sys
+assert "genai_prices.data" in sys.modules
+app.ask.full("a", None)
+"""
+    assert run(program) == ["a"]
