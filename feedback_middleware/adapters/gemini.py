@@ -91,12 +91,14 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
         reason = field(response, "candidates", 0, "finish_reason")
         # The list of reasons grows, mostly by new filters.
         ending = _ENDINGS.get(getattr(reason, "value", reason), "filtered")
+        if ending != BROKEN_OFF and field(response, "prompt_feedback", "block_reason"):
+            ending = "filtered"
         usage = response.usage_metadata
         thoughts = count(usage, "thoughts_token_count")
         return Answer(
             "".join(part.text for part in parts if part.text and not part.thought),
             tuple(tool_call_in(part.function_call) for part in parts if part.function_call),
-            "filtered" if field(response, "prompt_feedback", "block_reason") else ending,
+            ending,
             usage
             and Usage(
                 count(usage, "prompt_token_count") + count(usage, "tool_use_prompt_token_count"),
@@ -193,7 +195,8 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
     def assemble(self, chunks: list[Any]) -> Any:
         last = chunks[-1]
         usage = next((c.usage_metadata for c in reversed(chunks) if c.usage_metadata), None)
-        if field(last, "prompt_feedback", "block_reason"):
+        is_blocked = field(last, "prompt_feedback", "block_reason")
+        if is_blocked and not any(chunk.candidates for chunk in chunks):  # in its first round
             return last
         by_index: dict[int, list[Any]] = {}
         last_rounds: dict[int, int] = {}
@@ -516,7 +519,7 @@ def _whole_candidate(pieces: list[Any], last_round: int = 0) -> Any:
     ended = [piece for piece in pieces[max(said, default=0) :] if piece.finish_reason]
     contents = [piece.content for piece in pieces]
     is_only_interim = _said_in(contents[:last_round]) and not _said_in(contents[last_round:])
-    if not ended or (is_only_interim and ended[-1].finish_reason == "STOP"):
+    if not ended or (is_only_interim and ended[-1].finish_reason != "MAX_TOKENS"):
         ended = [updated(pieces[-1] if pieces else Candidate(), finish_reason=BROKEN_OFF)]
     parts: list[Any] = []
     streamed = (part for piece in pieces for part in items(piece, "content", "parts"))

@@ -7,7 +7,7 @@ import pytest
 from feedback_middleware import transient, with_feedback
 from feedback_middleware.exceptions import ResponseFailed
 from feedback_middleware.testing import no_waits
-from feedback_middleware.validators import contains
+from feedback_middleware.validators import contains, length
 from tests.adapters import wire
 from tests.adapters.test_hosted_tools import BUSY, chunk
 
@@ -16,6 +16,7 @@ genai, httpx = pytest.importorskip("google.genai"), pytest.importorskip("httpx")
 CALL = {"functionCall": {"name": "send_email", "args": {}}, "thoughtSignature": "c2ln"}
 STOP = {"candidates": [{"finishReason": "STOP"}]}
 USAGE = {"usageMetadata": {"promptTokenCount": 1}}
+BLOCKED = {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
 BAD, GOOD = [chunk({"text": "bad"})], [chunk({"text": "good"})]
 CHAT, MODELS = "send_message_stream", "generate_content_stream"
 NO_HISTORY = {"ignore_call_history": True}
@@ -35,7 +36,7 @@ class Mailer:
             return httpx.Response(503 if chunks == [BUSY] else 200, json=chunks[0])
         return httpx.Response(200, text="".join(f"data: {json.dumps(c)}\n\n" for c in chunks))
 
-    async def ask(self, method, is_async=False, **calling):
+    async def ask(self, method, is_async=False, check=None, **calling):
         def send_email() -> str:
             self.sent += 1
             return "receipt 7"
@@ -53,7 +54,8 @@ class Mailer:
             owner, given = sdk.models, {"model": "m", "contents": "Mail Jo.", "config": config}
         else:
             owner, given = sdk.chats.create(model="m", config=config), {"message": "Mail Jo."}
-        checked = with_feedback(validators=[contains("good")], retry_on=transient, request_arg=name)
+        checks = [check or contains("good")]
+        checked = with_feedback(validators=checks, retry_on=transient, request_arg=name)
         with client, no_waits():
             answer = checked(getattr(owner, method))(**given)
             answer = await answer if is_async else answer
@@ -88,11 +90,21 @@ async def test_a_retry_names_a_call_that_the_chat_ran_and_dropped(last, second):
         [chunk({"text": ""})],
         [chunk({"text": "\n"})],
         [chunk({"text": "Hmm.", "thought": True})],
+        [chunk(ending="MALFORMED_FUNCTION_CALL")],
+        [chunk(ending="SAFETY")],
     ],
 )
 async def test_what_was_said_before_a_call_is_no_answer_by_itself(method, second, is_async):
     mailer = Mailer([chunk({"text": "Very good. "}, CALL)], second)
     assert await mailer.ask(method, is_async) == "good"
+    mailer.assert_told_the_truth()
+
+
+@pytest.mark.parametrize("method", [CHAT, MODELS])
+@pytest.mark.parametrize("said", ["Far too long. ", "So. "])
+async def test_a_blocked_round_does_not_let_the_earlier_ones_pass(method, said):
+    mailer = Mailer([chunk({"text": said}, CALL)], [BLOCKED])
+    assert await mailer.ask(method, check=length(max=5)) == "good"
     mailer.assert_told_the_truth()
 
 
