@@ -42,6 +42,8 @@ _SENT = ("organization", "project")
 #: These headers go by what is installed.
 _OF_THE_LIBRARY = ("user-agent", "accept-encoding")
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
+#: Their classes, such as `RunResult`, hold the application's data.
+_RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
 _CREDENTIAL_LEVELS = 6
 _LONGEST_UNHASHED = 64
 
@@ -195,8 +197,10 @@ def _digest(parts: object) -> str:
 
 
 def _is_the_same_for_all(value: object) -> bool:
-    """The process's environment, and our own stores, approvers and checks."""
-    return value is os.environ or type(value).__module__.startswith("feedback_middleware.")
+    """The process's environment, and our own stores, approvers and checks, but not our records."""
+    module = type(value).__module__
+    is_ours = module.startswith("feedback_middleware.") and module not in _RECORDS
+    return is_ours or value is os.environ
 
 
 def _is_code(value: object) -> bool:

@@ -1,10 +1,10 @@
 """The object whose method an action is: what tells it from others, and what a reviewer sees of it.
 
-Its identity is its texts, its ids, and the fields that hold its constructor's arguments. Any other
-number is taken for a counter, unless the constructor keeps an argument under another name and does
-not annotate it as a text or a client, as any number could then be that one. A list or a dict may be
-a cache, so it counts in full only if the constructor requires it. A row of SQLAlchemy's is told by
-its primary key, since its fields come and go.
+Its identity is its texts, its ids, the names in a field such as `user`, and the fields that hold
+its constructor's arguments. Any other number is taken for a counter, unless the constructor keeps
+an argument under another name and does not annotate it as a text or a client, as any number could
+then be that one. A list or a dict may be a cache, so it counts in full only if the constructor
+requires it. A row of SQLAlchemy's is told by its primary key, since its fields come and go.
 """
 
 from __future__ import annotations
@@ -95,11 +95,21 @@ def _identity(value: object, levels: int, *, is_required: bool = False) -> dict[
         elif isinstance(part, (list, set, frozenset)):
             if name in required:
                 told = _listed(part, is_shown=name.lower().endswith("ids"))
-        elif levels and is_telling and not (is_client(part) or isinstance(part, type)):
-            told = _identity(part, levels - 1, is_required=name in required) or None
+        elif levels and not (is_client(part) or isinstance(part, type)):
+            if is_telling:
+                told = _identity(part, levels - 1, is_required=name in required) or None
+            elif is_naming:
+                told = _names_in(part, name) or None
         if told is not None:
             identity[name] = told
     return identity
+
+
+def _names_in(part: object, under: str) -> dict[str, Any]:
+    """Of an object that was set later, as a session's `user` is. Its other fields may change."""
+    if isinstance(part, dict) and not _NAME.fullmatch(under):  # a table, such as `tokens_by_user`
+        return {}
+    return {name: told for name, told in _identity(part, 0).items() if _NAME.search(name)}
 
 
 def _given(

@@ -27,7 +27,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
 
-from feedback_middleware import ConfigurationError
+from feedback_middleware import ConfigurationError, with_feedback
 from feedback_middleware.oversight import (
     ActionBlocked,
     ApprovalPending,
@@ -108,6 +108,28 @@ def test_the_object_that_asked_may_change_its_counters_and_lists(store):
     id = approved(store, asking.close)
     asking.calls, asking.log = 7, ["asked"]
     assert asking.close.resume(id) == "closed"
+
+
+@pytest.mark.parametrize("make", [User, lambda who: {"id": who}])
+def test_but_not_whom_it_works_for(store, make):
+    session = with_close(Plain, store)("web")
+    session.user = make("alice")
+    id = approved(store, session.close)
+    assert "alice" in describe_action(store.get(id).action)
+    session.user = make("bob")
+    with pytest.raises(ConfigurationError, match="fields have changed"):
+        session.close.resume(id)
+    session.user = make("alice")
+    assert session.close.resume(id) == "closed"
+
+
+def test_the_other_fields_of_its_account_and_a_table_by_user_may_change(store):
+    session = with_close(Plain, store)("web")
+    session.account, session.notes_by_user = Seat("LH1", 12), {"david": "private"}
+    id = approved(store, session.close)
+    assert "private" not in str(store.get(id).about)
+    session.account.row, session.notes_by_user = 13, {}
+    assert session.close.resume(id) == "closed"
 
 
 def test_a_key_does_not_carry_an_approval_to_another_object(store):
@@ -352,6 +374,8 @@ PARTS = [
     lambda who: lambda: who,
     lambda who: Plain(who).__init__,
     lambda who: type(who, (), {})(),
+    lambda who: with_feedback()(lambda prompt: prompt).full(who),
+    lambda who: Decision.edit({"to": who}),
     lambda who: sa.create_engine(f"sqlite:///{who}.db"),
     lambda who: orm.sessionmaker(sa.create_engine(f"sqlite:///{who}.db")),
     lambda who: httpx.Client(base_url=f"https://{who}.example", transport=httpx.MockTransport(str)),
