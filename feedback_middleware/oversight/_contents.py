@@ -19,6 +19,7 @@ import inspect
 import numbers
 import os
 import re
+import threading
 import uuid
 import weakref
 from collections import deque
@@ -41,6 +42,8 @@ _OPTIONS = re.compile(r"(?:headers|params|^kw)$")
 _SENT = ("organization", "project")
 #: These headers go by what is installed.
 _OF_THE_LIBRARY = ("user-agent", "accept-encoding")
+#: Their connections have no field that says which database they are to.
+_OPAQUE = ("sqlite3", "psycopg2.extensions")
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 #: Their classes, such as `RunResult`, hold the application's data.
 _RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
@@ -147,6 +150,8 @@ class _Reader:
             return [type(value).__name__, self._entries(value, depth)]
         if isinstance(value, enum.Enum):
             return ["enum", value.name or value.value]
+        if isinstance(value, threading.local) or type(value).__module__ in _OPAQUE:
+            return mark_of(value)
         if isinstance(value, str):
             return ["text", str.__str__(value)]
         if isinstance(value, bytes):

@@ -475,6 +475,22 @@ def test_what_cannot_be_read_is_equal_only_to_itself(store, tmp_path):
         assert writing_to(alices).close.resume(id) == "closed"
 
 
+def in_a_thread_local(who):
+    (local := threading.local()).who = who
+    return local
+
+
+@pytest.mark.parametrize("make", [in_a_thread_local, sqlite3.connect])
+def test_so_is_what_does_not_show_whose_it_is(store, tmp_path, make):
+    kind = with_close(Client, store)
+    alices, bobs = kind(), kind()
+    alices.part, bobs.part = make(tmp_path / "alice"), make(tmp_path / "bob")
+    id = approved(store, alices.close)
+    with pytest.raises(ConfigurationError, match="another Account"):
+        bobs.close.resume(id)
+    assert alices.close.resume(id) == "closed"
+
+
 SERVICE = """
 import concurrent.futures, logging, os, re, sys
 import sqlalchemy as sa
