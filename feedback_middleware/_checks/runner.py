@@ -202,16 +202,13 @@ async def _call(
         _refuse_other_than_text(check.name, validator, value, context.call())
     if validator.is_built_in:
         context.share_reply()
-        given, returned = value, _started(validator, value, context, step)
-        if returned is not None:
-            returned = await context.settle(step, validator, returned)
+        given, returned = value, await _returned_by(validator, value, context, step)
     else:
         replies = context.replies
         replies.start_editing()
         try:
             with editable_view(value) as given:
-                returned = _started(validator, given, context, step)
-                returned = await context.settle(step, validator, returned)
+                returned = await _returned_by(validator, given, context, step)
         finally:
             replies.end_editing()
     if returned is None:
@@ -225,14 +222,18 @@ async def _call(
     )
 
 
-def _started(validator: Callback, value: object, context: CheckContext, step: Step) -> Any:
-    """What the validator returns, which may still have to be awaited."""
+async def _returned_by(
+    validator: Callback, value: object, context: CheckContext, step: Step
+) -> Any:
     function: Any = validator.function
     if type(function).__call__ is Check.__call__:
-        return context.run(step, drive, (function.check(value, context.history, context.call()),))
-    if validator.wants_only_one:
-        return context.run(step, function, (value,))
-    return context.run(step, validator, ((value, context.history), context.call))
+        steps = function.check(value, context.history, context.call())
+        returned = context.run(step, drive, (steps,))
+    elif validator.wants_only_one:
+        returned = context.run(step, function, (value,))
+    else:
+        returned = context.run(step, validator, ((value, context.history), context.call))
+    return None if returned is None else await context.settle(step, validator, returned)
 
 
 def _refuse_other_than_text(name: str, validator: Callback, value: object, call: Call) -> None:
