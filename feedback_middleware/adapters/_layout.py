@@ -8,13 +8,18 @@ default.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from feedback_middleware._support.media import BASE64_URL
-from feedback_middleware._support.objects import field, fields_of, getter_of, is_mapping
+from feedback_middleware._support.objects import (
+    computed_once,
+    field,
+    fields_of,
+    getter_of,
+    is_mapping,
+)
 
 Treatment = Literal["skip", "envelope", "data", "json", "thinking", "tokens"]
 Names = frozenset[str]
@@ -84,11 +89,11 @@ class Layout:
                 return True
         return False
 
-    @functools.cached_property
+    @computed_once
     def _marking_fields(self) -> set[str]:
         return {key for key, _ in self.thinking_marks}
 
-    @functools.cached_property
+    @computed_once
     def values(self) -> Names:
         """The fields in which a number matters. In any other, it is an index or a time."""
         return self.data | self.json | self.tokens | self.thinking

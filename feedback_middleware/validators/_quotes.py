@@ -11,7 +11,6 @@ import contextlib
 import dataclasses
 import datetime
 import enum
-import functools
 import re
 import types
 import typing
@@ -23,7 +22,7 @@ from typing import Any
 from feedback_middleware._callables.callbacks import factory
 from feedback_middleware._checks.check import Check
 from feedback_middleware._support.documents import WHOLE_VALUE
-from feedback_middleware._support.objects import field, fields_of, is_record
+from feedback_middleware._support.objects import computed_once, field, fields_of, is_record
 from feedback_middleware._support.text import REDACTED
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
@@ -263,7 +262,7 @@ class _Source:
         self._text = _Text(text)
         self._numbers, self._inside_number = numbers_in(self._text.plain)
 
-    @functools.cached_property
+    @computed_once
     def _dates(self) -> Held:
         return dates_in(self._text.plain)
 

@@ -8,7 +8,6 @@ misplaced, and NaN, which slips past every bound.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -95,7 +94,7 @@ class Outline:
     def __init__(self, root: object) -> None:
         self.root: Schema = root if isinstance(root, Mapping) else {}
 
-    @functools.cached_property
+    @objects.computed_once
     def of_root(self) -> list[Schema]:
         """The schemas that may describe the whole value."""
         return self.applying([self.root])
