@@ -13,6 +13,8 @@ from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from typing import Any
 
+from feedback_middleware._support.objects import is_from
+
 Steps = Coroutine[Any, Any, Any]
 
 
@@ -115,11 +117,15 @@ def layers_of(function: object) -> list[Any]:
     return layers
 
 
-def receiver_of(function: object) -> Any:
-    """The object whose method this is, also inside a partial. None for any other callable."""
-    if isinstance(function, functools.partial):
-        return receiver_of(function.func)
-    return getattr(function, "__self__", None)
+def receivers_of(function: object) -> list[Any]:
+    """The objects whose methods it calls, also under a partial or a decorator, outermost first."""
+    receivers = (getattr(layer, "__self__", None) for layer in layers_of(function))
+    return [receiver for receiver in receivers if receiver is not None]
+
+
+def receiver_from(function: object, package: str) -> Any:
+    """The first of those whose class is from this package, or None."""
+    return next((each for each in receivers_of(function) if is_from(each, package)), None)
 
 
 def is_async(function: object) -> bool:
@@ -128,7 +134,7 @@ def is_async(function: object) -> bool:
     if inspect.iscoroutinefunction(next(filter(inspect.isroutine, layers), function)):
         return True
     # A sync wrapper may pass its coroutine on or run it. On a class named Async..., it passes.
-    owners = (type(getattr(layer, "__self__", None)).__name__ for layer in layers)
+    owners = (type(receiver).__name__ for receiver in receivers_of(function))
     return any(owner.startswith("Async") for owner in owners) and may_be_async(function)
 
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
-from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._callables.maybe_async import layers_of, receivers_of
 from feedback_middleware._support.objects import SCALARS, field, fields_of, is_from, items
 
 _MODELS = ("langchain_core.language_models", "langchain.chat_models")
@@ -41,8 +41,7 @@ class _Found(NamedTuple):
 
 def runnable_of(function: object) -> Any:
     """The one whose method this is, also under a partial or a decorator. Or None."""
-    owners = (getattr(layer, "__self__", None) for layer in layers_of(function))
-    return next(filter(_is_runnable, owners), None)
+    return next(filter(_is_runnable, receivers_of(function)), None)
 
 
 def bound_schemas_of(runnable: object) -> dict[str, Any]:

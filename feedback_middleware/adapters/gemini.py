@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._callables.maybe_async import layers_of, receiver_of
+from feedback_middleware._callables.maybe_async import layers_of, receiver_from
 from feedback_middleware._support.objects import count, field, is_from, items, updated, updated_at
 from feedback_middleware._support.runtime import frames_of
 from feedback_middleware._types.records import Call, Usage
@@ -405,8 +405,7 @@ def _details(error: BaseException) -> list[Any]:
 
 def _chat_of(function: object) -> Any:
     """The chat whose method this is, or None."""
-    owner = receiver_of(function)
-    return owner if is_from(owner, "google.genai.chats") else None
+    return receiver_from(function, "google.genai.chats")
 
 
 def _last_sent_in(history: list[Any]) -> int:

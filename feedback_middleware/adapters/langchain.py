@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
-from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._callables.maybe_async import receivers_of
 from feedback_middleware._callables.runnables import runnable_of, settings_in
 from feedback_middleware._support.objects import (
     count,
@@ -131,8 +131,7 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
 
     def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
         if response is None:  # a parser's value where the model made no call
-            owners = (field(layer, "__self__") for layer in layers_of(sent.function))
-            is_parsed = any(map(_ends_in_a_parser, owners))
+            is_parsed = any(map(_ends_in_a_parser, receivers_of(sent.function)))
             return failure_to_parse(Answer(""), None) if is_parsed else None
         if not isinstance(response, Mapping):
             is_parsed = "parsed" in response.additional_kwargs

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._callables.maybe_async import receiver_from
 from feedback_middleware._support.objects import count, field, getter_of, is_from, items, updated
 from feedback_middleware._types.records import Call, Usage
 from feedback_middleware.adapters._base import (
@@ -284,7 +285,7 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
 
 
 def _is_of_langchain(call: Call) -> bool:
-    return is_from(field(call.function, "__self__"), "langchain")
+    return receiver_from(call.function, "langchain") is not None
 
 
 def tool_call_in(item: object) -> ToolCall:

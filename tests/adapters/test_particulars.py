@@ -5,10 +5,11 @@ import json
 
 import pydantic
 import pytest
+import tenacity
 
 from feedback_middleware import Budget, ConfigurationError, record_usage, transient, with_feedback
 from feedback_middleware.adapters import auto, text_of, usage_of
-from feedback_middleware.policies import pii
+from feedback_middleware.policies import pii, secrets
 from feedback_middleware.testing import no_waits
 from feedback_middleware.validators import check, complete, contains, tool_calls
 from tests.adapters import clients, wire
@@ -169,12 +170,21 @@ def test_a_gemini_chat_gets_only_the_feedback(mode):
     )
 
 
-def test_so_does_one_whose_method_is_in_a_partial():
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda method: functools.partial(method, config={"temperature": 1}),
+        tenacity.retry(stop=tenacity.stop_after_attempt(2)),
+    ],
+)
+def test_so_does_one_whose_method_is_in_a_partial_or_under_a_decorator(around):
     server = wire.Gemini(Say("bad"), Say("good"))
     chat = clients.gemini_client(server, False).chats.create(model="m")
-    send = functools.partial(chat.send_message, config={"temperature": 1})
+    send = around(chat.send_message)
     with_feedback(validators=[GOOD], request_arg="message")(send)("task")
     assert json.dumps(server.bodies[1]).count("task") == 1
+    with pytest.raises(ConfigurationError, match="server holds"):
+        with_feedback(validators=[secrets()], request_arg="message")(send)("task")
 
 
 def test_ollama_generate_keeps_a_string_prompt():
