@@ -1,7 +1,7 @@
 """A digest of all that an object holds, which is the same for an equal one in any process.
 
 An object holds its attributes, and one that is written in C also what `copy` would take from it. A
-function holds what it is bound to. A client holds only its URL and what it sends with each request,
+function holds what it is bound to. A client holds only its URL, its credentials and its settings,
 and a row only its primary key. What cannot be read is equal only to itself.
 
 A pending approval keeps these digests, so they are part of the store's format.
@@ -16,15 +16,17 @@ import enum
 import functools
 import hashlib
 import inspect
+import logging
 import numbers
 import os
 import re
+import sys
 import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType, MemberDescriptorType
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import CodeType, MappingProxyType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.callbacks import name_of
@@ -33,21 +35,24 @@ from feedback_middleware._support.clients import is_client, may_hold_credential
 from feedback_middleware._support.objects import field, is_from
 
 _PRINTED = (numbers.Number, uuid.UUID, datetime.date, datetime.time, datetime.timedelta)
+_SINGLE = (str, bytes, os.PathLike, enum.Enum, *_PRINTED)
 _LISTS = (list, tuple, deque)
 _SETS = (set, frozenset)
 _DICTS = (dict, MappingProxyType)
 #: The fields of a client whose entries are read as its own.
-_OPTIONS = re.compile(r"(?:headers|params|^kw)$")
-#: The fields that OpenAI's and Google's clients send with each request.
-_SENT = ("organization", "project")
-#: These headers go by what is installed.
-_OF_THE_LIBRARY = ("user-agent", "accept-encoding")
-#: Their connections have no field that says which database they are to.
-_OPAQUE = ("sqlite3", "psycopg2.extensions")
+_OPTIONS = re.compile(r"(?:headers|params|query|^kw)$")
+#: These settings go by what is installed, or change with use.
+_OF_THE_LIBRARY = re.compile(
+    r"(?i)user.agent|accept-encoding|^_version$|lc_versions|api_mapping|^_?cookies$"
+    r"|thread_name_prefix|_transaction$"
+)
+#: Locks and the like, which cannot be read and are nobody's.
+_PLUMBING = ("_thread", "ssl", "itertools")
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 #: Their classes, such as `RunResult`, hold the application's data.
 _RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
 _CREDENTIAL_LEVELS = 6
+_SETTING_LEVELS = 3
 _LONGEST_UNHASHED = 64
 
 _marks: dict[int, str] = {}
@@ -63,8 +68,10 @@ def mark_of(value: object) -> str:
     return _marks.setdefault(id(value), uuid.uuid4().hex)
 
 
-def data_of(value: object) -> str:
-    return _Reader(value).whole()
+def data_of(value: object, cached: Collection[str] | None = None) -> tuple[str, list[str]]:
+    """The digest, and the cached properties in it. Pass those to read another object alike."""
+    reader = _Reader(value, cached)
+    return reader.whole(), sorted(reader.filled)
 
 
 def credentials_of(value: object) -> str:
@@ -94,8 +101,9 @@ def bound_to(function: Callable[..., Any]) -> dict[str, Any]:
 class _Reader:
     """It reads a shared part once, and keeps it, so that its id stays its own."""
 
-    def __init__(self, root: object) -> None:
-        self._root = root
+    def __init__(self, root: object, cached: Collection[str] | None = None) -> None:
+        self._root, self._cached = root, cached
+        self.filled: set[str] = set()
         # A credential may point back to the object, and does not change with its counters.
         self._read: dict[object, tuple[object, str]] = {id(root): (root, "root")}
 
@@ -150,26 +158,34 @@ class _Reader:
             return [type(value).__name__, self._entries(value, depth)]
         if isinstance(value, enum.Enum):
             return ["enum", value.name or value.value]
-        if isinstance(value, threading.local) or type(value).__module__ in _OPAQUE:
+        if isinstance(value, threading.local):
             return mark_of(value)
-        if isinstance(value, str):
-            return ["text", str.__str__(value)]
-        if isinstance(value, bytes):
-            return ["bytes", hashlib.sha256(value).hexdigest()]
-        if isinstance(value, _PRINTED):
-            return ["value", str(value)]
-        if isinstance(value, os.PathLike):
-            return ["path", os.fspath(value)]
         if _is_code(value):
             return ["code", self.data(_code_of(value), depth)]
         if _is_the_same_for_all(value):
             return None
-        if value is not self._root and is_client(value):
-            return self._login_of(value) + _cookies_of(value) + _sent_by(value)
-        fields = [(name, self.data(part, depth)) for name, part in sorted(_fields(value).items())]
+        if value is not self._root and is_client(value) and not _is_opaque(value):
+            settings = [(path, self.data(part)) for path, part in _settings_of(value)]
+            return [self._login_of(value), _cookies_of(value), settings]
+        held = sorted((_fields(value) | self._cached_in(value)).items())
+        fields = [(name, self.data(part, depth)) for name, part in held]
         # The object's own class may have moved, and is compared apart.
         kind = "" if value is self._root else type(value).__name__
         return [kind, self._entries(value, depth), [pair for pair in fields if pair[1]]]
+
+    def _cached_in(self, value: Any) -> dict[str, Any]:
+        """One that only one of two objects has filled may have been assigned, so it is computed."""
+        found = {}
+        for name, compute in _layout_of(value.__class__).cached.items():
+            place, own = f"{value.__class__.__name__}.{name}", vars(value)
+            if self._cached is not None and place in self._cached:
+                found[name] = own[name] if name in own else compute(value)
+            elif name not in own:
+                continue
+            elif self._cached is None or data_of(own[name]) != data_of(compute(value)):
+                found[name] = own[name]
+                self.filled.add(place)
+        return found
 
     def _entries(self, value: Any, depth: int) -> list[Any]:
         if isinstance(value, _LISTS):
@@ -179,13 +195,21 @@ class _Reader:
         if isinstance(value, _DICTS):
             pairs = list(value.items())
             return sorted((self.data(key, depth), self.data(part, depth)) for key, part in pairs)
+        if isinstance(value, str):
+            return [str.__str__(value)]
+        if isinstance(value, bytes):
+            return [hashlib.sha256(value).hexdigest()]
+        if isinstance(value, _SINGLE):
+            return [os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
+        if isinstance(value, CodeType):
+            return [self.data([value.co_code, value.co_names, value.co_consts], depth)]
         return [self.data(_reduced(value), depth)] if _layout_of(value.__class__).is_native else []
 
     def _login_of(self, client: object) -> list[str]:
         """The URLs and credentials of a client and of those inside it."""
         clients, seen, found = [client], {id(client)}, set()
         for each in clients:
-            for name, part in _settings_of(each):
+            for name, part in _options_of(each):
                 if name.endswith("url") or may_hold_credential(name):
                     # A session's `hash_key` is a number, and cookies change with use.
                     if not (isinstance(part, int) or name.endswith("cookies")):
@@ -202,15 +226,25 @@ def _digest(parts: object) -> str:
 
 
 def _is_the_same_for_all(value: object) -> bool:
-    """The process's environment, and our own stores, approvers and checks, but not our records."""
+    """The environment, loggers, and our own stores, approvers and checks, but not our records."""
     module = type(value).__module__
     is_ours = module.startswith("feedback_middleware.") and module not in _RECORDS
-    return is_ours or value is os.environ
+    return is_ours or value is os.environ or isinstance(value, logging.Logger)
+
+
+def _is_opaque(client: Any) -> bool:
+    """Written in C, as some connections are, so its fields do not say what it is connected to."""
+    return _layout_of(client.__class__).is_native and type(client).__module__ not in _PLUMBING
 
 
 def _is_code(value: object) -> bool:
     is_a_function = inspect.isroutine(value) or isinstance(value, functools.partial)
     return is_a_function or isinstance(value, type) or inspect.ismodule(value)
+
+
+def _is_nameless(function: Any) -> bool:
+    """No name tells one lambda from another, nor one compiled template."""
+    return function.__name__ == "<lambda>" or function.__module__ not in sys.modules
 
 
 def _code_of(value: Any) -> list[object]:
@@ -221,12 +255,12 @@ def _code_of(value: Any) -> list[object]:
         parts += [name_of(layer, "__qualname__"), getattr(layer, "__self__", None)]
         if not _is_code(layer):  # an object that can be called
             parts.append(layer)
-        elif getattr(layer, "__name__", None) == "<lambda>":
-            parts += [layer.__code__.co_names, layer.__code__.co_consts]
+        elif inspect.isfunction(layer) and _is_nameless(layer):
+            parts.append(layer.__code__)
     return parts
 
 
-def _settings_of(client: object) -> Iterator[tuple[str, object]]:
+def _options_of(client: object) -> Iterator[tuple[str, object]]:
     for name, part in _fields(client).items():
         if _OPTIONS.search(name) and isinstance(part, Mapping):
             yield from ((str(key), entry) for key, entry in part.items())
@@ -234,15 +268,39 @@ def _settings_of(client: object) -> Iterator[tuple[str, object]]:
             yield name, part
 
 
-def _sent_by(client: object) -> list[str]:
-    """Its headers and its query's parameters, which may say whom it works for."""
-    sent: list[tuple[object, object]] = []
-    for name, part in _fields(client).items():
-        if name in _SENT:
-            sent.append((name, part))
-        elif name.endswith(("headers", "params", "query")) and isinstance(part, Mapping):
-            sent += (pair for pair in part.items() if str(pair[0]).lower() not in _OF_THE_LIBRARY)
-    return sorted(f"{name}={part}" for name, part in sent if isinstance(part, (str, int)))
+def _settings_of(client: object) -> Iterator[tuple[str, object]]:
+    """The texts and numbers that its constructor keeps, its headers, and those of inner clients."""
+    places: list[tuple[str, Any, int]] = [("", client, _SETTING_LEVELS)]
+    seen = {id(client)}
+    for path, value, levels in places:
+        if isinstance(value, _LISTS):
+            parts: dict[Any, Any] = dict(enumerate(value))
+        elif isinstance(value, _DICTS) or (_OPTIONS.search(path) and isinstance(value, Mapping)):
+            parts = dict(value.items())
+        else:
+            given = _layout_of(value.__class__).parameters
+            parts = {
+                name: part
+                for name, part in sorted(_fields(value).items())
+                if name.lstrip("_") in given or _OPTIONS.search(name) or _is_part_of(value, part)
+            }
+        for name, part in parts.items():
+            if not isinstance(name, (str, int)) or _OF_THE_LIBRARY.search(str(name)):
+                continue
+            if isinstance(part, _SINGLE):
+                yield f"{path}.{name}", part
+            elif id(part) in seen or _is_code(part) or _is_the_same_for_all(part):
+                continue
+            elif is_client(part):
+                seen.add(id(part))
+                places.append((f"{path}.{name}", part, _SETTING_LEVELS))
+            elif levels > 1:
+                places.append((f"{path}.{name}", part, levels - 1))
+
+
+def _is_part_of(client: object, part: object) -> bool:
+    """A client of the same package. Any other, such as a lock or a tracer, is its own affair."""
+    return is_client(part) and is_from(client, type(part).__module__.partition(".")[0])
 
 
 def _cookies_of(client: object) -> list[str]:
@@ -256,36 +314,44 @@ def _cookies_of(client: object) -> list[str]:
 
 def _fields(value: Any) -> dict[str, Any]:
     if is_from(value, "sqlalchemy.sql.schema"):  # a table fills with caches as it is used
-        return {"name": str(value)}
+        return {"name": str.__str__(str(value))}
     if is_from(value, "django.db.models.base") and value.pk is not None:
         return {"id": value.pk}
+    if is_from(value, "psycopg._connection_base"):
+        return {"dsn": value.info.dsn}
     fields = dict(getattr(value, "__dict__", ()))
     if key := field(fields, "_sa_instance_state", "key", 1):
         return {"id": key}
     layout = _layout_of(value.__class__)
     fields |= {name: getattr(value, name, None) for name in layout.slots}
-    return {name: part for name, part in fields.items() if name not in layout.left_out}
+    left_out = (*_BOOKKEEPING, *layout.cached)
+    return {name: part for name, part in fields.items() if name not in left_out}
 
 
 class _Layout(NamedTuple):
     slots: list[str]
-    left_out: set[str]
+    cached: dict[str, Callable[[Any], object]]
+    #: Of its constructor, and of those of its bases.
+    parameters: set[str]
     #: Whether it has memory that no attribute shows. Pickle asks the same.
     is_native: bool
 
 
 @functools.lru_cache(maxsize=1024)
 def _layout_of(kind: type) -> _Layout:
-    slots, left_out = [], set(_BOOKKEEPING)
-    for base in kind.__mro__:
+    slots, cached, parameters = [], {}, set(getattr(kind, "__pydantic_fields__", ()))
+    for base in reversed(kind.__mro__):
         for name, member in vars(base).items():
             if isinstance(member, functools.cached_property):
-                left_out.add(name)
+                cached[name] = member.func
             elif isinstance(member, MemberDescriptorType) and "__slots__" in vars(base):
-                slots.append(name)
+                if not base.__module__.startswith("pathlib"):  # a path's slots are caches
+                    slots.append(name)
+            elif name == "__init__" and inspect.isfunction(member):
+                parameters.update(inspect.signature(member).parameters)
     pointers = len(slots) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     size = object.__basicsize__ + pointers * tuple.__itemsize__
-    return _Layout(slots, left_out, kind.__basicsize__ > size or kind.__itemsize__ > 0)
+    return _Layout(slots, cached, parameters, kind.__basicsize__ > size or kind.__itemsize__ > 0)
 
 
 def _reduced(value: Any) -> list[object]:

@@ -123,6 +123,25 @@ def test_but_not_whom_it_works_for(store, make):
     assert session.close.resume(id) == "closed"
 
 
+@pytest.mark.parametrize("make", [User, lambda to: {"to": to}])
+def test_a_service_may_log_count_cache_and_keep_its_last_result(store, make):
+    class Mailer:
+        def __init__(self):
+            self.log, self.calls, self.last, self.cache = [], 0, None, {}
+
+        @with_oversight(approver=QueueApprover(store, wait=False))
+        def send(self, to):
+            self.log.append(to)
+            self.calls += 1
+            self.cache[to] = self.last = make(to)
+            return self.last
+
+    mailer = Mailer()
+    for names in "abc", "def":
+        ids = [approved(store, functools.partial(mailer.send, to)) for to in names]
+        assert [mailer.send.resume(id) for id in ids] == [make(to) for to in names]
+
+
 def test_the_other_fields_of_its_account_and_a_table_by_user_may_change(store):
     session = with_close(Plain, store)("web")
     session.account, session.notes_by_user = Seat("LH1", 12), {"david": "private"}
@@ -358,7 +377,40 @@ def with_members_that_point_back(who):
     return team
 
 
+def with_an_attribute(base, value):
+    def make(who):
+        (tagged := type("Tagged", (base,), {})(value)).tenant = who
+        return tagged
+
+    return make
+
+
+def chat_prompt(who):
+    return pytest.importorskip("langchain_core.prompts").ChatPromptTemplate([("system", who)])
+
+
+def in_a_region(who):
+    keys = {"aws_access_key_id": "id", "aws_secret_access_key": "shared"}
+    boto3 = pytest.importorskip("boto3")
+    return boto3.client("s3", region_name=who, endpoint_url="http://127.0.0.1", **keys)
+
+
+def with_a_version(who):
+    genai = pytest.importorskip("google.genai")
+    return genai.Client(api_key="shared", http_options={"api_version": who})
+
+
 PARTS = [
+    with_an_attribute(str, "a"),
+    with_an_attribute(bytes, b"a"),
+    with_an_attribute(int, 1),
+    with_an_attribute(Decimal, 1),
+    with_an_attribute(type(Path()), "a"),
+    chat_prompt,
+    in_a_region,
+    with_a_version,
+    lambda who: pytest.importorskip("jinja2").Template(f"Dear {who}, {{{{ text }}}}"),
+    lambda who: pytest.importorskip("langchain_openai").ChatOpenAI(model=who, api_key="shared"),
     re.compile,
     io.StringIO,
     with_a_field_set_later,
@@ -452,6 +504,52 @@ def test_what_an_object_has_cached_or_works_with_is_not_its_data(store):
     assert service().close.resume(approved(store, asking.close)) == "closed"
 
 
+@pytest.mark.parametrize(
+    ("asking", "resuming", "runs"),
+    [
+        ("alice", "bob", False),
+        ("alice", None, False),
+        (None, "bob", False),
+        ("alice", "alice", True),
+        ("default", None, True),
+        (None, "default", True),
+    ],
+)
+def test_a_cached_property_counts_whether_it_was_filled_or_assigned(store, asking, resuming, runs):
+    class Service:
+        @functools.cached_property
+        def target(self):
+            return ["default"]
+
+    def service(name):
+        made = kind()
+        if name:
+            made.target = [name]
+        return made
+
+    kind = with_close(Service, store)
+    id = approved(store, service(asking).close)
+    with contextlib.nullcontext() if runs else pytest.raises(ConfigurationError, match="another"):
+        service(resuming).close.resume(id)
+
+
+def test_a_psycopg_connection_is_told_by_its_database(store, tmp_path):
+    psycopg = pytest.importorskip("psycopg")
+    kind = with_close(Client, store)
+    with contextlib.ExitStack() as stack:
+
+        def of(who):
+            started = psycopg.pq.PGconn.connect_start(f"host={tmp_path} dbname={who}".encode())
+            (client := kind()).part = psycopg.Connection(started)
+            stack.callback(started.finish)
+            return client
+
+        id = approved(store, of("alice").close)
+        with pytest.raises(ConfigurationError, match="another Account"):
+            of("bob").close.resume(id)
+        assert of("alice").close.resume(id) == "closed"
+
+
 def test_a_factorys_function_is_for_one_credential(store):
     def closing_with(api_key):
         return with_oversight(approver=QueueApprover(store, wait=False))(lambda: len(api_key))
@@ -480,7 +578,11 @@ def in_a_thread_local(who):
     return local
 
 
-@pytest.mark.parametrize("make", [in_a_thread_local, sqlite3.connect])
+def with_a_connection_class(path):
+    return sqlite3.connect(path, factory=type("Connection", (sqlite3.Connection,), {}))
+
+
+@pytest.mark.parametrize("make", [in_a_thread_local, sqlite3.connect, with_a_connection_class])
 def test_so_is_what_does_not_show_whose_it_is(store, tmp_path, make):
     kind = with_close(Client, store)
     alices, bobs = kind(), kind()
@@ -492,7 +594,7 @@ def test_so_is_what_does_not_show_whose_it_is(store, tmp_path, make):
 
 
 SERVICE = """
-import concurrent.futures, logging, os, re, sys
+import concurrent.futures, logging, os, pathlib, re, sys
 import sqlalchemy as sa
 from sqlalchemy import orm
 from feedback_middleware.oversight import *
@@ -505,6 +607,7 @@ class Service:
         self.pool, self.pattern = concurrent.futures.ThreadPoolExecutor(), re.compile("a+")
         self.session = orm.Session(sa.create_engine("sqlite://"))
         self.table = sa.Table("orders", sa.MetaData(), sa.Column("id", sa.Integer))
+        self.path = pathlib.Path("orders")
         self.limits = {frozenset("abcdef"): {*"uvwxyz"}}
 
     @with_oversight(approver=QueueApprover(store, wait=False))
@@ -514,9 +617,10 @@ class Service:
 service = Service()
 if decided := store.decided():
     sys.exit(print(service.close.resume(decided[0].id)))
+logging.basicConfig(level="ERROR")
 service.table.create(service.session.connection())
 service.session.execute(service.table.select())
-service.pool.submit(service.log.info, "Started.").result()
+service.pool.submit(service.log.info, str(service.path)).result()
 try:
     service.close()
 except ApprovalPending as pending:
@@ -534,7 +638,7 @@ def test_a_worker_resumes_on_a_service_that_it_has_built_anew(url):
 def test_the_digests_that_pending_approvals_keep_never_change():
     held = Client(api_key="sk-1", copies=[1, 2.5, True, None, b"x", {"a": {"b"}}, ("c" * 99,)])
     held.more = Plain(decimal.Decimal("1.50")), uuid.UUID(int=1), datetime.date(2027, 1, 4)
-    assert data_of(held) == "5fc14575e50a59bb786419b24895046fa247be3df16d723dafc2ed39e1d815bf"
+    assert data_of(held)[0] == "36eb3e23bfd884ef6b09b8049f94e43b8f1b30a3f1accab8e4133828e79c9d90"
     assert credentials_of(held) == "[(\"'api_key'\", \"'sk-1'\")]"
 
 
