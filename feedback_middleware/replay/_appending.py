@@ -47,7 +47,7 @@ class CaseFile:
         pieces = _pieces_of_line(case)
         require_within_limit(sum(map(len, pieces)))
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with open(self.path, "a+b", buffering=0, opener=_open_privately) as file, _in_turn(file):
+        with open(self.path, "a+b", buffering=0, opener=_open_privately) as file, in_turn(file):
             size = file.seek(0, os.SEEK_END)
             if size:
                 file.seek(size - 1)
@@ -102,7 +102,7 @@ def _open_privately(path: str, flags: int) -> int:
 
 
 @contextlib.contextmanager
-def _in_turn(file: object) -> Iterator[None]:
+def in_turn(file: object) -> Iterator[None]:
     """The wait is bounded, so that a stopped or busy process cannot hold up the others' calls."""
     deadline, has_lock = time.monotonic() + _LOCK_SECONDS, False
     while not has_lock and time.monotonic() <= deadline:

@@ -26,8 +26,10 @@ from feedback_middleware._support.objects import canonical
 from feedback_middleware._support.text import printable, shortened
 from feedback_middleware._types.records import Attempt, Usage
 from feedback_middleware.exceptions import ConfigurationError
+from feedback_middleware.replay._appending import in_turn
 from feedback_middleware.replay._values import HIDDEN
 from feedback_middleware.replay._writers import wait_for_writers
+from feedback_middleware.telemetry._backends import logger
 
 FORMAT_VERSION = 1
 
@@ -40,6 +42,7 @@ _NAMES = {
 _KNOWN = {"version", "metadata", "trace_id", *(name for names in _NAMES.values() for name in names)}
 _CSV_HEADING = re.compile(r'"?[\w .-]*"?(?:[,;\t]"?[\w .-]*"?)+')
 _MOST_FAULTS = 10
+_STILL_BUSY = "A writer was still busy in the folder of {}, so the newest cases may be missing."
 
 
 class BadCase(Exception):
@@ -95,7 +98,11 @@ class Cases:
     def __init__(self, source: object, function: str) -> None:
         self._copy: IO[str] | None = None
         self._given: list[Any] = []
+        self.notes: list[str] = []
         if isinstance(source, (str, os.PathLike)):
+            if not wait_for_writers(os.path.expanduser(source)):
+                self.notes.append(_STILL_BUSY.format(os.fspath(source)))
+                logger.warning("%s", *self.notes)  # a test that asserts the result prints no note
             self.name, self._copy = os.fspath(source), _copy_of(source)
         elif isinstance(source, Iterable) and not isinstance(source, (Mapping, bytes)):
             self.name, self._given = "the cases", list(source)
@@ -193,12 +200,15 @@ def lines_of(file: IO[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
 
 
 def _copy_of(path: str | os.PathLike[str]) -> IO[str]:
-    wait_for_writers(os.path.expanduser(path))
     with contextlib.ExitStack() as on_failure:
         copy = on_failure.enter_context(tempfile.TemporaryFile())
         try:
             with open(os.path.expanduser(path), "rb") as file:
                 shutil.copyfileobj(file, copy)
+                # The last line may have been half written. A pipe has no more to give.
+                with contextlib.suppress(OSError), in_turn(file):
+                    file.seek(copy.tell())
+                    shutil.copyfileobj(file, copy)
         except OSError as error:
             raise ConfigurationError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
         on_failure.pop_all()

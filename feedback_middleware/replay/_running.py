@@ -125,7 +125,7 @@ def replay(
     if save is not None:
         _require_room(os.fspath(save))
     with contextlib.closing(Cases(cases, target.name)) as source:
-        notes = _admit(source, target, table, recorded)
+        notes = source.notes + _admit(source, target, table, recorded)
         if recorded or ways:
             notes += target.leave_out_samples()
         identified = zip(table.ids(), source, strict=True)

@@ -61,13 +61,13 @@ class _Writer(threading.Thread):
 
     def begin(self) -> bool:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        self._announcement.enter_context(_folder_lock(self.path, is_shared=True))
-        try:
-            self.start()
-        except RuntimeError:  # the interpreter is exiting
-            self._announcement.close()
-            return False
-        return True
+        # A writer that is refused the lock does not start, as no reader would know of it.
+        if not self._announcement.enter_context(_folder_lock(self.path, is_shared=True)):
+            with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+                self.start()
+                return True
+        self._announcement.close()
+        return False
 
     def take(self, job: Job) -> bool:
         with self._ending:
@@ -106,16 +106,21 @@ def leave_to_writer(job: Job, path: str) -> bool:
         return is_large and _Writer(path, job).begin()
 
 
-def wait_for_writers(path: str | os.PathLike[str]) -> None:
-    """A busy service may never be without one, so the wait for other processes is bounded."""
-    for writer in _writers():
-        writer.join()
+def wait_for_writers(path: str | os.PathLike[str]) -> bool:
+    """Whether every earlier case is known to be written. A busy service may always have a writer.
+
+    So it waits for the jobs that this process has now, and only a while for any others.
+    """
+    earlier = set(_jobs())
+    while earlier := earlier.intersection(_jobs()):
+        time.sleep(0.005)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() <= deadline:
         with _folder_lock(path, is_shared=False) as is_busy:
             if not is_busy:
-                return
+                return True
         time.sleep(0.005)
+    return False
 
 
 def _writers() -> list[_Writer]:

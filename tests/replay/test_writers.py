@@ -11,9 +11,9 @@ import pytest
 
 from feedback_middleware import with_feedback
 from feedback_middleware.policies import Policy, pii
-from feedback_middleware.replay import _redacting, _writers, save_cases
+from feedback_middleware.replay import _appending, _redacting, _writers, replay, save_cases
 from feedback_middleware.validators import contains
-from tests.replay.samples import GOOD, lines_in
+from tests.replay.samples import GOOD, echoing, lines_in
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 
@@ -222,6 +222,62 @@ assert replay(app.ask, "cases.jsonl", recorded=True).cases == 3
     assert sorted(run(program)) == list("abc")
 
 
+def test_a_replay_says_so_if_another_process_is_still_writing(run):
+    program = """
+import app, logging.handlers, subprocess, sys
+from feedback_middleware.replay import _writers, replay
+service = '''
+import app, sys
+app.ask.full("a", None)
+app._appending.CaseFile.append = lambda *args: sys.stdin.read() or app.write(*args)
+print(app.call("b"), flush=True)
+'''
+logging.root.addHandler(log := logging.handlers.BufferingHandler(100))
+_writers._PATIENCE_SECONDS = 0.05
+with subprocess.Popen([sys.executable, "-c", service], stdin=-1, stdout=-1) as other:
+    other.stdout.readline()
+    early = replay(app.ask, "cases.jsonl", recorded=True)
+assert early and early.cases == 1 and "the newest cases may be missing" in str(early)
+assert early.notes[0] in [record.getMessage() for record in log.buffer]
+late = replay(app.ask, "cases.jsonl", recorded=True)
+assert late.cases == 2 and not late.notes
+"""
+    assert sorted(run(program)) == list("ab")
+
+
+def test_a_replay_ends_though_its_own_process_keeps_a_writer_busy(path, monkeypatch):
+    monkeypatch.setattr(_writers, "_PATIENCE_SECONDS", 0.05)
+    has_ended = threading.Event()
+
+    def another_call():
+        if not has_ended.wait(0.01):
+            _writers.leave_to_writer(_writers.Job(lambda: another_call(), 0, 1), str(path))
+
+    asking(path)(PROSE)
+    another_call()
+    try:
+        result = replay(echoing(), path, recorded=True)
+    finally:
+        has_ended.set()
+    assert result.cases == 1 and "still busy" in str(result)
+
+
+def test_a_replay_reads_the_rest_of_a_line_that_is_being_written(path, monkeypatch):
+    set_lock = _appending._set_lock
+
+    def finish_the_line(*args, **options):
+        monkeypatch.undo()
+        writing.write(b'"good"}\n')
+        set_lock(writing, is_held=False)
+        set_lock(*args, **options)
+
+    with path.open("ab", buffering=0) as writing:
+        set_lock(writing, is_held=True)
+        writing.write(b'{"input": ')
+        monkeypatch.setattr(_appending, "_set_lock", finish_the_line)
+        assert replay(echoing(), path).figures.passed == 1
+
+
 @pytest.mark.parametrize("flags", [[], ["--preload"]])
 def test_gunicorns_worker_writes_after_the_call_and_loses_nothing(run, tmp_path, path, flags):
     pytest.importorskip("gunicorn")
@@ -377,6 +433,12 @@ def test_a_call_writes_its_own_case_once_too_much_is_waiting(path, scan, monkeyp
     asking(path)(PROSE, number=2)
     scan.set()
     assert [case["input"]["number"] for case in lines_in(path)] == [2, 1]
+
+
+def test_so_it_does_if_a_reader_could_not_see_its_writer(path, scan):
+    with _writers._folder_lock(path, is_shared=False):
+        asking(path)(PROSE)
+    assert path.exists()
 
 
 def test_a_users_rule_and_allow_list_are_asked_in_the_call(path, scan):
