@@ -12,6 +12,8 @@ import threading
 import time
 from pathlib import Path
 
+from openai.types.chat import ChatCompletion
+
 from feedback_middleware import with_feedback
 from feedback_middleware.replay import save_cases
 from feedback_middleware.replay._writers import wait_for_writers
@@ -55,6 +57,18 @@ def attached(text: str) -> object:
     return {"type": "input_file", "filename": "a.csv", "file_data": url}
 
 
+def with_logprobs(count: int, alternatives: int = 0) -> ChatCompletion:
+    def token(n: int) -> dict[str, object]:
+        return {"token": f" w{n}", "logprob": -n / 1000, "bytes": list(f" w{n}".encode())}
+
+    others = [token(n) for n in range(alternatives)]
+    tokens = [{**token(n), "top_logprobs": others} for n in range(count)]
+    message = {"role": "assistant", "content": "".join(f" w{n}" for n in range(count))}
+    choice = {"index": 0, "finish_reason": "stop", "message": message}
+    choices = [{**choice, "logprobs": {"content": tokens}}]
+    return ChatCompletion(id="a", created=1, model="a", object="chat.completion", choices=choices)
+
+
 DOCUMENTS = {
     "No media": lambda: None,
     "A 900 kB PDF, as bytes": lambda: file_of(900_000),
@@ -64,6 +78,8 @@ DOCUMENTS = {
     "100 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(100)],
     "500 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(500)],
     "500 thumbnails, in Anthropic's blocks": lambda: [as_block(5000 + n) for n in range(500)],
+    "A response with 900 logprobs": lambda: with_logprobs(900),
+    "The same, with 5 alternatives each": lambda: with_logprobs(900, 5),
     "A 4 MB PDF, as bytes": lambda: file_of(4_000_000),
     "A 10 MB PDF, as bytes": lambda: file_of(10_000_000),
     "A 14 MB PDF, in base64": lambda: base64.b64encode(file_of(14_000_000)).decode(),

@@ -13,8 +13,8 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any
+from types import NoneType, SimpleNamespace
+from typing import Any, Literal
 from uuid import UUID
 
 from feedback_middleware._context.masking import NamedText
@@ -25,10 +25,10 @@ from feedback_middleware._support.clients import (
 )
 from feedback_middleware._support.objects import (
     COLLECTIONS,
+    SCALARS,
     class_of,
     fields_of,
     is_mapping,
-    is_model,
     is_record,
 )
 from feedback_middleware._support.text import MAX_DEPTH
@@ -47,10 +47,7 @@ _PRINTED_ENTRY = re.compile(r"'([\w -]{1,80})': b?'([^']*)")
 _QUERY_ENTRY = re.compile(r"[?&]([\w-]{1,80})=([^\s?&#\"'<>\\]+)")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
-#: Those of the providers' blocks, which recur so often that testing them would slow a call.
-_USUAL_NAMES = frozenset(
-    "type role content text data url source image_url inline_data media_type mime_type".split()
-)
+_Shape = Literal["nothing", "scalar", "secret", "fields", "items", "other"]
 
 _JSON_TYPES = {"string", "number", "integer", "boolean", "array", "object", "null"}
 #: In lower case and without underscores, as the SDKs spell them in several ways.
@@ -66,14 +63,17 @@ _SCHEMA_KEYWORDS = set(
 
 def holds_credential(name: object, value: object) -> bool:
     """It is one by its name, or has one inside, as HTTP's headers and a database's address do."""
-    if not isinstance(name, str) or value is None or isinstance(value, bool):
-        return False
-    if name in _USUAL_NAMES:
+    if not (isinstance(name, str) and _is_telling(name)) or isinstance(value, (bool, NoneType)):
         return False
     if _is_headers(name):
         is_of_a_table = isinstance(value, list) and all(isinstance(item, str) for item in value)
         return not (is_of_a_table or _is_schema(value))
-    return may_hold_credential(name) and not _is_schema(value)
+    return not _is_schema(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_telling(name: str) -> bool:
+    return _is_headers(name) or may_hold_credential(name)
 
 
 def _is_headers(name: str) -> bool:
@@ -82,7 +82,7 @@ def _is_headers(name: str) -> bool:
 
 def _is_schema(value: object) -> bool:
     """Every key is one of JSON Schema's, and its type is one of JSON's."""
-    if not (isinstance(value, Mapping) or is_record(value)):
+    if type(value) is str or not (is_mapping(value) or is_record(value)):
         return False
     fields = {str(key): part for key, part in fields_of(value).items() if part is not None}
     keys = {key.replace("_", "").lower() for key in fields if not key.startswith(("x-", "_"))}
@@ -96,7 +96,7 @@ def _is_schema(value: object) -> bool:
 class Search:
     """Goes through any value, whether or not it could be saved.
 
-    `read` only sets the texts aside, so `finish` may run after the value has changed.
+    `read` only sets aside what cannot change, so `finish` may run after the value has been edited.
     """
 
     def __init__(self, aliases: Aliases) -> None:
@@ -117,37 +117,68 @@ class Search:
             value, name, credential, depth = self._unread.popleft()
             if isinstance(value, dict):
                 changed_files(strings_of(value), functools.partial(self._read_file, depth))
+                for key, part in _scalars_of(value):
+                    self._read_under(key, part, credential, depth)
             elif credential or not media_in(value):
                 self._read_text(value, name, credential, depth)
 
     def unread(self) -> list[str | bytes]:
         """The texts and the media that have been set aside."""
-        return [value for value, _, _, _ in self._unread if isinstance(value, (str, bytes))]
+        values = [value for value, _, _, _ in self._unread]
+        values += [part for each in values if type(each) is dict for _, part in _scalars_of(each)]
+        return [value for value in values if isinstance(value, (str, bytes))]
 
-    def _read(self, value: object, name: str, credential: str, depth: int) -> None:
+    def _read(self, value: Any, name: str, credential: str, depth: int) -> None:
         """`credential` is the name of the credential that the value is part of, if any."""
-        if value is None or isinstance(value, (bool, float, type)) or depth > MAX_DEPTH:
+        shape = _shape_of(class_of(value), value.__class__)
+        if shape == "nothing" or depth > MAX_DEPTH:
             return
-        if isinstance(value, UUID):
-            value = str(value)
-        if isinstance(value, (str, bytes, int)):
+        if shape == "scalar":
+            value = str(value) if isinstance(value, UUID) else value
             if credential or not isinstance(value, int):
                 self._unread.append((value, name, credential, depth))
             return
-        if (id(value), credential) in self._seen:
+        if (place := (id(value), credential)) in self._seen:
             return
-        self._seen[id(value), credential] = value
-        if hasattr(type(value), "get_secret_value"):  # Pydantic's SecretStr
-            self._read(value.get_secret_value(), name, "secret", depth + 1)  # type: ignore[attr-defined]
-            return
-        if is_mapping(value):
-            self._unread.append((dict(value), name, credential, depth))
-        is_schema = bool(credential) and _is_schema(value)
-        for key, part in _parts_of(value, name):
-            inner = credential
-            if is_schema and key not in ("default", "const"):
-                inner = ""
-            self._read(part, key, self._credential_under(key) or inner, depth + 1)
+        self._seen[place] = value
+        if shape == "fields":
+            self._read_fields(value, credential, depth)
+        elif shape == "secret":
+            self._read(value.get_secret_value(), name, "secret", depth + 1)
+        elif shape == "items":
+            credential = self._credential_under(name) or credential
+            for item in value:
+                if credential or type(item) is not int:
+                    self._read(item, name, credential, depth + 1)
+                    if isinstance(item, (tuple, list)) and len(item) == 2:
+                        self._read_pair(item[0], item[1], credential, depth)
+        else:  # a client leads to the whole program, so only its own keys are read
+            for key, part in getattr(value, "__dict__", {}).items():
+                if may_hold_credential(str(key)):
+                    self._read_under(key, part, credential, depth)
+
+    def _read_fields(self, value: object, credential: str, depth: int) -> None:
+        """Texts and numbers wait in a copy of the fields, as most of a call's values are those."""
+        fields, aliases = fields_of(value), aliases_of(class_of(value))
+        if credential and _is_schema(value):
+            for key in ("default", "const"):
+                self._read_under(key, fields.get(key), credential, depth)
+            credential = ""
+        self._unread.append((fields, "", credential, depth))
+        for key, part in fields.items():
+            if key in aliases or type(key) is not str or not issubclass(type(part), SCALARS):
+                self._read_under(aliases.get(key, key), part, credential, depth)
+        if "value" in fields:  # as a form's field has
+            label = fields.get("name", fields.get("key"))
+            self._read_pair(label, fields["value"], credential, depth)
+
+    def _read_pair(self, label: object, part: object, credential: str, depth: int) -> None:
+        if _names_a_credential(label):
+            self._read_under(label, part, credential, depth)
+
+    def _read_under(self, key: object, part: object, credential: str, depth: int) -> None:
+        name = _as_name(key)
+        self._read(part, name, self._credential_under(name) or credential, depth + 1)
 
     def _read_file(self, depth: int, text: str) -> str:
         self._read(text, "", "", depth + 1)
@@ -194,32 +225,27 @@ def strings_of(block: Mapping[Any, object]) -> dict[Any, str]:
     }
 
 
-def _parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
-    if _has_fields(value):
-        fields, aliases = fields_of(value), aliases_of(class_of(value))
-        for key, part in fields.items():
-            if part is None:  # as most fields of an SDK's model are
-                continue
-            if not (is_media_field(key, fields) and media_in(part, in_media_field=True)):
-                yield _as_name(aliases.get(key, key)), part
-        label = fields.get("name", fields.get("key"))
-        if "value" in fields and _names_a_credential(label):  # a pair, as a form's field is
-            yield _as_name(label), fields["value"]
-    elif isinstance(value, (*COLLECTIONS, deque)):
-        for item in value:
-            yield name, item
-            if isinstance(item, (tuple, list)) and len(item) == 2 and _names_a_credential(item[0]):
-                yield _as_name(item[0]), item[1]
-    else:  # a client leads to the whole program, so only its own keys are read
-        for key, part in getattr(value, "__dict__", {}).items():
-            if may_hold_credential(str(key)):
-                yield key, part
+def _scalars_of(fields: Mapping[Any, object]) -> Iterator[tuple[object, object]]:
+    """But for what stands in a media field."""
+    for key, part in fields.items():
+        is_media = is_media_field(key, fields) and media_in(part, in_media_field=True)
+        if type(key) is str and isinstance(part, SCALARS) and not is_media:
+            yield key, part
 
 
-def _has_fields(value: object) -> bool:
-    if is_mapping(value) or isinstance(value, SimpleNamespace):
-        return True
-    return (is_model(value) or is_record(value)) and not is_client_class(class_of(value))
+@functools.lru_cache(maxsize=4096)
+def _shape_of(kind: type, shown: type) -> _Shape:
+    """A proxy shows the class of what it stands for."""
+    if issubclass(shown, (NoneType, bool, float, type)):
+        return "nothing"
+    if issubclass(shown, (str, bytes, int, UUID)):
+        return "scalar"
+    if hasattr(kind, "get_secret_value"):  # Pydantic's SecretStr
+        return "secret"
+    is_data = any(hasattr(kind, n) for n in ("model_copy", "model_dump", "__dataclass_fields__"))
+    if issubclass(shown, (Mapping, SimpleNamespace)) or (is_data and not is_client_class(kind)):
+        return "fields"
+    return "items" if issubclass(shown, (*COLLECTIONS, deque)) else "other"
 
 
 def _names_a_credential(value: object) -> bool:

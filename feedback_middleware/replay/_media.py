@@ -22,7 +22,7 @@ from feedback_middleware.adapters._api import is_text_url
 from feedback_middleware.exceptions import StoreError
 
 #: A shorter string could be a key, and takes no time to scan.
-_SHORTEST_TEXT = 256
+SHORTEST_TEXT = 256
 _SHORTEST_UNKNOWN = 1024
 _ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _START = re.compile(r"[\w+/-]{64}", re.ASCII)
@@ -57,7 +57,7 @@ class Media:
     @property
     def tail(self) -> str:
         """A key that is joined to a file's base64 looks like more of it."""
-        return self._content[-_SHORTEST_TEXT:] if isinstance(self._content, str) else ""
+        return self._content[-SHORTEST_TEXT:] if isinstance(self._content, str) else ""
 
     def pieces(self) -> Iterator[bytes]:
         """As it stands between the quotes of a JSON string."""
@@ -90,7 +90,8 @@ def is_media_field(name: object, fields: Mapping[Any, object]) -> bool:
         return name in _SEALED_FIELDS
     if media_type_of(fields).startswith(_MEDIA_TYPES):
         return True
-    is_sound_sent = fields.keys() == {"data", "format"} and str(fields["format"]) in ("wav", "mp3")
+    kind = fields["format"] if fields.keys() == {"data", "format"} else None
+    is_sound_sent = isinstance(kind, str) and kind in ("wav", "mp3")
     return is_sound_sent or {"transcript", "expires_at"} <= fields.keys()  # both are OpenAI's
 
 
@@ -113,7 +114,7 @@ def media_in(value: object, *, in_media_field: bool = False) -> Media | None:
 
 
 def _media_in_text(text: str, in_media_field: bool) -> Media | None:
-    if len(text) < _SHORTEST_TEXT or not text.isascii() or is_text_url(text):
+    if len(text) < SHORTEST_TEXT or not text.isascii() or is_text_url(text):
         return None
     url = BASE64_URL.match(text)
     prefix = url[0] if url else ""
@@ -122,12 +123,12 @@ def _media_in_text(text: str, in_media_field: bool) -> Media | None:
         return None
     if not (url or in_media_field or is_media_file(base64.urlsafe_b64decode(start[0]))):
         return None
-    finish = text[max(len(prefix), len(text) - _SHORTEST_TEXT) :]
+    finish = text[max(len(prefix), len(text) - SHORTEST_TEXT) :]
     if not _FINISH.fullmatch(finish) or " " in text:
         return None
-    end = len(text) - len(finish) + len(finish.rstrip("=\r\n"))
+    last = finish.rstrip("=\r\n")
+    end = min(len(text) - len(finish) + len(last), _FIRST_FILE)
     for separator in "=," if _WRAPPED.match(text, len(prefix)) else "=,\n":
-        is_in_finish = separator in finish.rstrip("=\r\n")
-        if is_in_finish or text.find(separator, len(prefix), min(end, _FIRST_FILE)) >= 0:
+        if separator in last or text.find(separator, len(prefix), end) >= 0:
             return None
     return Media(text, prefix)

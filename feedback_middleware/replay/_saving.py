@@ -24,7 +24,7 @@ from feedback_middleware._callables.callbacks import BuiltInCallback, factory
 from feedback_middleware._callables.maybe_async import drive
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._context.threads import drive_in_place
-from feedback_middleware._support.documents import levels, walk
+from feedback_middleware._support.documents import walk
 from feedback_middleware._support.text import shortened
 from feedback_middleware._types.records import Attempt, Call, RunResult, Usage
 from feedback_middleware.adapters._api import as_text, identify, load_prices
@@ -153,20 +153,18 @@ class _Snapshot:
             "outcome": result.outcome,
         }
         rest = [*([each.text, each.response] for each in self._answers), self._labels]
-        parts = [part for level in levels([self._given, rest]) for part in level]
-        media = sum(part.size for part in parts if isinstance(part, Media))
-        text = sum(len(part) for part in parts if isinstance(part, str))
+        media, text, values = _amounts_in([self._given, rest])
         self.size = media + text
         require_within_limit(self.size)  # before any time goes into scanning it
 
         raw = [result.labels, [[each.raw_output, each.output] for each in attempts]]
         self.redaction = Redaction(call, self._given, rest, raw, finds_personal_data=redacts)
-        self.seconds = media * _PER_BYTE + text * _PER_CHARACTER + len(parts) * _PER_VALUE
+        self.seconds = media * _PER_BYTE + text * _PER_CHARACTER + values * _PER_VALUE
         if self.seconds <= MOST_SECONDS_IN_CALL:  # few enough values to take a closer look at
             saved = json.dumps([self._given, rest], ensure_ascii=False, default=lambda _: "")
             others = [each for each in self.redaction.search.unread() if not media_in(each)]
             scan = max(_seconds_to_scan([saved]), _seconds_to_scan(others))
-            self.seconds = media * _PER_BYTE + scan + len(parts) * _PER_VALUE
+            self.seconds = media * _PER_BYTE + scan + values * _PER_VALUE
 
     def redacted(self) -> dict[str, Any]:
         redaction, given = self.redaction, self._given
@@ -187,6 +185,21 @@ class _Snapshot:
             "answers": [_saved(answer, redaction) for answer in self._answers],
             "trace_id": self._trace_id,
         }
+
+
+def _amounts_in(data: object) -> tuple[int, int, int]:
+    """The bytes of media, the characters of text and the values in what `to_json` gave."""
+    media, text, parts = 0, 0, [data]
+    for part in parts:
+        if type(part) is dict:
+            parts += part.values()
+        elif type(part) is list:
+            parts += part
+        elif type(part) is Media:
+            media += part.size
+        elif isinstance(part, str):
+            text += len(part)
+    return media, text, len(parts)
 
 
 def _seconds_to_scan(texts: Sequence[str | bytes]) -> float:

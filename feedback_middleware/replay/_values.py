@@ -20,8 +20,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import repeat
 from pathlib import Path, PurePath
-from types import NoneType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -30,7 +31,7 @@ from feedback_middleware._support.objects import class_of, fields_of, is_model
 from feedback_middleware._support.text import MAX_DEPTH
 from feedback_middleware.replay._aliases import aliases_of
 from feedback_middleware.replay._credentials import holds_credential
-from feedback_middleware.replay._media import is_media_field, media_in
+from feedback_middleware.replay._media import SHORTEST_TEXT, is_media_field, media_in
 
 CLASS, VALUE = "$python", "$value"
 HIDDEN = "[REDACTED]"
@@ -72,19 +73,21 @@ def to_json(value: object, depth: int = 0, *, in_media_field: bool = False) -> A
     # Most values are of these few kinds, and the tests below would take most of a call's time.
     if type(value) is str:
         return media_in(value, in_media_field=in_media_field) or value
+    if value is None or type(value) is int or (type(value) is float and math.isfinite(value)):
+        return value
+    if type(value) is list:
+        return [item if type(item) is int else to_json(item, depth + 1) for item in value]
     if type(value) is dict:
         return _mapping(value, depth)
     if _is_plain_model(class_of(value)):
         return _fields(value, depth)
-    if type(value) not in (int, float, bytes, list, NoneType) and is_client(value):
+    if is_client(value):
         raise NotData
     if isinstance(value, enum.Enum):
-        return {CLASS: _name_of(type(value)), VALUE: to_json(value.value, depth + 1)}
+        return {CLASS: _name_of(class_of(value)), VALUE: to_json(value.value, depth + 1)}
     if media := media_in(value, in_media_field=in_media_field):
         return media if isinstance(value, str) else {CLASS: "base64", VALUE: media}
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
+    if isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
         return value
     for kind, (write, _) in _AS_TEXT.items():
         if isinstance(value, kind):
@@ -93,9 +96,9 @@ def to_json(value: object, depth: int = 0, *, in_media_field: bool = False) -> A
             except UnicodeDecodeError:  # no policy can read it
                 raise NotData from None
     if isinstance(value, list):
-        return [to_json(item, depth + 1) for item in value]
+        return to_json(list(value), depth)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return {CLASS: _name_of(type(value)), **_entries(value, value._asdict(), depth)}
+        return {CLASS: _name_of(class_of(value)), **_entries(value, value._asdict(), depth)}
     for kind in _COLLECTIONS:
         if isinstance(value, kind):
             return {CLASS: kind.__name__, VALUE: to_json(list(value), depth)}
@@ -110,26 +113,30 @@ def _is_plain_model(kind: type) -> bool:
 
 
 def _fields(value: object, depth: int) -> dict[str, Any]:
-    return {CLASS: _name_of(type(value)), **_entries(value, _fields_to_save(value), depth)}
+    return {CLASS: _name_of(class_of(value)), **_entries(value, _fields_to_save(value), depth)}
 
 
 def _mapping(value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
     entries = _entries(value, value, depth)
-    if all(isinstance(key, str) and key != CLASS for key in entries):
-        has_attributes = isinstance(value, dict) and hasattr(type(value), "__getattr__")
-        return {CLASS: _name_of(type(value)), **entries} if has_attributes else entries
-    return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
+    if CLASS in entries or not all(map(isinstance, entries, repeat(str))):
+        return {CLASS: "dict", VALUE: [[to_json(k, depth + 1), v] for k, v in entries.items()]}
+    if type(value) is not dict and isinstance(value, dict) and hasattr(type(value), "__getattr__"):
+        return {CLASS: _name_of(class_of(value)), **entries}
+    return entries
 
 
 def _entries(owner: object, entries: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
-    saved, aliases = {}, aliases_of(class_of(owner))
+    saved: dict[Any, Any] = {}
+    aliases = aliases_of(class_of(owner))
     for name, value in entries.items():
         telling_name = aliases.get(name, name)
         # Inside data, a plain "key" is one half of a pair.
-        if telling_name == "key" or not holds_credential(telling_name, value):
-            saved[name] = to_json(value, depth + 1, in_media_field=is_media_field(name, entries))
-        else:
+        if telling_name != "key" and holds_credential(telling_name, value):
             saved[name] = Emptied(HIDDEN if isinstance(value, str) else None)
+        elif type(value) is str and len(value) < SHORTEST_TEXT:
+            saved[name] = value
+        else:
+            saved[name] = to_json(value, depth + 1, in_media_field=is_media_field(name, entries))
     return saved
 
 
@@ -148,6 +155,7 @@ def _fields_to_save(value: Any) -> dict[str, Any]:
     }
 
 
+@functools.lru_cache(maxsize=4096)
 def _name_of(kind: type) -> str:
     """A generic model is saved without its parameters, as each part names its own class."""
     return f"{kind.__module__}:{kind.__qualname__.partition('[')[0]}"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -379,6 +380,16 @@ def test_an_attached_text_is_scanned_after_the_call_as_it_was_in_the_call(path, 
     saved = base64.b64decode(case["input"]["file"]["base64"]).decode()
     assert saved == "jo,<CARD_1>,<SECRET_1>\n" * rows and "qzvorkat" not in path.read_text()
     assert case["answers"][0]["response"]["said"].startswith("It is <") and result.history
+
+
+def test_so_is_one_that_is_a_field_of_a_record(path, scan):
+    data = base64.b64encode(f"jo,{CARD}\n".encode() * 100).decode()
+    file = SimpleNamespace(mime_type="text/csv", data=data)
+    asking(path)(PROSE, file=file)
+    vars(file).clear()
+    scan.set()
+    [case] = lines_in(path)
+    assert base64.b64decode(case["input"]["file"]["data"]) == b"jo,<CARD_1>\n" * 100
 
 
 @pytest.mark.parametrize("system", [PROSE, "+44 20 7946 0958, " * 40], ids=["long", "digits"])
