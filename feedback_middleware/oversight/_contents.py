@@ -43,11 +43,11 @@ _DICTS = (dict, MappingProxyType)
 _OPTIONS = re.compile(r"(?:headers|params|query|^kw)$")
 #: These settings go by what is installed, or change with use.
 _OF_THE_LIBRARY = re.compile(
-    r"(?i)user.agent|accept-encoding|^_version$|lc_versions|api_mapping|^_?cookies$"
-    r"|thread_name_prefix|_transaction$"
+    r"(?i)user.agent|x-goog-api-client|accept-encoding|^_version$|lc_versions|api_mapping"
+    r"|^_?cookies$|_transaction$"
 )
-#: Locks and the like, which cannot be read and are nobody's.
-_PLUMBING = ("_thread", "ssl", "itertools")
+#: Locks, threads and pools, which are nobody's. Their numbers go by the load or the machine.
+_PLUMBING = ("_thread", "threading", "asyncio", "concurrent", "ssl", "itertools")
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 #: Their classes, such as `RunResult`, hold the application's data.
 _RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
@@ -164,8 +164,10 @@ class _Reader:
             return ["code", self.data(_code_of(value), depth)]
         if _is_the_same_for_all(value):
             return None
+        if value is not self._root and _is_plumbing(value):
+            return [type(value).__name__]
         if value is not self._root and is_client(value) and not _is_opaque(value):
-            settings = [(path, self.data(part)) for path, part in _settings_of(value)]
+            settings = sorted((path, self.data(part)) for path, part in _settings_of(value))
             return [self._login_of(value), _cookies_of(value), settings]
         held = sorted((_fields(value) | self._cached_in(value)).items())
         fields = [(name, self.data(part, depth)) for name, part in held]
@@ -232,9 +234,13 @@ def _is_the_same_for_all(value: object) -> bool:
     return is_ours or value is os.environ or isinstance(value, logging.Logger)
 
 
+def _is_plumbing(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in _PLUMBING and is_client(value)
+
+
 def _is_opaque(client: Any) -> bool:
     """Written in C, as some connections are, so its fields do not say what it is connected to."""
-    return _layout_of(client.__class__).is_native and type(client).__module__ not in _PLUMBING
+    return _layout_of(client.__class__).is_native
 
 
 def _is_code(value: object) -> bool:
@@ -287,9 +293,11 @@ def _settings_of(client: object) -> Iterator[tuple[str, object]]:
         for name, part in parts.items():
             if not isinstance(name, (str, int)) or _OF_THE_LIBRARY.search(str(name)):
                 continue
+            if id(part) in seen:
+                continue
             if isinstance(part, _SINGLE):
                 yield f"{path}.{name}", part
-            elif id(part) in seen or _is_code(part) or _is_the_same_for_all(part):
+            elif _is_code(part) or _is_the_same_for_all(part) or _is_plumbing(part):
                 continue
             elif is_client(part):
                 seen.add(id(part))
@@ -345,7 +353,8 @@ def _layout_of(kind: type) -> _Layout:
             if isinstance(member, functools.cached_property):
                 cached[name] = member.func
             elif isinstance(member, MemberDescriptorType) and "__slots__" in vars(base):
-                if not base.__module__.startswith("pathlib"):  # a path's slots are caches
+                # A path's slots are caches, and a UUID's say how it was made.
+                if base.__module__.partition(".")[0] not in ("pathlib", "uuid"):
                     slots.append(name)
             elif name == "__init__" and inspect.isfunction(member):
                 parameters.update(inspect.signature(member).parameters)

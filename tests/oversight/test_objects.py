@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
 import dataclasses
 import datetime
@@ -533,6 +534,41 @@ def test_a_cached_property_counts_whether_it_was_filled_or_assigned(store, askin
         service(resuming).close.resume(id)
 
 
+def with_headers(*names):
+    return httpx.Client(headers=dict.fromkeys(names, "1"), transport=httpx.MockTransport(str))
+
+
+def with_one_taken():
+    (semaphore := threading.Semaphore(4)).acquire()
+    return semaphore
+
+
+def gemini_under(version):
+    genai = pytest.importorskip("google.genai")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "version", version)
+        return genai.Client(api_key="shared")
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (with_headers("a", "b"), with_headers("b", "a")),
+        lambda: (with_one_taken(), threading.Semaphore(4)),
+        lambda: (asyncio.Semaphore(3), asyncio.Semaphore(4)),
+        lambda: (threading.Thread(), threading.Thread()),
+        lambda: map(concurrent.futures.ThreadPoolExecutor, (6, 12)),
+        lambda: (uuid.UUID(int=1, is_safe=uuid.SafeUUID.safe), uuid.UUID(int=1)),
+        lambda: (gemini_under("3.11.7"), gemini_under("3.11.8")),
+    ],
+)
+def test_nor_does_what_goes_by_the_load_the_machine_or_chance_count(store, pair):
+    kind = with_close(Client, store)
+    asking, resuming = kind(), kind()
+    asking.part, resuming.part = pair()
+    assert resuming.close.resume(approved(store, asking.close)) == "closed"
+
+
 def test_a_psycopg_connection_is_told_by_its_database(store, tmp_path):
     psycopg = pytest.importorskip("psycopg")
     kind = with_close(Client, store)
@@ -638,7 +674,7 @@ def test_a_worker_resumes_on_a_service_that_it_has_built_anew(url):
 def test_the_digests_that_pending_approvals_keep_never_change():
     held = Client(api_key="sk-1", copies=[1, 2.5, True, None, b"x", {"a": {"b"}}, ("c" * 99,)])
     held.more = Plain(decimal.Decimal("1.50")), uuid.UUID(int=1), datetime.date(2027, 1, 4)
-    assert data_of(held)[0] == "36eb3e23bfd884ef6b09b8049f94e43b8f1b30a3f1accab8e4133828e79c9d90"
+    assert data_of(held)[0] == "edd114efafa2e4028b0397df1ec309db98452b2877af15ff0118007e1ca45897"
     assert credentials_of(held) == "[(\"'api_key'\", \"'sk-1'\")]"
 
 
