@@ -26,13 +26,13 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
-from types import CodeType, MappingProxyType, MemberDescriptorType
+from types import CodeType, MappingProxyType, MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.clients import is_client, may_hold_credential
-from feedback_middleware._support.objects import field, is_from
+from feedback_middleware._support.objects import descends_from, field, is_from
 
 _PRINTED = (numbers.Number, uuid.UUID, datetime.date, datetime.time, datetime.timedelta)
 _SINGLE = (str, bytes, os.PathLike, enum.Enum, *_PRINTED)
@@ -40,7 +40,7 @@ _LISTS = (list, tuple, deque)
 _SETS = (set, frozenset)
 _DICTS = (dict, MappingProxyType)
 #: The fields of a client whose entries are read as its own.
-_OPTIONS = re.compile(r"(?:headers|params|query|^kw)$")
+_OPTIONS = re.compile(r"(?:headers|params|query|options|^kw)$")
 #: These settings go by what is installed, or change with use.
 _OF_THE_LIBRARY = re.compile(
     r"(?i)user.agent|x-goog-api-client|accept-encoding|^_version$|lc_versions|api_mapping"
@@ -291,7 +291,7 @@ def _settings_of(client: object) -> Iterator[tuple[str, object]]:
                 if name.lstrip("_") in given or _OPTIONS.search(name) or _is_part_of(value, part)
             }
         for name, part in parts.items():
-            if not isinstance(name, (str, int)) or _OF_THE_LIBRARY.search(str(name)):
+            if not isinstance(name, (str, int, NoneType)) or _OF_THE_LIBRARY.search(str(name)):
                 continue
             if id(part) in seen:
                 continue
@@ -299,7 +299,8 @@ def _settings_of(client: object) -> Iterator[tuple[str, object]]:
                 yield f"{path}.{name}", part
             elif _is_code(part) or _is_the_same_for_all(part) or _is_plumbing(part):
                 continue
-            elif is_client(part):
+            elif is_client(part) or (levels == _SETTING_LEVELS and type(part) in (dict, *_LISTS)):
+                # Plain data that a client was given, such as a filter, counts at any depth.
                 seen.add(id(part))
                 places.append((f"{path}.{name}", part, _SETTING_LEVELS))
             elif levels > 1:
@@ -330,6 +331,8 @@ def _fields(value: Any) -> dict[str, Any]:
     fields = dict(getattr(value, "__dict__", ()))
     if key := field(fields, "_sa_instance_state", "key", 1):
         return {"id": key}
+    if is_from(value, "sqlalchemy.engine.base") and "pool" in fields:  # `connect_args` end up there
+        fields["connect_params"] = bound_to(value.pool._creator).get("0 cparams")
     layout = _layout_of(value.__class__)
     fields |= {name: getattr(value, name, None) for name in layout.slots}
     left_out = (*_BOOKKEEPING, *layout.cached)
@@ -348,6 +351,8 @@ class _Layout(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _layout_of(kind: type) -> _Layout:
     slots, cached, parameters = [], {}, set(getattr(kind, "__pydantic_fields__", ()))
+    if descends_from(kind, "requests."):  # a session is given its settings afterwards
+        parameters.update(getattr(kind, "__attrs__", ()))
     for base in reversed(kind.__mro__):
         for name, member in vars(base).items():
             if isinstance(member, functools.cached_property):

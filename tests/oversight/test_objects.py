@@ -401,7 +401,32 @@ def with_a_version(who):
     return genai.Client(api_key="shared", http_options={"api_version": who})
 
 
+def in_a_schema(who):
+    return sa.create_engine("sqlite://").execution_options(schema_translate_map={None: who})
+
+
+def with_a_search_path(who):
+    pytest.importorskip("psycopg")
+    options = {"options": f"-csearch_path={who}"}
+    return sa.create_engine("postgresql+psycopg:///shop", connect_args=options)
+
+
+def with_a_certificate(who):
+    (session := pytest.importorskip("requests").Session()).cert = f"{who}.pem"
+    return session
+
+
+def with_a_filter(who):
+    vectors = pytest.importorskip("langchain_core.vectorstores").InMemoryVectorStore(None)
+    return vectors.as_retriever(search_kwargs={"filter": {"$and": [{"user": {"$eq": who}}]}})
+
+
 PARTS = [
+    in_a_schema,
+    lambda who: orm.Session(in_a_schema(who)),
+    with_a_search_path,
+    with_a_certificate,
+    with_a_filter,
     with_an_attribute(str, "a"),
     with_an_attribute(bytes, b"a"),
     with_an_attribute(int, 1),
