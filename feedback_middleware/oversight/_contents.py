@@ -24,8 +24,8 @@ import sys
 import threading
 import uuid
 import weakref
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import ChainMap, Counter, deque
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from types import CodeType, MappingProxyType, MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
@@ -70,8 +70,8 @@ def mark_of(value: object) -> str:
 
 def data_of(value: object, cached: Collection[str] | None = None) -> tuple[str, list[str]]:
     """The digest, and the cached properties in it. Pass those to read another object alike."""
-    reader = _Reader(value, cached)
-    return reader.whole(), sorted(reader.filled)
+    reader = _Reader(value, None if cached is None else set(cached))
+    return reader.whole(), reader.filled
 
 
 def credentials_of(value: object) -> str:
@@ -103,9 +103,10 @@ class _Reader:
 
     def __init__(self, root: object, cached: Collection[str] | None = None) -> None:
         self._root, self._cached = root, cached
-        self.filled: set[str] = set()
+        self.filled: list[str] = []
+        self._met: Counter[str] = Counter()
         # A credential may point back to the object, and does not change with its counters.
-        self._read: dict[object, tuple[object, str]] = {id(root): (root, "root")}
+        self._read: MutableMapping[object, tuple[object, str]] = {id(root): (root, "root")}
 
     def whole(self) -> str:
         del self._read[id(self._root)]
@@ -169,25 +170,32 @@ class _Reader:
         if value is not self._root and is_client(value) and not _is_opaque(value):
             settings = sorted((path, self.data(part)) for path, part in _settings_of(value))
             return [self._login_of(value), _cookies_of(value), settings]
-        held = sorted((_fields(value) | self._cached_in(value)).items())
+        held = sorted((_fields(value) | self._cached_in(value, depth)).items())
         fields = [(name, self.data(part, depth)) for name, part in held]
         # The object's own class may have moved, and is compared apart.
         kind = "" if value is self._root else type(value).__name__
         return [kind, self._entries(value, depth), [pair for pair in fields if pair[1]]]
 
-    def _cached_in(self, value: Any) -> dict[str, Any]:
+    def _cached_in(self, value: Any, depth: int) -> dict[str, Any]:
         """One that only one of two objects has filled may have been assigned, so it is computed."""
         found = {}
         for name, compute in _layout_of(value.__class__).cached.items():
-            place, own = f"{value.__class__.__name__}.{name}", vars(value)
+            self._met[name] += 1  # of several objects of a class, only some may have filled it
+            place, own = f"{name} {self._met[name]}", vars(value)
             if self._cached is not None and place in self._cached:
                 found[name] = own[name] if name in own else compute(value)
             elif name not in own:
                 continue
-            elif self._cached is None or data_of(own[name]) != data_of(compute(value)):
+            elif self._cached is None or not self._are_equal(own[name], compute(value), depth):
                 found[name] = own[name]
-                self.filled.add(place)
+                self.filled.append(place)
         return found
+
+    def _are_equal(self, first: object, second: object, depth: int) -> bool:
+        """Each may point back to what is being read, and neither may leave a trace in it."""
+        one, other = _Reader(self._root, ()), _Reader(self._root, ())
+        one._read, other._read = ChainMap({}, self._read), ChainMap({}, self._read)
+        return one.data(first, depth) == other.data(second, depth)
 
     def _entries(self, value: Any, depth: int) -> list[Any]:
         if isinstance(value, _LISTS):

@@ -594,6 +594,37 @@ def test_nor_does_what_goes_by_the_load_the_machine_or_chance_count(store, pair)
     assert resuming.close.resume(approved(store, asking.close)) == "closed"
 
 
+class Line:
+    def __init__(self, order):
+        self.order = order
+
+    @functools.cached_property
+    def total(self):
+        return [8]
+
+
+@pytest.mark.parametrize("filled", [[], [0], [1], [0, 1]])
+def test_only_some_objects_of_a_class_may_have_filled_it(store, filled):
+    kind = with_close(Client, store)
+    asking, resuming = (kind(copies=[Line(1), Line(2)]) for _ in range(2))
+    assert asking.copies[0].total and all(resuming.copies[at].total for at in filled)
+    id = approved(store, asking.close)
+    (other := kind(copies=[Line(1), Line(2)])).copies[1].total = [9]
+    with pytest.raises(ConfigurationError, match="another"):
+        other.close.resume(id)
+    assert resuming.close.resume(id) == "closed"
+
+
+def test_a_cached_helper_may_point_back_and_have_caches_of_its_own(store):
+    class Order:
+        line = functools.cached_property(lambda self: Line(self))
+
+    kind = with_close(Order, store)
+    asking, resuming = kind(), kind()
+    assert resuming.line.total
+    assert resuming.close.resume(approved(store, asking.close)) == "closed"
+
+
 def test_a_psycopg_connection_is_told_by_its_database(store, tmp_path):
     psycopg = pytest.importorskip("psycopg")
     kind = with_close(Client, store)
