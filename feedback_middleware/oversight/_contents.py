@@ -24,8 +24,8 @@ import sys
 import threading
 import uuid
 import weakref
-from collections import ChainMap, Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, MappingProxyType, MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
@@ -68,10 +68,8 @@ def mark_of(value: object) -> str:
     return _marks.setdefault(id(value), uuid.uuid4().hex)
 
 
-def data_of(value: object, cached: Collection[str] | None = None) -> tuple[str, list[str]]:
-    """The digest, and the cached properties in it. Pass those to read another object alike."""
-    reader = _Reader(value, None if cached is None else set(cached))
-    return reader.whole(), reader.filled
+def data_of(value: object) -> str:
+    return _Reader(value).whole()
 
 
 def credentials_of(value: object) -> str:
@@ -101,12 +99,10 @@ def bound_to(function: Callable[..., Any]) -> dict[str, Any]:
 class _Reader:
     """It reads a shared part once, and keeps it, so that its id stays its own."""
 
-    def __init__(self, root: object, cached: Collection[str] | None = None) -> None:
-        self._root, self._cached = root, cached
-        self.filled: list[str] = []
-        self._met: Counter[str] = Counter()
+    def __init__(self, root: object) -> None:
+        self._root = root
         # A credential may point back to the object, and does not change with its counters.
-        self._read: MutableMapping[object, tuple[object, str]] = {id(root): (root, "root")}
+        self._read: dict[object, tuple[object, str]] = {id(root): (root, "root")}
 
     def whole(self) -> str:
         del self._read[id(self._root)]
@@ -170,32 +166,10 @@ class _Reader:
         if value is not self._root and is_client(value) and not _is_opaque(value):
             settings = sorted((path, self.data(part)) for path, part in _settings_of(value))
             return [self._login_of(value), _cookies_of(value), settings]
-        held = sorted((_fields(value) | self._cached_in(value, depth)).items())
-        fields = [(name, self.data(part, depth)) for name, part in held]
+        fields = [(name, self.data(part, depth)) for name, part in sorted(_fields(value).items())]
         # The object's own class may have moved, and is compared apart.
         kind = "" if value is self._root else type(value).__name__
         return [kind, self._entries(value, depth), [pair for pair in fields if pair[1]]]
-
-    def _cached_in(self, value: Any, depth: int) -> dict[str, Any]:
-        """One that only one of two objects has filled may have been assigned, so it is computed."""
-        found = {}
-        for name, compute in _layout_of(value.__class__).cached.items():
-            self._met[name] += 1  # of several objects of a class, only some may have filled it
-            place, own = f"{name} {self._met[name]}", vars(value)
-            if self._cached is not None and place in self._cached:
-                found[name] = own[name] if name in own else compute(value)
-            elif name not in own:
-                continue
-            elif self._cached is None or not self._are_equal(own[name], compute(value), depth):
-                found[name] = own[name]
-                self.filled.append(place)
-        return found
-
-    def _are_equal(self, first: object, second: object, depth: int) -> bool:
-        """Each may point back to what is being read, and neither may leave a trace in it."""
-        one, other = _Reader(self._root, ()), _Reader(self._root, ())
-        one._read, other._read = ChainMap({}, self._read), ChainMap({}, self._read)
-        return one.data(first, depth) == other.data(second, depth)
 
     def _entries(self, value: Any, depth: int) -> list[Any]:
         if isinstance(value, _LISTS):
@@ -343,13 +317,13 @@ def _fields(value: Any) -> dict[str, Any]:
         fields["connect_params"] = bound_to(value.pool._creator).get("0 cparams")
     layout = _layout_of(value.__class__)
     fields |= {name: getattr(value, name, None) for name in layout.slots}
-    left_out = (*_BOOKKEEPING, *layout.cached)
-    return {name: part for name, part in fields.items() if name not in left_out}
+    return {name: part for name, part in fields.items() if name not in layout.left_out}
 
 
 class _Layout(NamedTuple):
     slots: list[str]
-    cached: dict[str, Callable[[Any], object]]
+    #: A cached property follows from the other fields, and only one of two may have filled it.
+    left_out: set[str]
     #: Of its constructor, and of those of its bases.
     parameters: set[str]
     #: Whether it has memory that no attribute shows. Pickle asks the same.
@@ -358,13 +332,14 @@ class _Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _layout_of(kind: type) -> _Layout:
-    slots, cached, parameters = [], {}, set(getattr(kind, "__pydantic_fields__", ()))
+    slots, left_out = [], set(_BOOKKEEPING)
+    parameters = set(getattr(kind, "__pydantic_fields__", ()))
     if descends_from(kind, "requests."):  # a session is given its settings afterwards
         parameters.update(getattr(kind, "__attrs__", ()))
     for base in reversed(kind.__mro__):
         for name, member in vars(base).items():
             if isinstance(member, functools.cached_property):
-                cached[name] = member.func
+                left_out.add(name)
             elif isinstance(member, MemberDescriptorType) and "__slots__" in vars(base):
                 # A path's slots are caches, and a UUID's say how it was made.
                 if base.__module__.partition(".")[0] not in ("pathlib", "uuid"):
@@ -373,7 +348,8 @@ def _layout_of(kind: type) -> _Layout:
                 parameters.update(inspect.signature(member).parameters)
     pointers = len(slots) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     size = object.__basicsize__ + pointers * tuple.__itemsize__
-    return _Layout(slots, cached, parameters, kind.__basicsize__ > size or kind.__itemsize__ > 0)
+    is_native = kind.__basicsize__ > size or kind.__itemsize__ > 0
+    return _Layout(slots, left_out, parameters, is_native)
 
 
 def _reduced(value: Any) -> list[object]:

@@ -53,8 +53,6 @@ class _Seals(NamedTuple):
     #: Of the very object that asked.
     mark: str
     data: str
-    #: The cached properties that are part of `data`.
-    cached: list[str]
 
 
 class _Stamp(NamedTuple):
@@ -69,7 +67,7 @@ class _Stamp(NamedTuple):
     owner: str
     #: Finds the function itself, for as long as it lives in this process. After spaces follow two
     #: digests that earlier releases neither write nor read: of its bound data, and of its object.
-    #: Then come any seals, as JSON, for which the first word is the salt.
+    #: Then come any seals, for which the first word is the salt.
     token: str
 
     @property
@@ -82,8 +80,8 @@ class _Stamp(NamedTuple):
 
     @property
     def seals(self) -> _Seals | None:
-        words = self.token.split(maxsplit=3)[3:]
-        return _Seals(*json.loads(words[0])) if words else None
+        words = self.token.split()[3:]
+        return _Seals(*words) if words else None
 
     def seal(self, digest: str) -> str:
         return _slow_digest(_digest(digest), self.token.split()[0]) if digest else "none"
@@ -124,10 +122,9 @@ class Origin:
 
     def sealed(self, stamp: str, receiver: object) -> str:
         plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
-        bound, credentials = map(plain.seal, (self._bound_credentials, credentials_of(owner)))
-        data, cached = data_of(owner)
-        seals = _Seals(bound, credentials, mark_of(owner), plain.seal(data), cached)
-        return json.dumps(plain._replace(token=f"{plain.token} {json.dumps(seals)}"))
+        credentials = map(plain.seal, (self._bound_credentials, credentials_of(owner)))
+        token = " ".join([plain.token, *credentials, mark_of(owner), plain.seal(data_of(owner))])
+        return json.dumps(plain._replace(token=token))
 
     def object_of(self, receiver: object) -> object:
         """What an approval is for, also if the decorator was given a bound method. Or None."""
@@ -144,7 +141,7 @@ class Origin:
             if seals.mark == mark_of(ours):
                 if seals.credentials != theirs.seal(credentials_of(ours)):
                     return True
-            elif seals.data != theirs.seal(data_of(ours, seals.cached)[0]):
+            elif seals.data != theirs.seal(data_of(ours)):
                 return True
         if theirs.whole_owner:
             return theirs.whole_owner != _digest(identity_of(ours))

@@ -530,35 +530,6 @@ def test_what_an_object_has_cached_or_works_with_is_not_its_data(store):
     assert service().close.resume(approved(store, asking.close)) == "closed"
 
 
-@pytest.mark.parametrize(
-    ("asking", "resuming", "runs"),
-    [
-        ("alice", "bob", False),
-        ("alice", None, False),
-        (None, "bob", False),
-        ("alice", "alice", True),
-        ("default", None, True),
-        (None, "default", True),
-    ],
-)
-def test_a_cached_property_counts_whether_it_was_filled_or_assigned(store, asking, resuming, runs):
-    class Service:
-        @functools.cached_property
-        def target(self):
-            return ["default"]
-
-    def service(name):
-        made = kind()
-        if name:
-            made.target = [name]
-        return made
-
-    kind = with_close(Service, store)
-    id = approved(store, service(asking).close)
-    with contextlib.nullcontext() if runs else pytest.raises(ConfigurationError, match="another"):
-        service(resuming).close.resume(id)
-
-
 def with_headers(*names):
     return httpx.Client(headers=dict.fromkeys(names, "1"), transport=httpx.MockTransport(str))
 
@@ -604,25 +575,12 @@ class Line:
 
 
 @pytest.mark.parametrize("filled", [[], [0], [1], [0, 1]])
-def test_only_some_objects_of_a_class_may_have_filled_it(store, filled):
+def test_a_cached_property_is_neither_compared_nor_computed(store, filled):
     kind = with_close(Client, store)
     asking, resuming = (kind(copies=[Line(1), Line(2)]) for _ in range(2))
     assert asking.copies[0].total and all(resuming.copies[at].total for at in filled)
-    id = approved(store, asking.close)
-    (other := kind(copies=[Line(1), Line(2)])).copies[1].total = [9]
-    with pytest.raises(ConfigurationError, match="another"):
-        other.close.resume(id)
-    assert resuming.close.resume(id) == "closed"
-
-
-def test_a_cached_helper_may_point_back_and_have_caches_of_its_own(store):
-    class Order:
-        line = functools.cached_property(lambda self: Line(self))
-
-    kind = with_close(Order, store)
-    asking, resuming = kind(), kind()
-    assert resuming.line.total
     assert resuming.close.resume(approved(store, asking.close)) == "closed"
+    assert ["total" in vars(line) for line in resuming.copies] == [0 in filled, 1 in filled]
 
 
 def test_a_psycopg_connection_is_told_by_its_database(store, tmp_path):
@@ -730,7 +688,7 @@ def test_a_worker_resumes_on_a_service_that_it_has_built_anew(url):
 def test_the_digests_that_pending_approvals_keep_never_change():
     held = Client(api_key="sk-1", copies=[1, 2.5, True, None, b"x", {"a": {"b"}}, ("c" * 99,)])
     held.more = Plain(decimal.Decimal("1.50")), uuid.UUID(int=1), datetime.date(2027, 1, 4)
-    assert data_of(held)[0] == "edd114efafa2e4028b0397df1ec309db98452b2877af15ff0118007e1ca45897"
+    assert data_of(held) == "edd114efafa2e4028b0397df1ec309db98452b2877af15ff0118007e1ca45897"
     assert credentials_of(held) == "[(\"'api_key'\", \"'sk-1'\")]"
 
 
