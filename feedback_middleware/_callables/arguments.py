@@ -17,6 +17,7 @@ from types import FunctionType, MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.objects import computed_once
 from feedback_middleware._types.records import Call, Phase, Request
 from feedback_middleware.exceptions import ConfigurationError
@@ -113,6 +114,25 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 
 def takes_receiver(function: Callable[..., Any]) -> bool:
     return next(iter(Parameters(function).positions), None) in ("self", "cls")
+
+
+def bound_by_name(function: object) -> Kwargs:
+    """The keywords of each partial in it, also under a decorator."""
+    bound: Kwargs = {}
+    for layer in layers_of(function):
+        if isinstance(layer, functools.partial):
+            bound = layer.keywords | bound
+    return bound
+
+
+def bound_by_position(function: object) -> Kwargs:
+    """The other arguments of those partials, without `self`. No call can overrule them."""
+    bound: Kwargs = {}
+    for layer in layers_of(function):
+        if isinstance(layer, functools.partial) and layer.args:
+            names = dict(enumerate(parameters_of(layer.func).positions))
+            bound |= {names.get(at, f"args[{at}]"): arg for at, arg in enumerate(layer.args)}
+    return {name: arg for name, arg in bound.items() if name not in ("self", "cls")}
 
 
 class Binding:

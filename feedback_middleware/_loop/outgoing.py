@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
-from typing import Any
-
 from feedback_middleware._callables.arguments import (
     CONVERSATION_NAMES,
     FEEDBACK,
     WHOLE_CALL,
     Invocation,
+    bound_by_name,
+    bound_by_position,
 )
 from feedback_middleware._callables.runnables import bound_schemas_of, runnable_of
 from feedback_middleware._types.records import Request
+from feedback_middleware.exceptions import ConfigurationError
 
 
 def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Request:
@@ -28,18 +27,13 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
         return Request(*args, **invocation.kwargs)
     parameters, function = binding.parameters, binding.function
     schemas = bound_schemas_of(runnable_of(function)) if with_defaults else {}
-    named = {**schemas, **_keywords_of(function), **parameters.given(args, invocation.kwargs)}
+    bound = bound_by_position(function) | bound_by_name(function)
+    named = {**schemas, **bound, **parameters.given(args, invocation.kwargs)}
     if with_defaults or binding.request_arg in parameters.defaults:
         defaults = parameters.defaults.items()
         named = {n: v for n, v in defaults if with_defaults or n == binding.request_arg} | named
     request = [named.pop(binding.request_arg)] if _has_unnamed_request(invocation) else []
     return Request(*args[len(parameters.positions) :], *request, **named)
-
-
-def _keywords_of(function: object) -> Mapping[str, Any]:
-    if isinstance(function, functools.partial):
-        return {**_keywords_of(function.func), **function.keywords}
-    return {}
 
 
 def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocation:
@@ -48,6 +42,11 @@ def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocat
         for name, value in new.kwargs.items()
         if name not in old.kwargs or value is not old.kwargs[name]
     }
+    if fixed := changes.keys() & bound_by_position(invocation.binding.function).keys():
+        raise ConfigurationError(
+            f"A policy cannot replace a value in {min(fixed)!r}, which a functools.partial binds "
+            f"by position. Decorate first: partial(with_feedback(...)(function), ...)."
+        )
     pairs = list(zip(old.args, new.args, strict=True))
     if _has_unnamed_request(invocation):
         changes.setdefault(str(invocation.binding.request_arg), pairs.pop()[1])

@@ -27,6 +27,7 @@ from feedback_middleware._callables.arguments import (
     FEEDBACK,
     Invocation,
     Parameters,
+    bound_by_name,
 )
 from feedback_middleware._support.objects import (
     field,
@@ -416,7 +417,8 @@ def tool_events_in(messages: Iterable[Any]) -> Iterator[ToolCall | ToolResult]:
 def is_server_held(request: Any, call: Call, response: Reply | None = None) -> bool:
     """Whether the call adds to a conversation that a server, or the SDK, keeps."""
     given = request.kwargs if isinstance(request, Request) else request
-    arguments = {**call.arguments, **(given if is_mapping(given) else {})}
+    bound = bound_by_name(call.function)
+    arguments = {**bound, **call.arguments, **(given if is_mapping(given) else {})}
     formats = _formats() if response is None else _formats_for(response)
     return any(adapter.is_server_held(arguments, call.function) for adapter in formats)
 

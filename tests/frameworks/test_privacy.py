@@ -210,7 +210,7 @@ def test_so_is_a_chain_that_is_written_into_the_request(kind):
 
 
 @pytest.mark.parametrize("held", [{"conversation": "conv_1"}, {"previous_response_id": "resp_0"}])
-@pytest.mark.parametrize("through", ["the SDK", "bind", "model_kwargs"])
+@pytest.mark.parametrize("through", ["the SDK", "bind", "partial", "model_kwargs"])
 def test_the_decorator_refuses_either_beside_an_output_policy(through, held):
     agent, checked = LangChain("responses"), with_feedback(validators=[pii()])
     with pytest.raises(ConfigurationError, match="server holds"):
@@ -220,6 +220,8 @@ def test_the_decorator_refuses_either_beside_an_output_policy(through, held):
             )
         elif through == "bind":
             checked(agent.model.bind(**held).invoke)("task")
+        elif through == "partial":
+            checked(functools.partial(agent.model.invoke, **held))("task")
         else:
             checked(agent.model.model_copy(update={"model_kwargs": held}).invoke)("task")
     assert agent.server.bodies == []

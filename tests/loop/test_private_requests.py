@@ -2,10 +2,12 @@
 
 import copy
 import json
+from functools import partial
 from typing import Literal
 
 import pydantic
 import pytest
+import tenacity
 
 from feedback_middleware import ConfigurationError, with_feedback
 from feedback_middleware.adapters import tool_calls_of
@@ -125,3 +127,24 @@ def test_a_masked_value_is_masked_in_a_tools_examples():
 
     ask(f"Mail {address}", tools=[tool])
     assert sent[0]["input_examples"] == [{"to": "<EMAIL_1>"}]
+
+
+retried = tenacity.retry(stop=tenacity.stop_after_attempt(1))
+
+
+@pytest.mark.parametrize("action", ["mask", "redact"])
+@pytest.mark.parametrize("around", [partial, retried])
+def test_what_a_partial_binds_does_not_reach_the_model(action, around):
+    guarded, seen = with_feedback(input_validators=[pii(action=action)]), []
+
+    def ask(history, prompt):
+        seen.append(history)
+        return "Hello."
+
+    with pytest.raises(ConfigurationError, match=r"'history'.*partial\(with_feedback"):
+        guarded(around(partial(ask, [ASKS])))("Hi")
+    assert seen == []
+    partial(guarded(ask), [ASKS])("Hi")
+    guarded(around(partial(ask, history=[ASKS])))(prompt="Hi")
+    guarded(around(partial(ask, [])))(f"I am {JO}")
+    assert len(seen) == 3 and JO not in str(seen)
