@@ -10,6 +10,7 @@ inside out:
     continued   adds the start that the request gave, and takes out an echo of the prompt
     rejecting   turns the function's own rejection into the reply's `fault`
     capped      refuses an answer that a budget cannot count
+    unheld      refuses, beside a policy, an answer that has joined a conversation on the server
     masked      puts placeholders into the request, and the values back into the reply
     (thinking)  takes private findings out of the model's thinking
 """
@@ -32,7 +33,7 @@ from feedback_middleware._loop.stream_in import StreamReader
 from feedback_middleware._types.failures import Rejection, verdict_for
 from feedback_middleware.adapters import _api as adapters
 from feedback_middleware.adapters._api import Fault, Reply
-from feedback_middleware.exceptions import ResponseFailed
+from feedback_middleware.exceptions import ConfigurationError, ResponseFailed
 from feedback_middleware.telemetry._spans import CallTrace, Step
 
 Ask = Callable[[Invocation, Step], Awaitable[Reply]]
@@ -50,6 +51,8 @@ def asking(run: Run) -> Ask:
     ask = _rejecting(ask, plan.errors, ledger, run.trace)
     if ledger.is_capped:
         ask = _capped(ask, ledger, plan)
+    if plan.has_output_policy or executor.mask is not None:
+        ask = _unheld(ask, plan.name)
     if executor.mask is not None:
         ask = _masked(ask, executor, plan.name)
     if plan.has_private_checks:
@@ -186,6 +189,21 @@ def _capped(ask: Ask, ledger: Ledger, plan: Plan) -> Ask:
         return reply
 
     return capped
+
+
+def _unheld(ask: Ask, name: str) -> Ask:
+    """Where the function names the conversation by itself, only its answer shows that."""
+
+    async def unheld(sent: Invocation, step: Step) -> Reply:
+        reply = await ask(sent, step)
+        if adapters.is_in_a_conversation(reply):
+            raise ConfigurationError(
+                f"{name} has a policy, which cannot reach a conversation that the server holds. "
+                f"Leave out conversation=, keep the history yourself, and send all of it."
+            )
+        return reply
+
+    return unheld
 
 
 def _masked(ask: Ask, executor: Executor, name: str) -> Ask:

@@ -423,6 +423,11 @@ def is_server_held(request: Any, call: Call, response: Reply | None = None) -> b
     return any(adapter.is_server_held(arguments, call.function) for adapter in formats)
 
 
+def is_in_a_conversation(response: Reply) -> bool:
+    """Whether OpenAI says that it has added this response to one that it holds."""
+    return field(response.raw, "object") == "response" and bool(field(response.raw, "conversation"))
+
+
 def without_echo(
     response: Reply, sent: Invocation, *, is_retry: bool, given: Invocation | None = None
 ) -> Reply:

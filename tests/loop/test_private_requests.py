@@ -148,3 +148,22 @@ def test_what_a_partial_binds_does_not_reach_the_model(action, around):
     guarded(around(partial(ask, history=[ASKS])))(prompt="Hi")
     guarded(around(partial(ask, [])))(f"I am {JO}")
     assert len(seen) == 3 and JO not in str(seen)
+
+
+@pytest.mark.parametrize(
+    "options", [{"validators": [pii()]}, {"input_validators": [pii(action="mask")]}]
+)
+def test_a_conversation_that_only_the_answer_shows_is_refused(options):
+    """Its <EMAIL_1> may be another turn's address."""
+    responses = pytest.importorskip("openai.types.responses")
+    said = {"type": "message", "content": [{"type": "output_text", "text": "Hello."}]}
+
+    @with_feedback(**options)
+    def ask(prompt, thread):
+        return responses.Response.construct(
+            object="response", status="completed", output=[said], conversation=thread
+        )
+
+    assert ask(f"I am {JO}", None).output_text == "Hello."
+    with pytest.raises(ConfigurationError, match="Leave out conversation="):
+        ask(f"I am {JO}", {"id": "conv_1"})
