@@ -58,6 +58,11 @@ def _remedy_for(other: Any, steps: CheckedSteps, *, is_before_ours: bool) -> str
             "List it before ours, so that the tools which it adds are masked: "
             "middleware=[ToolSearchMiddleware(...), FeedbackMiddleware(...)]."
         )
+    if _is_dynamic_prompt(other) and steps.masks_values and not is_before_ours:
+        return (
+            "List it before ours, so that its prompt is masked: "
+            f"middleware=[{type(other).__name__}, FeedbackMiddleware(...)]."
+        )
     is_counting = "ContextEditingMiddleware" in kinds and _counts_by_model(other)
     if is_before_ours and (is_counting or "LLMToolSelectorMiddleware" in kinds):
         name = type(other).__name__
@@ -67,6 +72,11 @@ def _remedy_for(other: Any, steps: CheckedSteps, *, is_before_ours: bool) -> str
 
 def _kinds_of(value: object) -> set[str]:
     return {kind.__name__ for kind in type(value).mro() if kind.__module__.startswith("langchain")}
+
+
+def _is_dynamic_prompt(middleware: Any) -> bool:
+    """`@dynamic_prompt` makes a class for each function, and only its method tells of that."""
+    return getattr(middleware.awrap_model_call, "__qualname__", "").startswith("dynamic_prompt.")
 
 
 def _counts_by_model(editing: Any) -> bool:

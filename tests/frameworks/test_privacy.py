@@ -331,6 +331,21 @@ def test_a_middleware_that_would_send_the_values_is_refused(name, line, action):
         agent.build({"input_validators": [pii(action=action)]}, before=[other])
 
 
+def test_a_dynamic_prompt_has_to_stand_where_it_is_masked():
+    agent = LangChain("chat", GOOD)
+    from langchain.agents.middleware import dynamic_prompt
+
+    @dynamic_prompt
+    def personal(request):
+        return f"The customer is {ADDRESS}."
+
+    with pytest.raises(ConfigurationError, match=r"\[personal, FeedbackMiddleware"):
+        agent.build(MASKING, after=[personal])
+    agent.build(MASKING, before=[personal])
+    agent.run(PROMPT)
+    assert "The customer is <EMAIL_1>." in agent.sent and ADDRESS not in agent.sent
+
+
 def test_a_summariser_needs_each_of_the_agents_policies():
     agent = LangChain("chat")
     from langchain.agents.middleware import SummarizationMiddleware
