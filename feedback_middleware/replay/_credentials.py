@@ -47,6 +47,8 @@ _PRINTED_ENTRY = re.compile(r"'([\w -]{1,80})': b?'([^']*)")
 _QUERY_ENTRY = re.compile(r"[?&]([\w-]{1,80})=([^\s?&#\"'<>\\]+)")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
+_PROBABILITIES = frozenset(["logprob", "log_probability", "logProbability"])
+
 _Shape = Literal["nothing", "scalar", "secret", "fields", "items", "other"]
 
 _JSON_TYPES = {"string", "number", "integer", "boolean", "array", "object", "null"}
@@ -160,6 +162,8 @@ class Search:
     def _read_fields(self, value: object, credential: str, depth: int) -> None:
         """Texts and numbers wait in a copy of the fields, as most of a call's values are those."""
         fields, aliases = fields_of(value), aliases_of(class_of(value))
+        if "token" in fields and not (credential or _PROBABILITIES.isdisjoint(fields)):
+            return  # that is a piece of the answer's text
         if credential and _is_schema(value):
             for key in ("default", "const"):
                 self._read_under(key, fields.get(key), credential, depth)

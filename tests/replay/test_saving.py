@@ -139,6 +139,17 @@ def test_tokens_that_spell_a_finding_are_dropped(path):
     assert "mira" not in path.read_text() and "109, 105" not in path.read_text()
 
 
+@pytest.mark.parametrize("probability", ["logprob", "log_probability"])
+def test_a_token_of_the_answer_is_no_credential(path, probability):
+    answer = completion("shipping")
+    answer["choices"][0]["logprobs"] = {"content": [{"token": "shipping", probability: -0.1}]}
+    ask = with_feedback(validators=[GOOD], max_attempts=1, on_finish=save_cases(path))
+    ask(lambda prompt: answer).full("Answer shipping or billing.")
+    [case] = lines_in(path)
+    assert case["input"] == {"prompt": "Answer shipping or billing."}
+    assert case["answers"][0]["text"] == "shipping"
+
+
 def test_tokens_that_spell_the_prompt_are_dropped(path):
     answer = {"model": "m", "response": "bad", "done": True, "context": [70451, 70452]}
     ask = with_feedback(validators=[pii(), GOOD], max_attempts=1, on_finish=save_cases(path))
