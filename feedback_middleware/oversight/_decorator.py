@@ -80,7 +80,8 @@ def with_oversight(
         key: A function from the `Call` to a text or number. Calls with the same key are one
             action, which is asked about once and runs once. It needs a store.
         unreviewed: Names of arguments that are passed through, and never shown or stored, such
-            as a framework's context. With "self", any object may resume a method's approval.
+            as a framework's context. With "self", any object may resume a method's approval,
+            and any function of the same `name` a closure's.
         about: A dict of plain data, or a function from the `Call` to one. The reviewer sees it,
             and it comes back as `Approval.about`.
         audit: A `Store` for the trail. If the intent cannot be recorded, the action does not run.

@@ -123,7 +123,8 @@ async def _resume(run: ActionRun, id: str, unreviewed: dict[str, Any]) -> Any:
         if owner := await run.other_owner_of_approval(stamp):
             raise ConfigurationError(
                 f"{name} did not run: approval {id} is for {owner}. Give each action its own "
-                f"name=. If this is the same action, say so with name={name!r}."
+                f"name=. If this is the same action, say so with name={name!r}, and with "
+                f'unreviewed=["self"] if the values that it is bound to do not matter.'
             )
         if await run.is_of_another_object(stamp):
             raise ConfigurationError(

@@ -3,7 +3,7 @@
 Keys and approvals belong to an action's name. Each request also keeps a stamp of the function that
 made it, and a function with another stamp is refused. It is not run under a key of its own, since
 it may be the same function after a move, and the action would then run twice. A function that was
-given `name=` says which action it is, and is not checked.
+given `name=` says which action it is, but resumes only an approval for the values it is bound to.
 
 An approval of a method is for one object, whatever the action's name. Only the very object that
 asked is trusted to have changed nothing but its counters and caches. Any other must hold all the
@@ -36,6 +36,7 @@ from feedback_middleware.oversight._receiver import identity_of
 from feedback_middleware.oversight._store.store import Store
 
 _LEVELS = 3
+_BOUND_OTHERWISE = "another {}, which is bound to other values"
 _NAMES = (str, uuid.UUID, os.PathLike)
 #: Which names a digest leaves out. A key outlasts a credential, and a plain digest of one could be
 #: guessed. The second is only for reading the stamps that earlier releases wrote.
@@ -155,7 +156,12 @@ class Origin:
 
     def other_owner(self, stamp: str | None, receiver: object, *, of_key: bool) -> str | None:
         """In words, the function that made the stamp, unless it is this one."""
-        if self._is_named or not self._other_owner(stamp, receiver, of_key):
+        if self._is_named:
+            if of_key or stamp is None or self._is_for_any_object:
+                return None
+            theirs = _Stamp(*json.loads(stamp))
+            return _BOUND_OTHERWISE.format(theirs.place) if self._has_other_data(theirs) else None
+        if not self._other_owner(stamp, receiver, of_key):
             return None
         gc.collect()  # a function that is defined for each request must not meet its own remains
         return self._other_owner(stamp, receiver, of_key)
@@ -180,7 +186,7 @@ class Origin:
             is_other = theirs.bound not in self._digests and any(
                 theirs.bound in other._digests for other in self._namesakes()
             )
-        return f"another {theirs.place}, which is bound to other values" if is_other else None
+        return _BOUND_OTHERWISE.format(theirs.place) if is_other else None
 
     def _has_other_data(self, theirs: _Stamp) -> bool:
         if theirs.bound_data not in (None, self._bound_data):

@@ -98,6 +98,20 @@ def test_an_approval_is_refused_to_another_function_of_the_same_name(store, make
     assert billing.resume(id) == "billing"
 
 
+@pytest.mark.parametrize("make", [from_factory, from_partial])
+def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
+    queue = functools.partial(
+        with_oversight, approver=QueueApprover(store, wait=False), name="cancel"
+    )
+    alices, anyones = (opened(make("alice", queue()), to) for to in ("A1", "B2"))
+    for id in alices, anyones:
+        store.decide(id, Decision.approve())
+    with pytest.raises(ConfigurationError, match=r'other values.*unreviewed=\["self"\]'):
+        make("bob", queue()).resume(alices)
+    assert make("alice", queue()).resume(alices) == "alice"
+    assert make("bob", queue(unreviewed=["self"])).resume(anyones) == "bob"
+
+
 def test_a_function_that_has_moved_never_runs_again_and_its_name_brings_the_result(once):
     in_module("before", once())("A1")
     with pytest.raises(ActionBlocked, match="name='cancel'"):
