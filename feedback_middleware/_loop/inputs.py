@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK
+from feedback_middleware._callables.arguments import CONVERSATION_NAMES, FEEDBACK, bound_by_position
 from feedback_middleware._callables.runnables import runnable_of
 from feedback_middleware._checks.check import CheckSpec, members_of, reads_all_arguments
 from feedback_middleware._checks.runner import FailedCheck, are_all_soft, failure_of, run_checks
@@ -141,7 +141,8 @@ async def _screen_request(
     # A function that builds its own prompt has no request, and may put any argument in it.
     outgoing = outgoing_of(given, with_defaults=False)
     values: dict[Any, Any] = {**outgoing.kwargs, **dict(enumerate(outgoing.args))}
-    for key in [key for key, value in values.items() if _holds_text(value)]:
+    fixed = bound_by_position(given.binding.function)  # no caller gives these, as with a default
+    for key in [key for key, value in values.items() if key not in fixed and _holds_text(value)]:
         repair, failed = await run_checks([check], values[key], runner)
         if failed:
             return failed

@@ -9,9 +9,10 @@ import pydantic
 import pytest
 import tenacity
 
-from feedback_middleware import ConfigurationError, with_feedback
+from feedback_middleware import ConfigurationError, InputRejected, with_feedback
 from feedback_middleware.adapters import tool_calls_of
 from feedback_middleware.policies import pii, secrets
+from feedback_middleware.validators import length
 from tests.samples import completion
 
 JO, SHOP = "jo.marsh@example.com", "help@shop.example.com"
@@ -148,6 +149,19 @@ def test_what_a_partial_binds_does_not_reach_the_model(action, around):
     guarded(around(partial(ask, history=[ASKS])))(prompt="Hi")
     guarded(around(partial(ask, [])))(f"I am {JO}")
     assert len(seen) == 3 and JO not in str(seen)
+
+
+def test_only_a_policy_reads_what_a_partial_binds_by_position():
+    def answer(persona, question, feedback=None):
+        return "Hello."
+
+    guarded = with_feedback(input_validators=[length(max=40), pii()])
+    ask = guarded(partial(answer, "Be kind. " * 20))
+    assert ask("Hi") == "Hello."
+    with pytest.raises(InputRejected, match="at most 40"):
+        ask("Hi " * 20)
+    with pytest.raises(InputRejected, match="e-mail"):
+        guarded(partial(answer, JO))("Hi")
 
 
 @pytest.mark.parametrize(
