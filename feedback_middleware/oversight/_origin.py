@@ -107,8 +107,8 @@ class Origin:
         self._place = _place_of(function)
         self._bound = bound_to(function)
         self._digests = [_digest(_described_by_name(self._bound, _LEVELS, f)) for f in _FORMATS]
-        self._bound_data = _digest(_data_among(self._bound))
-        beside_self = {k: v for k, v in self._bound.items() if not k.endswith(" self")}
+        beside_self = _beside_self(self._bound, function)
+        self._bound_data = _digest(_data_among(beside_self))
         self._bound_credentials = credentials_of(beside_self) if store else ""
         self._token = uuid.uuid4().hex
         _living[self._token] = self
@@ -234,11 +234,18 @@ def _place_of(function: Any) -> str:
     return f"{module}.{name_of(function, '__qualname__')}"
 
 
+def _beside_self(bound: dict[str, Any], function: object) -> dict[str, Any]:
+    """A method's `self` is compared apart, and a decorator's is nobody's. A closure's stays."""
+    *outer, innermost = layers_of(function)
+    own = f"{len(outer)} self" if inspect.isfunction(innermost) else None
+    return {k: v for k, v in bound.items() if k == own or not k.endswith(" self")}
+
+
 def _data_among(bound: dict[str, Any]) -> dict[str, Any]:
-    """What could say whom a factory made the function for. A bound `self` is compared apart."""
+    """What could say whom a factory made the function for."""
     data = {}
     for name, value in bound.items():
-        if is_credential(name) or name.endswith(" self"):
+        if is_credential(name):
             continue
         with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
             if isinstance(value, (*_NAMES, int, enum.Enum)):

@@ -50,6 +50,18 @@ def from_partial(system, decorate):
     return decorate(functools.partial(lambda system, to: system, system))
 
 
+class Toolkit:
+    def __init__(self, system):
+        self.system = system
+
+    def tool(self):
+        return lambda to: self.system
+
+
+def from_method(system, decorate):
+    return decorate(Toolkit(system).tool())
+
+
 def of_subclass(system, decorate):
     def cancel(self, to):
         return type(self).__name__
@@ -98,7 +110,7 @@ def test_an_approval_is_refused_to_another_function_of_the_same_name(store, make
     assert billing.resume(id) == "billing"
 
 
-@pytest.mark.parametrize("make", [from_factory, from_partial])
+@pytest.mark.parametrize("make", [from_factory, from_partial, from_method])
 def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
     queue = functools.partial(
         with_oversight, approver=QueueApprover(store, wait=False), name="cancel"
@@ -110,6 +122,20 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         make("bob", queue()).resume(alices)
     assert make("alice", queue()).resume(alices) == "alice"
     assert make("bob", queue(unreviewed=["self"])).resume(anyones) == "bob"
+
+
+def test_the_object_of_another_decorator_may_differ_in_a_worker(store):
+    class Tracer:
+        def __init__(self, pid):
+            self.pid = pid
+
+        def wrap(self, function):
+            return functools.wraps(function)(lambda to: self.pid and function(to))
+
+    queue = with_oversight(approver=QueueApprover(store, wait=False), name="cancel")
+    web, worker = (queue(from_method("alice", Tracer(pid).wrap)) for pid in (1, 2))
+    store.decide(id := opened(web, "A1"), Decision.approve())
+    assert worker.resume(id) == "alice"
 
 
 def test_a_function_that_has_moved_never_runs_again_and_its_name_brings_the_result(once):
