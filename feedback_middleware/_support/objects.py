@@ -65,6 +65,8 @@ class _Readers(dict[type, Callable[[Any, Any], Any]]):
     def __missing__(self, kind: type) -> Callable[[Any, Any], Any]:
         if len(self) >= _MOST_CLASSES:  # a program may make classes as it runs
             self.clear()
+        if hasattr(kind, "__array__"):
+            return self.setdefault(kind, _beside_columns)
         is_pydantics = (
             getattr(getattr(kind, "__getattr__", None), "__module__", "") == "pydantic.main"
         )
@@ -81,6 +83,12 @@ def _part_of(value: Any, key: str | int) -> Any:
         return value[key] if is_there else None
     is_keyed = type(value) is dict or is_mapping(value)
     return value.get(key) if is_keyed else getattr(value, key, None)
+
+
+def _beside_columns(table: Any, key: str | int) -> Any:
+    """A table's `type` may be a column, which is no field, and has no truth value."""
+    part = _part_of(table, key)
+    return None if getattr(part, "ndim", 0) else part
 
 
 def _model_reader(kind: type) -> Callable[[Any, Any], Any]:

@@ -221,3 +221,9 @@ def test_a_module_that_is_named_like_an_sdk_holds_data():
         return note.thinking
 
     assert ask("Hello.", note("bob@corp-mail.com")) == "[REDACTED]"
+
+
+@pytest.mark.parametrize("column", ["type", "object"])
+def test_a_tables_column_is_no_field_of_a_response(column):
+    rows = pytest.importorskip("numpy").rec.array([("a",), ("b",)], names=[column])
+    assert with_feedback()(lambda prompt: rows)("Fetch the rows.") is rows
