@@ -47,7 +47,7 @@ _PRINTED_ENTRY = re.compile(r"'([\w -]{1,80})': b?'([^']*)")
 _QUERY_ENTRY = re.compile(r"[?&]([\w-]{1,80})=([^\s?&#\"'<>\\]+)")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
-_PROBABILITIES = frozenset(["logprob", "log_probability", "logProbability"])
+_TOKENS = re.compile("logprobs|token_ids")
 
 _Shape = Literal["nothing", "scalar", "secret", "fields", "items", "other"]
 
@@ -82,6 +82,13 @@ def _is_headers(name: str) -> bool:
     return name.lower().endswith("headers")
 
 
+def spells_tokens(name: str, value: object) -> bool:
+    """Whether this field of a response has its text, or its prompt, token by token."""
+    if name == "context":  # Ollama's
+        return isinstance(value, list) and any(type(item) is int for item in value)
+    return not isinstance(value, SCALARS) and _TOKENS.search(name) is not None
+
+
 def _is_schema(value: object) -> bool:
     """Every key is one of JSON Schema's, and its type is one of JSON's."""
     if type(value) is str or not (is_mapping(value) or is_record(value)):
@@ -110,9 +117,16 @@ class Search:
         self.texts: list[NamedText] = []
         self._unread: deque[tuple[Any, str, str, int]] = deque()
         self._seen: dict[tuple[int, str], object] = {}
+        self._is_in_response = False
 
     def read(self, value: object, name: str = "") -> None:
         self._read(value, name, name if may_hold_credential(name) else "", 0)
+
+    def read_responses(self, responses: object) -> None:
+        """In a provider's response, the `token` of a logprob is a piece of the text."""
+        self._is_in_response = True
+        self.read(responses)
+        self._is_in_response = False
 
     def finish(self) -> None:
         while self._unread:
@@ -162,14 +176,14 @@ class Search:
     def _read_fields(self, value: object, credential: str, depth: int) -> None:
         """Texts and numbers wait in a copy of the fields, as most of a call's values are those."""
         fields, aliases = fields_of(value), aliases_of(class_of(value))
-        if "token" in fields and not (credential or _PROBABILITIES.isdisjoint(fields)):
-            return  # that is a piece of the answer's text
         if credential and _is_schema(value):
             for key in ("default", "const"):
                 self._read_under(key, fields.get(key), credential, depth)
             credential = ""
         self._unread.append((fields, "", credential, depth))
         for key, part in fields.items():
+            if self._is_in_response and type(key) is str and spells_tokens(key, part):
+                continue
             if key in aliases or type(key) is not str or not issubclass(type(part), SCALARS):
                 self._read_under(aliases.get(key, key), part, credential, depth)
         if "value" in fields:  # as a form's field has

@@ -21,7 +21,7 @@ from feedback_middleware._checks.check import built_ins_in
 from feedback_middleware._context.masking import ContentPolicy, Locator, Mask, NamedText, Place
 from feedback_middleware._context.scope import current_scope
 from feedback_middleware._types.records import Call
-from feedback_middleware.adapters._api import changed_files, changed_url, is_text_url
+from feedback_middleware.adapters._api import changed_files, changed_url, is_response, is_text_url
 from feedback_middleware.exceptions import MissingExtraError
 from feedback_middleware.policies import Policy, pii, secrets
 from feedback_middleware.policies._patterns import FormRule
@@ -65,7 +65,7 @@ class Redaction:
     """
 
     def __init__(
-        self, call: Call, given: object, rest: object, raw: object, *, finds_personal_data: bool
+        self, call: Call, given: object, rest: object, raw: list[Any], *, finds_personal_data: bool
     ) -> None:
         assert call.function is not None
         self._given, self._rest = given, rest
@@ -78,6 +78,7 @@ class Redaction:
         self.search = Search(aliases_within(_types_named_by(call)))
         for name, value in call.arguments.items():  # an answer may repeat a default too
             self.search.read(value, name)
+        self.search.read_responses([each for each in raw if is_response(each)])
         self.search.read(raw)
 
         own = [each for each in built_ins_in(call._checks) if isinstance(each, ContentPolicy)]

@@ -31,14 +31,13 @@ from feedback_middleware.adapters._api import as_text, identify, load_prices
 from feedback_middleware.exceptions import ConfigurationError, RetryableFailure, StoreError
 from feedback_middleware.replay._appending import CaseFile, require_within_limit
 from feedback_middleware.replay._cases import FORMAT_VERSION, faulting_checks
-from feedback_middleware.replay._credentials import holds_credential
+from feedback_middleware.replay._credentials import holds_credential, spells_tokens
 from feedback_middleware.replay._media import Media, media_in
 from feedback_middleware.replay._redacting import Redaction, prepare_policies
 from feedback_middleware.replay._values import CLASS, NotData, from_json, to_json
 from feedback_middleware.replay._writers import MOST_SECONDS_IN_CALL, Job, leave_to_writer
 from feedback_middleware.telemetry._backends import logger
 
-_TOKENS = re.compile("logprobs|token_ids")
 #: The usual seconds that it takes to save a byte of media, a byte of text, and any one value. By
 #: the worst, an everyday case would be left to the thread, and so lost if the process is killed.
 _PER_BYTE, _PER_CHARACTER, _PER_VALUE = 1.5e-9, 1.2e-6, 1e-5
@@ -157,7 +156,7 @@ class _Snapshot:
         self.size = media + text
         require_within_limit(self.size)  # before any time goes into scanning it
 
-        raw = [result.labels, [[each.raw_output, each.output] for each in attempts]]
+        raw = [result.labels, *(v for each in attempts for v in (each.raw_output, each.output))]
         self.redaction = Redaction(call, self._given, rest, raw, finds_personal_data=redacts)
         self.seconds = media * _PER_BYTE + text * _PER_CHARACTER + values * _PER_VALUE
         if self.seconds <= MOST_SECONDS_IN_CALL:  # few enough values to take a closer look at
@@ -293,10 +292,4 @@ def _drop_tokens(data: object) -> None:
     """A response may spell its text, or its prompt, in tokens, which no policy can read."""
     for _, part in walk(data):
         if isinstance(part, dict):
-            part.update({key: None for key in part if _is_tokens(key, part[key])})
-
-
-def _is_tokens(name: str, value: object) -> bool:
-    if name == "context":  # Ollama's
-        return isinstance(value, list) and any(type(item) is int for item in value)
-    return isinstance(value, (list, dict)) and _TOKENS.search(name) is not None
+            part.update({key: None for key in part if spells_tokens(key, part[key])})

@@ -150,6 +150,14 @@ def test_a_token_of_the_answer_is_no_credential(path, probability):
     assert case["answers"][0]["text"] == "shipping"
 
 
+@pytest.mark.parametrize("name", ["logprob", "logprobs"])
+def test_an_argument_that_looks_like_a_logprob_is_searched_all_the_same(path, name):
+    row = {"token": "cherrytreelane", name: {"password": "plumtreegarden"}}
+    ask = with_feedback(validators=[GOOD], max_attempts=1, on_finish=save_cases(path))
+    ask(lambda prompt, row: "It is plumtreegarden, or cherrytreelane.").full("Hi", row)
+    assert len(lines_in(path)) == 1 and "tree" not in path.read_text()
+
+
 def test_tokens_that_spell_the_prompt_are_dropped(path):
     answer = {"model": "m", "response": "bad", "done": True, "context": [70451, 70452]}
     ask = with_feedback(validators=[pii(), GOOD], max_attempts=1, on_finish=save_cases(path))
