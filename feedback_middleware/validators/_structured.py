@@ -254,7 +254,8 @@ def _follow(value: object, path: str) -> Any:
         if isinstance(value, (list, tuple)) and name.isdecimal():
             value = value[int(name)] if int(name) < len(value) else None
         else:
-            value = field(value, name)
+            # Not by `field`, which passes over a table's columns.
+            value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
             value = None if callable(value) else value  # a string's `title` is not a field
     return value
 

@@ -14,6 +14,7 @@ from starlette.requests import Request
 
 from feedback_middleware import ConfigurationError, InputRejected, with_feedback
 from feedback_middleware.policies import pii, secrets
+from feedback_middleware.validators import has_fields
 
 openai = pytest.importorskip("openai")
 requests = pytest.importorskip("requests")
@@ -227,3 +228,4 @@ def test_a_module_that_is_named_like_an_sdk_holds_data():
 def test_a_tables_column_is_no_field_of_a_response(column):
     rows = pytest.importorskip("numpy").rec.array([("a",), ("b",)], names=[column])
     assert with_feedback()(lambda prompt: rows)("Fetch the rows.") is rows
+    assert with_feedback(validators=[has_fields(column)])(lambda prompt: rows)("Again.") is rows
