@@ -336,7 +336,7 @@ def _layout_of(kind: type) -> _Layout:
     parameters = set(getattr(kind, "__pydantic_fields__", ()))
     if descends_from(kind, "requests."):  # a session is given its settings afterwards
         parameters.update(getattr(kind, "__attrs__", ()))
-    for base in reversed(kind.__mro__):
+    for base in kind.__mro__:
         for name, member in vars(base).items():
             if isinstance(member, functools.cached_property):
                 left_out.add(name)
