@@ -7,6 +7,7 @@ another request for each attempt.
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
@@ -153,6 +154,13 @@ class Binding:
     def parameters(self) -> Parameters:
         return Parameters(self.function, True) if self._skip_first else parameters_of(self.function)
 
+    def for_substitute(self, function: Callable[..., Any]) -> Binding:
+        """Another function gets the same arguments, but has its own defaults and bound values."""
+        binding, parameters = copy.copy(self), copy.copy(self.parameters)
+        parameters.defaults = parameters_of(function).defaults
+        binding.function, binding.parameters = function, parameters
+        return binding
+
     def request_of(self, args: Args, kwargs: Kwargs) -> Any:
         name = self.request_arg
         if self.position < len(args):
@@ -236,9 +244,10 @@ class Invocation:
         return self.with_call(*self.binding.parameters.replaced(self.args, self.kwargs, values))
 
     def with_function(self, function: Callable[..., Any]) -> Invocation:
+        binding = self.binding.for_substitute(function)
         if self.receiver is not None and takes_receiver(function):
             function = functools.partial(function, self.receiver)
-        return replace(self, function=function)
+        return replace(self, binding=binding, function=function)
 
     def as_call(self, raw_output: object, phase: Phase, trusts_annotations: bool = True) -> Call:
         arguments, name = MappingProxyType(self.arguments), self.binding.request_arg

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from functools import partial
 from typing import Literal
 
@@ -149,6 +150,27 @@ def test_what_a_partial_binds_does_not_reach_the_model(action, around):
     guarded(around(partial(ask, history=[ASKS])))(prompt="Hi")
     guarded(around(partial(ask, [])))(f"I am {JO}")
     assert len(seen) == 3 and JO not in str(seen)
+
+
+def test_what_an_escalations_function_has_of_its_own_is_masked_too():
+    seen = []
+
+    def small(prompt, system=f"Ours is {SHOP}"):
+        return "Too long an answer."
+
+    def bound(prompt, system):
+        seen.append(system)
+        return "Hello."
+
+    def with_default(prompt, system=f"It is from {JO}"):
+        return bound(prompt, system)
+
+    for large in partial(bound, system=f"It is from {JO}"), with_default, lambda prompt: "Hello.":
+        guarded = with_feedback(
+            input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
+        )
+        assert guarded(small)(f"I am {JO}") == "Hello."
+    assert len(seen) == 2 and all(re.fullmatch(r"It is from <EMAIL_\d>", each) for each in seen)
 
 
 def test_only_a_policy_reads_what_a_partial_binds_by_position():
