@@ -25,7 +25,8 @@ import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple, TypeGuard
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
@@ -38,6 +39,7 @@ from feedback_middleware.oversight._store.store import Store
 _LEVELS = 3
 _BOUND_OTHERWISE = "another {}, which is bound to other values"
 _NAMES = (str, uuid.UUID, os.PathLike)
+_COLLECTIONS = (list, tuple, set, frozenset, dict)
 #: Which names a digest leaves out. A key outlasts a credential, and a plain digest of one could be
 #: guessed. The second is only for reading the stamps that earlier releases wrote.
 _LeavesOut = Callable[[str], object]
@@ -49,11 +51,15 @@ _living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary(
 class _Seals(NamedTuple):
     """What a request in a queue also keeps, since it may be resumed by other code."""
 
-    bound_credentials: str
+    #: Of the credentials and collections that it is bound to.
+    bound: str
     credentials: str
     #: Of the very object that asked.
     mark: str
     data: str
+    #: The names of the functions that it is bound to, and a seal of what those are bound to.
+    helpers: str = ""
+    bound_to_helpers: str = ""
 
 
 class _Stamp(NamedTuple):
@@ -109,7 +115,12 @@ class Origin:
         self._digests = [_digest(_described_by_name(self._bound, _LEVELS, f)) for f in _FORMATS]
         beside_self = _beside_self(self._bound, function)
         self._bound_data = _digest(_data_among(beside_self))
-        self._bound_credentials = credentials_of(beside_self) if store else ""
+        own = _own_values(function) if store else {}
+        collections, helpers = _collections_among(own), _helpers_among(own)
+        self._bound_contents = credentials_of(beside_self) if store else ""
+        self._bound_contents += data_of(collections) if collections else ""
+        self._helpers = _digest(sorted(helpers))
+        self._bound_to_helpers = data_of(helpers) if any(helpers.values()) else ""
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -123,9 +134,15 @@ class Origin:
 
     def sealed(self, stamp: str, receiver: object) -> str:
         plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
-        credentials = map(plain.seal, (self._bound_credentials, credentials_of(owner)))
-        token = " ".join([plain.token, *credentials, mark_of(owner), plain.seal(data_of(owner))])
-        return json.dumps(plain._replace(token=token))
+        seals = _Seals(
+            bound=plain.seal(self._bound_contents),
+            credentials=plain.seal(credentials_of(owner)),
+            mark=mark_of(owner),
+            data=plain.seal(data_of(owner)),
+            helpers=self._helpers,
+            bound_to_helpers=plain.seal(self._bound_to_helpers),
+        )
+        return json.dumps(plain._replace(token=" ".join([plain.token, *seals])))
 
     def object_of(self, receiver: object) -> object:
         """What an approval is for, also if the decorator was given a bound method. Or None."""
@@ -191,8 +208,13 @@ class Origin:
     def _has_other_data(self, theirs: _Stamp) -> bool:
         if theirs.bound_data not in (None, self._bound_data):
             return True
-        seals = theirs.seals
-        return seals is not None and seals.bound_credentials != theirs.seal(self._bound_credentials)
+        if (seals := theirs.seals) is None:
+            return False
+        if seals.bound != theirs.seal(self._bound_contents):
+            return True
+        if seals.helpers != self._helpers:  # a worker may be given other functions to work with
+            return False
+        return seals.bound_to_helpers != theirs.seal(self._bound_to_helpers)
 
     def _stamp(self, receiver: object) -> _Stamp:
         kind = receiver if isinstance(receiver, type) else type(receiver)
@@ -255,6 +277,32 @@ def _data_among(bound: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
+def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
+    """What it is bound to, without what its decorators are."""
+    *outer, _ = layers_of(function)
+    decorators = {str(at) for at, layer in enumerate(outer) if inspect.isfunction(layer)}
+    return {k: v for k, v in bound_to(function).items() if k.partition(" ")[0] not in decorators}
+
+
+def _collections_among(bound: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in bound.items() if type(value) in _COLLECTIONS}
+
+
+def _helpers_among(bound: dict[str, Any]) -> dict[str, Any]:
+    """What each function among them is bound to, under its name."""
+    helpers = {}
+    for name, value in bound.items():
+        if _is_function(value):
+            inner = _own_values(value)
+            held = _data_among(inner) | _collections_among(inner)
+            helpers[f"{name} {name_of(value, '__qualname__')}"] = held
+    return helpers
+
+
+def _is_function(value: object) -> TypeGuard[Callable[..., Any]]:
+    return type(value) in (FunctionType, MethodType, functools.partial)
+
+
 def _described_by_name(
     values: dict[str, Any], levels: int, leaves_out: _LeavesOut
 ) -> dict[str, Any]:
@@ -276,7 +324,7 @@ def _what_names(value: object, levels: int, leaves_out: _LeavesOut) -> Any:
         return str(value)
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__
-    if inspect.isfunction(value) or inspect.ismethod(value) or type(value) is functools.partial:
+    if _is_function(value):
         inner = _described_by_name(bound_to(value), levels - 1, leaves_out) if levels else None
         return [name_of(value, "__qualname__"), inner]
     if inspect.isbuiltin(value) or isinstance(value, (list, dict, set)):

@@ -124,6 +124,40 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
     assert make("bob", queue(unreviewed=["self"])).resume(anyones) == "bob"
 
 
+@pytest.mark.parametrize("name", [None, "cancel"])
+@pytest.mark.parametrize("make", [from_factory, from_partial])
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda who: [who],
+        lambda who: {who, "carol"},
+        lambda who: {"targets": [Toolkit(who)]},
+        lambda who: lambda: who,
+        lambda who: Toolkit(who).tool,
+        lambda who: functools.partial(print, [who]),
+    ],
+)
+def test_nor_to_other_collections_or_functions(store, name, make, holding):
+    queue = with_oversight(approver=QueueApprover(store, wait=False), name=name)
+    store.decide(id := opened(make(holding("alice"), queue), "A1"), Decision.approve())
+    with pytest.raises(ConfigurationError, match="other values"):
+        make(holding("bob"), queue).resume(id)
+    alices = holding("alice")
+    assert make(alices, queue).resume(id) is alices
+
+
+def test_a_bound_list_counts_as_it_was_at_decoration(store):
+    queue, log = with_oversight(approver=QueueApprover(store, wait=False)), []
+    web = from_factory(log, queue)
+    log.append("started")
+    ids = [opened(web, to) for to in ("A1", "B2")]
+    log.append("asked")
+    for id, resuming in zip(ids, (web, from_factory([], queue)), strict=True):
+        store.decide(id, Decision.approve())
+        resuming.resume(id)
+        assert store.get(id).status == "succeeded"
+
+
 def test_the_object_of_another_decorator_may_differ_in_a_worker(store):
     class Tracer:
         def __init__(self, pid):
