@@ -365,7 +365,7 @@ class Adapter(ABC):
         """Add what the answer continues: a prefill, or `earlier`, the last rejected response."""
         return response
 
-    def parse_failure(self, response: object, sent: Invocation) -> RetryableFailure | None:
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
         """The feedback, if a parsed value was asked for and the SDK gave none without raising."""
         return None
 

@@ -191,12 +191,12 @@ def parse_failure_of(reply: Reply, sent: Invocation, ledger: Ledger) -> Retryabl
     A function that returns only the parsed value returns None then. The last response that it gave
     to `record_usage`, if any, is read in its place.
     """
+    response = identify(ledger.last_counted) if reply.raw is None else reply
+    if response.adapter is not None:
+        return response.adapter.parse_failure(response, sent)
     if reply.raw is not None:
-        return reply.adapter.parse_failure(reply.raw, sent) if reply.adapter else None
-    recorded = ledger.last_counted
-    if adapter := owner_of(recorded):
-        return adapter.parse_failure(recorded, sent)
-    failures = (adapter.parse_failure(None, sent) for adapter in all_adapters())
+        return None
+    failures = (adapter.parse_failure(reply, sent) for adapter in all_adapters())
     return next(filter(None, failures), None)
 
 

@@ -114,10 +114,11 @@ class Anthropic(StreamAdapter, ConversationAdapter, ErrorAdapter, RunsPrograms):
             field(response, "model"),
         )
 
-    def parse_failure(self, response: object, sent: Invocation) -> RetryableFailure | None:
-        is_parsed = hasattr(type(response), "parsed_output")
-        is_asked = response is not None and is_type(sent.kwargs.get("output_format"))
-        return nothing_to_parse(self.read(response)) if is_parsed or is_asked else None
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
+        if reply.answer is None or (failure := nothing_to_parse(reply.answer)) is None:
+            return None
+        is_parsed = hasattr(type(reply.raw), "parsed_output")
+        return failure if is_parsed or is_type(sent.kwargs.get("output_format")) else None
 
     def with_start(self, response: Reply, request: object, earlier: Reply | None) -> Reply:
         last = request[-1] if isinstance(request, (list, tuple)) and request else None

@@ -109,16 +109,16 @@ class Gemini(StreamAdapter, ConversationAdapter, ErrorAdapter):
             response.model_version,
         )
 
-    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
+        response, answer = reply.raw, reply.answer
         config = None if response is None else sent.arguments.get("config")
         is_ignored = field(config, "automatic_function_calling", "ignore_call_history")
         # With no history, only what is said after the last call shows that a last round came.
         if not is_ignored or field(_said_in([_content_of(response)]), -1, "function_call"):
             _refuse_unknown_runs(response, sent.function, config)
         schema = _schema_in(config)
-        if schema is None or response.parsed is not None:
+        if schema is None or answer is None or response.parsed is not None:
             return None
-        answer = self.read(response)
         is_json = field(config, "response_mime_type") == "application/json"
         if (failure := nothing_to_parse(answer)) or answer.tool_calls or not is_json:
             return failure

@@ -63,7 +63,7 @@ class Instructor(Adapter, ErrorAdapter, ParsesValues):
         return name_of(function) == "create_partial"
 
     def escape(self, text: str, response: Reply, call: Call) -> str:
-        if "{" not in text:
+        if not _TEMPLATE_OPENER.search(text):
             return text
         is_direct = is_from(field(call.function, "__self__"), "instructor")
         if is_direct:

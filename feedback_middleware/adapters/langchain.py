@@ -32,6 +32,7 @@ from feedback_middleware.adapters._base import (
     Finish,
     Messages,
     Piece,
+    Reply,
     StreamAdapter,
     ToolCall,
     ToolResult,
@@ -129,16 +130,17 @@ class LangChain(StreamAdapter, ConversationAdapter, ErrorAdapter):
             is_self_hosted=metadata.get("model_provider") == "ollama",
         )
 
-    def parse_failure(self, response: Any, sent: Invocation) -> RetryableFailure | None:
-        if response is None:  # a parser's value where the model made no call
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
+        response, answer = reply.raw, reply.answer
+        if answer is None:  # a parser's value where the model made no call
             is_parsed = any(map(_ends_in_a_parser, receivers_of(sent.function)))
             return failure_to_parse(Answer(""), None) if is_parsed else None
         if not isinstance(response, Mapping):
             is_parsed = "parsed" in response.additional_kwargs
-            return nothing_to_parse(self.read(response)) if is_parsed else None
+            return nothing_to_parse(answer) if is_parsed else None
         if "parsed" not in response or response["parsed"] is not None:
             return None
-        answer, error = self.read(response), response.get("parsing_error")
+        error = response.get("parsing_error")
         return None if answer.tool_calls and error is None else failure_to_parse(answer, error)
 
     def bills(self, response: object, answer: Answer) -> list[Bill]:

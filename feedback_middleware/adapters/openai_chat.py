@@ -36,6 +36,7 @@ from feedback_middleware.adapters._base import (
     Messages,
     Path,
     Piece,
+    Reply,
     StreamAdapter,
     ToolCall,
     ToolResult,
@@ -245,12 +246,11 @@ class OpenAIChat(StreamAdapter, ConversationAdapter, ErrorAdapter):
             get("model"),
         )
 
-    def parse_failure(self, response: object, sent: Invocation) -> RetryableFailure | None:
-        is_parsed = is_model(message := _message(response)) and "parsed" in vars(message)
-        schema = sent.kwargs.get("response_format")
-        if response is None or not (is_parsed or (schema is not None and is_type(schema))):
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
+        if reply.answer is None or (failure := nothing_to_parse(reply.answer)) is None:
             return None
-        return nothing_to_parse(self.read(response))
+        is_parsed = is_model(message := _message(reply.raw)) and "parsed" in vars(message)
+        return failure if is_parsed or is_type(sent.kwargs.get("response_format")) else None
 
     def bills(self, response: object, answer: Answer) -> list[Bill]:
         get = getter_of(response)

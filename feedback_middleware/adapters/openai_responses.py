@@ -137,10 +137,11 @@ class OpenAIResponses(StreamAdapter, ConversationAdapter, ErrorAdapter, TypesIts
             field(response, "model"),
         )
 
-    def parse_failure(self, response: object, sent: Invocation) -> RetryableFailure | None:
-        is_parsed = hasattr(type(response), "output_parsed")
-        is_asked = response is not None and is_type(sent.kwargs.get("text_format"))
-        return nothing_to_parse(self.read(response)) if is_parsed or is_asked else None
+    def parse_failure(self, reply: Reply, sent: Invocation) -> RetryableFailure | None:
+        if reply.answer is None or (failure := nothing_to_parse(reply.answer)) is None:
+            return None
+        is_parsed = hasattr(type(reply.raw), "output_parsed")
+        return failure if is_parsed or is_type(sent.kwargs.get("text_format")) else None
 
     def bills(self, response: object, answer: Answer) -> list[Bill]:
         response = field(response, "response") or response  # a stream's last event
