@@ -154,10 +154,12 @@ class Binding:
     def parameters(self) -> Parameters:
         return Parameters(self.function, True) if self._skip_first else parameters_of(self.function)
 
-    def for_substitute(self, function: Callable[..., Any]) -> Binding:
+    def for_substitute(self, function: Callable[..., Any], args: Args) -> Binding:
         """Another function gets the same arguments, but has its own defaults and bound values."""
         binding, parameters = copy.copy(self), copy.copy(self.parameters)
-        parameters.defaults = parameters_of(function).defaults
+        own = parameters_of(function)
+        filled = own.given(args, {})  # it may have other names for them
+        parameters.defaults = {n: value for n, value in own.defaults.items() if n not in filled}
         binding.function, binding.parameters = function, parameters
         return binding
 
@@ -244,9 +246,9 @@ class Invocation:
         return self.with_call(*self.binding.parameters.replaced(self.args, self.kwargs, values))
 
     def with_function(self, function: Callable[..., Any]) -> Invocation:
-        binding = self.binding.for_substitute(function)
         if self.receiver is not None and takes_receiver(function):
             function = functools.partial(function, self.receiver)
+        binding = self.binding.for_substitute(function, self.args)
         return replace(self, binding=binding, function=function)
 
     def as_call(self, raw_output: object, phase: Phase, trusts_annotations: bool = True) -> Call:

@@ -173,6 +173,19 @@ def test_what_an_escalations_function_has_of_its_own_is_masked_too():
     assert len(seen) == 2 and all(re.fullmatch(r"It is from <EMAIL_\d>", each) for each in seen)
 
 
+def test_an_escalations_default_is_not_sent_where_an_argument_fills_its_place():
+    def small(prompt, context):
+        return "Too long an answer."
+
+    def large(prompt, system=f"Ours is {SHOP}"):
+        return system
+
+    guarded = with_feedback(
+        input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
+    )
+    assert guarded(small)("Hello.", "Be brief.") == "Be brief."
+
+
 def test_only_a_policy_reads_what_a_partial_binds_by_position():
     def answer(persona, question, feedback=None):
         return "Hello."
