@@ -23,7 +23,10 @@ import os
 import re
 import uuid
 import weakref
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, TypeGuard
@@ -39,7 +42,9 @@ from feedback_middleware.oversight._store.store import Store
 _LEVELS = 3
 _BOUND_OTHERWISE = "another {}, which is bound to other values"
 _NAMES = (str, uuid.UUID, os.PathLike)
-_COLLECTIONS = (list, tuple, set, frozenset, dict)
+_COLLECTIONS = (list, tuple, deque, set, frozenset, dict, defaultdict, OrderedDict)
+#: Bound values of these types are compared by all that they hold.
+_CONTENTS = (*_COLLECTIONS, float, Decimal, date, datetime, bytes)
 #: Which names a digest leaves out. A key outlasts a credential, and a plain digest of one could be
 #: guessed. The second is only for reading the stamps that earlier releases wrote.
 _LeavesOut = Callable[[str], object]
@@ -51,7 +56,7 @@ _living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary(
 class _Seals(NamedTuple):
     """What a request in a queue also keeps, since it may be resumed by other code."""
 
-    #: Of the credentials and collections that it is bound to.
+    #: Of the credentials and other contents that it is bound to.
     bound: str
     credentials: str
     #: Of the very object that asked.
@@ -116,9 +121,9 @@ class Origin:
         beside_self = _beside_self(self._bound, function)
         self._bound_data = _digest(_data_among(beside_self))
         own = _own_values(function) if store else {}
-        collections, helpers = _collections_among(own), _helpers_among(own)
+        contents, helpers = _contents_among(own), _helpers_among(own)
         self._bound_contents = credentials_of(beside_self) if store else ""
-        self._bound_contents += data_of(collections) if collections else ""
+        self._bound_contents += data_of(contents) if contents else ""
         self._helpers = _digest(sorted(helpers))
         self._bound_to_helpers = data_of(helpers) if any(helpers.values()) else ""
         self._token = uuid.uuid4().hex
@@ -284,8 +289,8 @@ def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
     return {k: v for k, v in bound_to(function).items() if k.partition(" ")[0] not in decorators}
 
 
-def _collections_among(bound: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in bound.items() if type(value) in _COLLECTIONS}
+def _contents_among(bound: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in bound.items() if type(value) in _CONTENTS}
 
 
 def _helpers_among(bound: dict[str, Any]) -> dict[str, Any]:
@@ -294,7 +299,9 @@ def _helpers_among(bound: dict[str, Any]) -> dict[str, Any]:
     for name, value in bound.items():
         if _is_function(value):
             inner = _own_values(value)
-            held = _data_among(inner) | _collections_among(inner)
+            held = _data_among(inner) | _contents_among(inner)
+            if credentials := credentials_of(inner):
+                held["credentials"] = credentials
             helpers[f"{name} {name_of(value, '__qualname__')}"] = held
     return helpers
 

@@ -1,5 +1,6 @@
 """An action is never taken for another, nor the same action for a new one."""
 
+import collections
 import datetime
 import functools
 import hashlib
@@ -11,6 +12,7 @@ import types
 from decimal import Decimal
 from pathlib import Path
 
+import httpx
 import pytest
 
 from feedback_middleware import ConfigurationError, with_feedback
@@ -132,6 +134,14 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: [who],
         lambda who: {who, "carol"},
         lambda who: {"targets": [Toolkit(who)]},
+        lambda who: collections.deque([who]),
+        lambda who: collections.defaultdict(list, targets=[who]),
+        lambda who: float(len(who)),
+        lambda who: Decimal(len(who)),
+        lambda who: datetime.date(2026, 1, len(who)),
+        str.encode,
+        lambda who: functools.partial(print, api_key=who),
+        lambda who: httpx.Client(headers={"Authorization": who}).post,
         lambda who: lambda: who,
         lambda who: Toolkit(who).tool,
         lambda who: functools.partial(print, [who]),
