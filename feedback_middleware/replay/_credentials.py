@@ -89,6 +89,11 @@ def spells_tokens(name: str, value: object) -> bool:
     return not isinstance(value, SCALARS) and _TOKENS.search(name) is not None
 
 
+def is_logprob(fields: Mapping[Any, object]) -> bool:
+    """Wherever it stands, its `token` is a piece of a text, which its `bytes` spell again."""
+    return "token" in fields and isinstance(fields.get("logprob"), (int, float))
+
+
 def _is_schema(value: object) -> bool:
     """Every key is one of JSON Schema's, and its type is one of JSON's."""
     if type(value) is str or not (is_mapping(value) or is_record(value)):
@@ -176,6 +181,8 @@ class Search:
     def _read_fields(self, value: object, credential: str, depth: int) -> None:
         """Texts and numbers wait in a copy of the fields, as most of a call's values are those."""
         fields, aliases = fields_of(value), aliases_of(class_of(value))
+        if is_logprob(fields) and not credential:
+            fields = {key: part for key, part in fields.items() if key != "token"}
         if credential and _is_schema(value):
             for key in ("default", "const"):
                 self._read_under(key, fields.get(key), credential, depth)

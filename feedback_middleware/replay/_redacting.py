@@ -28,7 +28,13 @@ from feedback_middleware.policies._patterns import FormRule
 from feedback_middleware.policies._phones import phonenumbers
 from feedback_middleware.replay._aliases import aliases_within
 from feedback_middleware.replay._calling import annotations_of
-from feedback_middleware.replay._credentials import JSON_STRING, Search, strings_of, unescaped
+from feedback_middleware.replay._credentials import (
+    JSON_STRING,
+    Search,
+    is_logprob,
+    strings_of,
+    unescaped,
+)
 from feedback_middleware.replay._media import Media
 from feedback_middleware.replay._values import CLASS, HIDDEN, VALUE, Emptied
 from feedback_middleware.validators._structured import TypeSchema, _Conforms, _Parser
@@ -129,6 +135,8 @@ class Redaction:
             media = data.get(VALUE)
             if isinstance(media, Media) and media.is_unknown and self.has_found:
                 return None
+            if self.has_found and is_logprob(data):
+                data = {key: None if key == "bytes" else part for key, part in data.items()}
             files = changed_files(strings_of(data), self._text) if self.has_found else {}
             return {
                 self._text(key): part if key == CLASS else self.hidden(files.get(key, part))

@@ -150,6 +150,15 @@ def test_a_token_of_the_answer_is_no_credential(path, probability):
     assert case["answers"][0]["text"] == "shipping"
 
 
+def test_the_logprobs_of_an_earlier_turn_are_no_credentials_and_spell_no_finding(path):
+    pieces = [{"token": t, "bytes": list(t.encode()), "logprob": -0.1} for t in ("shipping", EMAIL)]
+    turn = {"role": "assistant", "content": f"shipping {EMAIL}", "logprobs": {"content": pieces}}
+    ask = with_feedback(validators=[GOOD], max_attempts=1, on_finish=save_cases(path))
+    ask(lambda messages: "bad").full([turn, {"role": "user", "content": "Why?"}])
+    assert lines_in(path)[0]["input"]["messages"][0]["content"] == "shipping <EMAIL_1>"
+    assert "109,105" not in path.read_text().replace(" ", "")
+
+
 @pytest.mark.parametrize("name", ["logprob", "logprobs"])
 def test_an_argument_that_looks_like_a_logprob_is_searched_all_the_same(path, name):
     row = {"token": "cherrytreelane", name: {"password": "plumtreegarden"}}
