@@ -21,7 +21,7 @@ from feedback_middleware._loop.extract import Parser, Reading
 from feedback_middleware._strategies.patches import NoPatch
 from feedback_middleware._strategies.revision import Merge
 from feedback_middleware._support.documents import levels, read_float, walk, with_numbers_quoted
-from feedback_middleware._support.objects import field
+from feedback_middleware._support.objects import field, is_from
 from feedback_middleware._support.runtime import import_extra
 from feedback_middleware._types.failures import Rejection
 from feedback_middleware._types.records import AttemptHistory, Call
@@ -255,7 +255,8 @@ def _follow(value: object, path: str) -> Any:
             value = value[int(name)] if int(name) < len(value) else None
         else:
             # Not by `field`, which passes over a table's columns.
-            value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+            is_keyed = isinstance(value, Mapping) or is_from(value, "pandas.core.generic")
+            value = value.get(name) if is_keyed else getattr(value, name, None)
             value = None if callable(value) else value  # a string's `title` is not a field
     return value
 
