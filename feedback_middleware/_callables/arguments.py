@@ -7,7 +7,6 @@ another request for each attempt.
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import sys
@@ -154,15 +153,6 @@ class Binding:
     def parameters(self) -> Parameters:
         return Parameters(self.function, True) if self._skip_first else parameters_of(self.function)
 
-    def for_substitute(self, function: Callable[..., Any], args: Args) -> Binding:
-        """Another function gets the same arguments, but has its own defaults and bound values."""
-        binding, parameters = copy.copy(self), copy.copy(self.parameters)
-        own = parameters_of(function)
-        filled = own.given(args, {})  # it may have other names for them
-        parameters.defaults = {n: value for n, value in own.defaults.items() if n not in filled}
-        binding.function, binding.parameters = function, parameters
-        return binding
-
     def request_of(self, args: Args, kwargs: Kwargs) -> Any:
         name = self.request_arg
         if self.position < len(args):
@@ -210,6 +200,8 @@ class Invocation:
     args: Args
     kwargs: Kwargs
     receiver: Any = None
+    #: Whether `function` stands in for the one that `binding` describes.
+    is_substituted: bool = False
 
     @property
     def request(self) -> Any:
@@ -228,7 +220,8 @@ class Invocation:
         return self.kwargs[name] if name in self.kwargs else parameters.defaults.get(name)
 
     def with_call(self, args: Args, kwargs: Kwargs) -> Invocation:
-        return Invocation(self.binding, self.function, args, kwargs, self.receiver)
+        function, receiver = self.function, self.receiver
+        return Invocation(self.binding, function, args, kwargs, receiver, self.is_substituted)
 
     def with_request(self, request: object) -> Invocation:
         binding, args, kwargs = self.binding, self.args, self.kwargs
@@ -240,7 +233,7 @@ class Invocation:
             args, kwargs = (request,), {}
         else:
             args, kwargs = binding.parameters.replaced(args, kwargs, {binding.request_arg: request})
-        return Invocation(binding, self.function, args, kwargs, self.receiver)
+        return self.with_call(args, kwargs)
 
     def with_arguments(self, values: Mapping[str, Any]) -> Invocation:
         return self.with_call(*self.binding.parameters.replaced(self.args, self.kwargs, values))
@@ -248,8 +241,17 @@ class Invocation:
     def with_function(self, function: Callable[..., Any]) -> Invocation:
         if self.receiver is not None and takes_receiver(function):
             function = functools.partial(function, self.receiver)
-        binding = self.binding.for_substitute(function, self.args)
-        return replace(self, binding=binding, function=function)
+        return replace(self, function=function, is_substituted=True)
+
+    def as_received(self) -> Invocation:
+        """Under the names, defaults and bound values of the function that is really called."""
+        if not self.is_substituted:
+            return self
+        name, position = self.binding.request_arg, self.binding.position
+        if position < len(self.args):
+            names = list(parameters_of(self.function).positions)
+            name = names[position] if position < len(names) else WHOLE_CALL
+        return Invocation(Binding(self.function, name), self.function, self.args, self.kwargs)
 
     def as_call(self, raw_output: object, phase: Phase, trusts_annotations: bool = True) -> Call:
         arguments, name = MappingProxyType(self.arguments), self.binding.request_arg

@@ -70,7 +70,8 @@ async def create_mask(state: CallState, runner: CheckRunner) -> Mask | None:
 
 
 async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
-    request = outgoing_of(sent)
+    received = sent.as_received()
+    request = outgoing_of(received)
     written: set[str] = set()
 
     def noting(hide: Callable[[str], str]) -> Callable[[str], str]:
@@ -93,8 +94,8 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
             f"message's name, as no placeholder fits there. Pass it as a string, in a list, a "
             f"dict or a message's content, or leave it out."
         )
-    sent = with_outgoing(sent, request, hidden.request)
-    if mask.placeholders and _sends_a_value_by_itself(sent, mask):
+    received = with_outgoing(received, request, hidden.request)
+    if mask.placeholders and _sends_a_value_by_itself(received, mask):
         raise ConfigurationError(
             f"{name} cannot mask a value in a setting, or in a schema that is bound deep in a "
             f"chain, as with include_raw=True, fallbacks that differ or a configurable model. Give "
@@ -102,7 +103,7 @@ async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
             f"invoke, or give an agent a FeedbackMiddleware. If the value is public, name it in "
             f"the policy's allow=."
         )
-    return sent
+    return sent.with_call(received.args, received.kwargs)
 
 
 def _sends_a_value_by_itself(sent: Invocation, mask: Mask) -> bool:

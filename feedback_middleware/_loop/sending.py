@@ -36,7 +36,7 @@ def _as_retry(sent: Invocation, state: CallState) -> Invocation:
     if type(state.request) is dict and version:  # the function may spread it into the SDK's call
         renewed = adapters.with_fresh_idempotency_key(state.request, version)
         sent = sent.with_request(sent.request | renewed) if renewed else sent
-    parameters = sent.binding.parameters
+    parameters = sent.as_received().binding.parameters
     if not (sent.kwargs or parameters.defaults or parameters.is_variadic):
         return sent  # it takes no settings
     arguments = parameters.defaults | sent.kwargs

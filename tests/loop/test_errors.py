@@ -129,6 +129,19 @@ def test_a_new_answer_gets_a_new_idempotency_key(answers, options, distinct, is_
     assert (keys[0], len(set(keys))) == ("k", distinct)
 
 
+def test_an_escalations_function_renews_its_own_key_and_gets_no_other():
+    keys, first, second = [], {"Idempotency-Key": "a"}, {"Idempotency-Key": "b"}
+
+    def with_a_key(prompt, extra_headers=first):
+        keys.append(extra_headers["Idempotency-Key"])
+        raise RetryableFailure("Not yet.")
+
+    escalate = {2: functools.partial(with_a_key, extra_headers=second), 4: lambda prompt: "good"}
+    assert with_feedback(escalate=escalate, max_attempts=4)(with_a_key)("Hi") == "good"
+    assert [key[0] for key in keys] == ["a", "b", "b"] and len(set(keys)) == 3
+
+
+
 @pytest.mark.parametrize("is_by_name", [False, True])
 def test_what_the_function_appends_to_a_whole_call_stays_there(is_by_name):
     def ask(messages, log):

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from functools import partial
+from functools import partial, wraps
 from typing import Literal
 
 import pydantic
@@ -184,6 +184,30 @@ def test_an_escalations_default_is_not_sent_where_an_argument_fills_its_place():
         input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
     )
     assert guarded(small)("Hello.", "Be brief.") == "Be brief."
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        lambda prompt, persona, system=SHOP: [prompt, system],
+        lambda text, persona, system=SHOP, /: [text, system],
+        partial(lambda prompt, text, persona, system=SHOP: [text, system], "Be brief."),
+        lambda *args, system=SHOP: [args[0], system],
+    ],
+)
+def test_an_escalations_function_is_masked_under_its_own_names(large):
+    seen = []
+
+    @wraps(large)
+    def noting(*args, **kwargs):
+        seen.extend(large(*args, **kwargs))
+        return "Hello."
+
+    guarded = with_feedback(
+        input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: noting}
+    )
+    assert guarded(lambda prompt, system: "Too long an answer.")(JO, "Be kind.") == "Hello."
+    assert seen[0].startswith("<EMAIL_1>") and seen[1] == "<EMAIL_2>"
 
 
 def test_only_a_policy_reads_what_a_partial_binds_by_position():
