@@ -72,6 +72,11 @@ def data_of(value: object) -> str:
     return _Reader(value).whole()
 
 
+def readable_data_of(value: object) -> str:
+    """What cannot be read, such as a connection, counts only by its class."""
+    return _Reader(value, lambda part: type(part).__name__).whole()
+
+
 def credentials_of(value: object) -> str:
     """Of its clients, and of the fields that are named like a credential. Empty if it has none."""
     return _Reader(value).credentials(value, _CREDENTIAL_LEVELS)
@@ -99,8 +104,8 @@ def bound_to(function: Callable[..., Any]) -> dict[str, Any]:
 class _Reader:
     """It reads a shared part once, and keeps it, so that its id stays its own."""
 
-    def __init__(self, root: object) -> None:
-        self._root = root
+    def __init__(self, root: object, unreadable: Callable[[object], str] = mark_of) -> None:
+        self._root, self._unreadable = root, unreadable
         # A credential may point back to the object, and does not change with its counters.
         self._read: dict[object, tuple[object, str]] = {id(root): (root, "root")}
 
@@ -120,7 +125,7 @@ class _Reader:
             try:
                 self._read[id(value)] = value, _digest(self._parts(value, depth + 1))
             except Exception:  # such as an open file, or a framework's proxy outside a request
-                self._read[id(value)] = value, mark_of(value)
+                self._read[id(value)] = value, self._unreadable(value)
         return self._read[id(value)][1]
 
     def credentials(self, value: Any, levels: int) -> str:
@@ -156,7 +161,7 @@ class _Reader:
         if isinstance(value, enum.Enum):
             return ["enum", value.name or value.value]
         if isinstance(value, threading.local):
-            return mark_of(value)
+            return self._unreadable(value)
         if _is_code(value):
             return ["code", self.data(_code_of(value), depth)]
         if _is_the_same_for_all(value):

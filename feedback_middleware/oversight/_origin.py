@@ -35,7 +35,13 @@ from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.clients import is_client, is_credential
 from feedback_middleware._support.objects import fields_of
-from feedback_middleware.oversight._contents import bound_to, credentials_of, data_of, mark_of
+from feedback_middleware.oversight._contents import (
+    bound_to,
+    credentials_of,
+    data_of,
+    mark_of,
+    readable_data_of,
+)
 from feedback_middleware.oversight._receiver import identity_of
 from feedback_middleware.oversight._store.store import Store
 
@@ -62,9 +68,8 @@ class _Seals(NamedTuple):
     #: Of the very object that asked.
     mark: str
     data: str
-    #: The names of the functions that it is bound to, and a seal of what those are bound to.
+    #: A `name:seal` for each function that it is bound to, with commas between them.
     helpers: str = ""
-    bound_to_helpers: str = ""
 
 
 class _Stamp(NamedTuple):
@@ -121,11 +126,9 @@ class Origin:
         beside_self = _beside_self(self._bound, function)
         self._bound_data = _digest(_data_among(beside_self))
         own = _own_values(function) if store else {}
-        contents, helpers = _contents_among(own), _helpers_among(own)
-        self._bound_contents = credentials_of(beside_self) if store else ""
-        self._bound_contents += data_of(contents) if contents else ""
-        self._helpers = _digest(sorted(helpers))
-        self._bound_to_helpers = data_of(helpers) if any(helpers.values()) else ""
+        credentials = credentials_of(beside_self) if store else ""
+        self._bound_contents = credentials + _contents_digest(own)
+        self._helpers = _helpers_among(own, _LEVELS)
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -144,8 +147,7 @@ class Origin:
             credentials=plain.seal(credentials_of(owner)),
             mark=mark_of(owner),
             data=plain.seal(data_of(owner)),
-            helpers=self._helpers,
-            bound_to_helpers=plain.seal(self._bound_to_helpers),
+            helpers=",".join(f"{name}:{plain.seal(held)}" for name, held in self._helpers.items()),
         )
         return json.dumps(plain._replace(token=" ".join([plain.token, *seals])))
 
@@ -217,9 +219,10 @@ class Origin:
             return False
         if seals.bound != theirs.seal(self._bound_contents):
             return True
-        if seals.helpers != self._helpers:  # a worker may be given other functions to work with
-            return False
-        return seals.bound_to_helpers != theirs.seal(self._bound_to_helpers)
+        # A worker may be given other functions to work with, so only namesakes are compared.
+        sealed = dict(each.split(":") for each in seals.helpers.split(",") if each)
+        shared = sealed.keys() & self._helpers.keys()
+        return any(sealed[name] != theirs.seal(self._helpers[name]) for name in shared)
 
     def _stamp(self, receiver: object) -> _Stamp:
         kind = receiver if isinstance(receiver, type) else type(receiver)
@@ -262,10 +265,17 @@ def _place_of(function: Any) -> str:
 
 
 def _beside_self(bound: dict[str, Any], function: object) -> dict[str, Any]:
-    """A method's `self` is compared apart, and a decorator's is nobody's. A closure's stays."""
-    *outer, innermost = layers_of(function)
-    own = f"{len(outer)} self" if inspect.isfunction(innermost) else None
-    return {k: v for k, v in bound.items() if k == own or not k.endswith(" self")}
+    """A method's `self` is compared apart, and a decorator's is nobody's. Any other stays."""
+    layers = layers_of(function)
+    methods = {str(at) for at, layer in enumerate(layers) if inspect.ismethod(layer)}
+    left_out = {f"{at} self" for at in methods | _decorators_in(function)}
+    return {name: value for name, value in bound.items() if name not in left_out}
+
+
+def _decorators_in(function: object) -> set[str]:
+    """The numbers of those layers, with which the names of their bound values begin."""
+    *outer, _ = layers_of(function)
+    return {str(at) for at, layer in enumerate(outer) if inspect.isfunction(layer)}
 
 
 def _data_among(bound: dict[str, Any]) -> dict[str, Any]:
@@ -284,25 +294,24 @@ def _data_among(bound: dict[str, Any]) -> dict[str, Any]:
 
 def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
     """What it is bound to, without what its decorators are."""
-    *outer, _ = layers_of(function)
-    decorators = {str(at) for at, layer in enumerate(outer) if inspect.isfunction(layer)}
+    decorators = _decorators_in(function)
     return {k: v for k, v in bound_to(function).items() if k.partition(" ")[0] not in decorators}
 
 
-def _contents_among(bound: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in bound.items() if type(value) in _CONTENTS}
+def _contents_digest(bound: dict[str, Any]) -> str:
+    contents = {name: value for name, value in bound.items() if type(value) in _CONTENTS}
+    return readable_data_of(contents) if contents else ""
 
 
-def _helpers_among(bound: dict[str, Any]) -> dict[str, Any]:
-    """What each function among them is bound to, under its name."""
+def _helpers_among(bound: dict[str, Any], levels: int, path: str = "") -> dict[str, str]:
+    """For each function among them or further in, a digest of its name and of its own values."""
     helpers = {}
     for name, value in bound.items():
-        if _is_function(value):
-            inner = _own_values(value)
-            held = _data_among(inner) | _contents_among(inner)
-            if credentials := credentials_of(inner):
-                held["credentials"] = credentials
-            helpers[f"{name} {name_of(value, '__qualname__')}"] = held
+        if levels and _is_function(value):
+            place, inner = f"{path} {name} {name_of(value, '__qualname__')}", _own_values(value)
+            held = [_data_among(inner), _contents_digest(inner), credentials_of(inner)]
+            helpers[_digest(place)] = _digest(held) if any(held) else ""
+            helpers |= _helpers_among(inner, levels - 1, place)
     return helpers
 
 

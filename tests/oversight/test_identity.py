@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import types
 from decimal import Decimal
 from pathlib import Path
@@ -64,6 +65,10 @@ def from_method(system, decorate):
     return decorate(Toolkit(system).tool())
 
 
+def from_keyword(system, decorate):
+    return decorate(functools.partial(lambda to, self: self.system, self=Toolkit(system)))
+
+
 def of_subclass(system, decorate):
     def cancel(self, to):
         return type(self).__name__
@@ -112,7 +117,7 @@ def test_an_approval_is_refused_to_another_function_of_the_same_name(store, make
     assert billing.resume(id) == "billing"
 
 
-@pytest.mark.parametrize("make", [from_factory, from_partial, from_method])
+@pytest.mark.parametrize("make", [from_factory, from_partial, from_method, from_keyword])
 def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
     queue = functools.partial(
         with_oversight, approver=QueueApprover(store, wait=False), name="cancel"
@@ -143,6 +148,8 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: functools.partial(print, api_key=who),
         lambda who: httpx.Client(headers={"Authorization": who}).post,
         lambda who: lambda: who,
+        lambda who: functools.partial(print, lambda: who),
+        lambda who: {"who": who, "local": threading.local()},
         lambda who: Toolkit(who).tool,
         lambda who: functools.partial(print, [who]),
     ],
@@ -154,6 +161,17 @@ def test_nor_to_other_collections_or_functions(store, name, make, holding):
         make(holding("bob"), queue).resume(id)
     alices = holding("alice")
     assert make(alices, queue).resume(id) is alices
+
+
+def test_a_worker_with_another_helper_is_still_held_to_those_that_it_shares(store):
+    def make(who, notify):
+        action = functools.partial(lambda whose, notify, to: whose(), lambda: who, notify)
+        return with_oversight(approver=QueueApprover(store, wait=False), name="cancel")(action)
+
+    store.decide(id := opened(make("alice", from_factory), "A1"), Decision.approve())
+    with pytest.raises(ConfigurationError, match="other values"):
+        make("bob", from_partial).resume(id)
+    assert make("alice", from_partial).resume(id) == "alice"
 
 
 def test_a_bound_list_counts_as_it_was_at_decoration(store):
