@@ -249,7 +249,7 @@ class _HasFields(Check):
             raise naming_on_final(Rejection(feedback, wanted=self.rule, fields=missing), call)
 
 
-def _follow(value: object, path: str) -> Any:
+def _follow(value: Any, path: str) -> Any:
     for name in path.split("."):
         if isinstance(value, (list, tuple)) and name.isdecimal():
             value = value[int(name)] if int(name) < len(value) else None

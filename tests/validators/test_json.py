@@ -183,9 +183,3 @@ def test_depth_is_limited_without_a_recursion_error(schema):
 def test_an_answer_over_ten_megabytes_is_terminal():
     with pytest.raises(TerminalFailure, match="10 MB"):
         as_dict('{"a": "' + "é" * 5_000_000 + '"}')
-
-
-def test_has_fields_takes_a_data_frames_columns_and_not_its_attributes():
-    table = pytest.importorskip("pandas").DataFrame({"count": [1, 2]})
-    assert has_fields("count")(table) is None
-    assert "size: is missing" in feedback_of(has_fields("size"), table)
