@@ -2,6 +2,7 @@
 
 One is started only in a process that will wait for it. A process does so at exit, unless it is a
 fork, which may end by `os._exit`. The forks of `multiprocessing` and gunicorn are known to wait.
+Wrapping `os._exit` would not do for the others: a busy uWSGI worker ends in C, and joins nothing.
 A `multiprocessing.Pool` ends its workers with SIGTERM, so there that signal waits too.
 
 A writer holds a shared lock on the file's folder, by which a reader in any process can wait for it.
