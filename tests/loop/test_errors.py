@@ -141,7 +141,6 @@ def test_an_escalations_function_renews_its_own_key_and_gets_no_other():
     assert [key[0] for key in keys] == ["a", "b", "b"] and len(set(keys)) == 3
 
 
-
 @pytest.mark.parametrize("is_by_name", [False, True])
 def test_what_the_function_appends_to_a_whole_call_stays_there(is_by_name):
     def ask(messages, log):
