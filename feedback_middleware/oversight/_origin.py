@@ -33,6 +33,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
+from feedback_middleware._callables.wrapping import Wrapper
 from feedback_middleware._support.clients import is_client, is_credential
 from feedback_middleware._support.objects import fields_of
 from feedback_middleware.oversight._contents import (
@@ -128,7 +129,7 @@ class Origin:
         own = _own_values(function) if store else {}
         credentials = credentials_of(beside_self) if store else ""
         self._bound_contents = credentials + _contents_digest(own)
-        self._helpers = _helpers_among(own, _LEVELS)
+        self._helpers = _helpers_among(own)
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -303,16 +304,30 @@ def _contents_digest(bound: dict[str, Any]) -> str:
     return readable_data_of(contents) if contents else ""
 
 
-def _helpers_among(bound: dict[str, Any], levels: int, path: str = "") -> dict[str, str]:
+def _helpers_among(bound: dict[str, Any]) -> dict[str, str]:
     """For each function among them or further in, a digest of its name and of its own values."""
-    helpers = {}
-    for name, value in bound.items():
-        if levels and _is_function(value):
-            place, inner = f"{path} {name} {name_of(value, '__qualname__')}", _own_values(value)
-            held = [_data_among(inner), _contents_digest(inner), credentials_of(inner)]
-            helpers[_digest(place)] = _digest(held) if any(held) else ""
-            helpers |= _helpers_among(inner, levels - 1, place)
+    helpers: dict[str, str] = {}
+    read: dict[int, tuple[dict[str, Any], str]] = {}  # many paths may lead to one function
+    places = [("", bound, _LEVELS)]
+    for path, values, levels in places:
+        for name, value in values.items():
+            if not (levels and _is_helper(value)):
+                continue
+            if id(value) not in read:
+                inner = _own_values(value)
+                held = [_data_among(inner), _contents_digest(inner), credentials_of(inner)]
+                read[id(value)] = inner, _digest(held) if any(held) else ""
+            place = f"{path} {name} {name_of(value, '__qualname__')}"
+            inner, helpers[_digest(place)] = read[id(value)]
+            places.append((place, inner, levels - 1))
     return helpers
+
+
+def _is_helper(value: object) -> bool:
+    """A function, also under a decorator that makes an object of it, as `functools.cache` does."""
+    if _is_function(value) or issubclass(type(value), Wrapper):
+        return True
+    return _is_function(inspect.getattr_static(value, "__wrapped__", None))
 
 
 def _is_function(value: object) -> TypeGuard[Callable[..., Any]]:

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import types
 from decimal import Decimal
 from pathlib import Path
@@ -148,6 +149,8 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: functools.partial(print, api_key=who),
         lambda who: httpx.Client(headers={"Authorization": who}).post,
         lambda who: lambda: who,
+        lambda who: functools.cache(lambda: who),
+        lambda who: with_feedback()(lambda prompt: who),
         lambda who: functools.partial(print, lambda: who),
         lambda who: {"who": who, "local": threading.local()},
         lambda who: Toolkit(who).tool,
@@ -172,6 +175,17 @@ def test_a_worker_with_another_helper_is_still_held_to_those_that_it_shares(stor
     with pytest.raises(ConfigurationError, match="other values"):
         make("bob", from_partial).resume(id)
     assert make("alice", from_partial).resume(id) == "alice"
+
+
+def test_helpers_that_call_each_other_do_not_slow_decoration(store):
+    rows, helpers = [{"id": number} for number in range(1000)], {}
+    for number in range(12):
+        helpers[f"helper_{number}"] = functools.partial(print, rows)
+    for helper in helpers.values():
+        helper.keywords.update(helpers)
+    queue, start = with_oversight(approver=QueueApprover(store, wait=False)), time.process_time()
+    queue(functools.partial(lambda to, **helpers: to, **helpers))
+    assert time.process_time() - start < 4
 
 
 def test_a_bound_list_counts_as_it_was_at_decoration(store):
