@@ -7,6 +7,7 @@ another request for each attempt.
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
@@ -116,6 +117,24 @@ def takes_receiver(function: Callable[..., Any]) -> bool:
     return next(iter(Parameters(function).positions), None) in ("self", "cls")
 
 
+def _in_place_of(original: Parameters, function: Callable[..., Any], args: Args) -> Parameters:
+    """The arguments keep their names, and the defaults are those of the function that gets them.
+
+    One that takes `**kwargs` may pass them on to the original, and so has its defaults too.
+    """
+    own, given = parameters_of(function), list(original.given(args, {}))
+    renamed, later = list(own.positions)[: len(given)], list(own.positions)[len(given) :]
+    in_use = {*own.named, *bound_by_position(function)} - {*renamed}
+    names = [f"{name}_" if name in in_use else name for name in given] + later
+    merged = copy.copy(own)
+    merged.positions = {name: position for position, name in enumerate(names)}
+    merged.defaults = {name: value for name, value in own.defaults.items() if name not in renamed}
+    if own.takes_any_keyword:
+        taken = {*own.named, *given}
+        merged.defaults |= {n: value for n, value in original.defaults.items() if n not in taken}
+    return merged
+
+
 def bound_by_name(function: object) -> Kwargs:
     """The keywords of each partial in it, also under a decorator."""
     bound: Kwargs = {}
@@ -139,8 +158,14 @@ class Binding:
     """Where the request is in the calls of one function."""
 
     def __init__(
-        self, function: Callable[..., Any], request_arg: str | None, skip_first: bool = False
+        self,
+        function: Callable[..., Any],
+        request_arg: str | None,
+        skip_first: bool = False,
+        parameters: Parameters | None = None,
     ) -> None:
+        if parameters is not None:
+            self.parameters = parameters
         self.function = function
         self.request_arg = request_arg
         self._skip_first = skip_first
@@ -244,14 +269,15 @@ class Invocation:
         return replace(self, function=function, is_substituted=True)
 
     def as_received(self) -> Invocation:
-        """Under the names, defaults and bound values of the function that is really called."""
+        """With the defaults and bound values of the function that is really called."""
         if not self.is_substituted:
             return self
+        parameters = _in_place_of(self.binding.parameters, self.function, self.args)
         name, position = self.binding.request_arg, self.binding.position
         if position < len(self.args):
-            names = list(parameters_of(self.function).positions)
-            name = names[position] if position < len(names) else WHOLE_CALL
-        return Invocation(Binding(self.function, name), self.function, self.args, self.kwargs)
+            name = list(parameters.positions)[position]
+        binding = Binding(self.function, name, parameters=parameters)
+        return Invocation(binding, self.function, self.args, self.kwargs)
 
     def as_call(self, raw_output: object, phase: Phase, trusts_annotations: bool = True) -> Call:
         arguments, name = MappingProxyType(self.arguments), self.binding.request_arg

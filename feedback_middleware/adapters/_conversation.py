@@ -478,7 +478,7 @@ def with_fresh_idempotency_key(arguments: Mapping[str, Any], revision: int) -> d
         for name, value in headers.items()
         if name.lower() == "idempotency-key" and isinstance(value, str)
     }
-    return {"extra_headers": {**headers, **renewed}}
+    return {"extra_headers": {**headers, **renewed}} if renewed else {}
 
 
 # The answer that the caller gets

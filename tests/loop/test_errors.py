@@ -136,9 +136,13 @@ def test_an_escalations_function_renews_its_own_key_and_gets_no_other():
         keys.append(extra_headers["Idempotency-Key"])
         raise RetryableFailure("Not yet.")
 
-    escalate = {2: functools.partial(with_a_key, extra_headers=second), 4: lambda prompt: "good"}
-    assert with_feedback(escalate=escalate, max_attempts=4)(with_a_key)("Hi") == "good"
-    assert [key[0] for key in keys] == ["a", "b", "b"] and len(set(keys)) == 3
+    escalate = {
+        2: functools.partial(with_a_key, extra_headers=second),
+        4: lambda prompt, **settings: with_a_key(prompt, **settings),
+        5: lambda prompt: "good",
+    }
+    assert with_feedback(escalate=escalate, max_attempts=5)(with_a_key)("Hi") == "good"
+    assert [key[0] for key in keys] == ["a", "b", "b", "a"] and len(set(keys)) == 4
 
 
 @pytest.mark.parametrize("is_by_name", [False, True])

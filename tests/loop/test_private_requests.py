@@ -173,6 +173,35 @@ def test_what_an_escalations_function_has_of_its_own_is_masked_too():
     assert len(seen) == 2 and all(re.fullmatch(r"It is from <EMAIL_\d>", each) for each in seen)
 
 
+def test_an_escalations_function_that_passes_its_keywords_on_gets_the_masked_default():
+    def ask(prompt, model="small", system=f"Ours is {SHOP}"):
+        return "Too long an answer for a greeting." if model == "small" else system
+
+    def large(prompt, **settings):
+        seen.append(ask(prompt, model="large", **settings))
+        return "Hello."
+
+    seen = []
+    guarded = with_feedback(
+        input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
+    )
+    assert guarded(ask)("Hi") == "Hello." and seen == ["Ours is <EMAIL_1>"]
+
+
+def test_an_escalations_function_gets_its_credential_under_any_name():
+    key, seen = "sk-proj-" + "Zx81Qm4Lw7Tb2Nc9" * 3, []
+
+    def large(text, login):
+        seen.extend([text, login])
+        return "Hello."
+
+    guarded = with_feedback(
+        input_validators=[secrets(action="mask")], validators=[length(max=9)], escalate={2: large}
+    )
+    guarded(lambda prompt, api_key: "Too long an answer.")(f"Is {key} valid?", key)
+    assert seen[0].startswith("Is <SECRET_1> valid?") and seen[1] == key
+
+
 def test_an_escalations_default_is_not_sent_where_an_argument_fills_its_place():
     def small(prompt, context):
         return "Too long an answer."
@@ -193,9 +222,13 @@ def test_an_escalations_default_is_not_sent_where_an_argument_fills_its_place():
         lambda text, persona, system=SHOP, /: [text, system],
         partial(lambda prompt, text, persona, system=SHOP: [text, system], "Be brief."),
         lambda *args, system=SHOP: [args[0], system],
+        lambda text, persona, prompt=SHOP: [text, prompt],
     ],
 )
-def test_an_escalations_function_is_masked_under_its_own_names(large):
+@pytest.mark.parametrize(
+    "small", [lambda prompt, system: "Too long an answer.", lambda prompt, *more: "Also too long."]
+)
+def test_an_escalations_function_is_masked_whatever_it_calls_its_parameters(small, large):
     seen = []
 
     @wraps(large)
@@ -206,7 +239,7 @@ def test_an_escalations_function_is_masked_under_its_own_names(large):
     guarded = with_feedback(
         input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: noting}
     )
-    assert guarded(lambda prompt, system: "Too long an answer.")(JO, "Be kind.") == "Hello."
+    assert guarded(small)(JO, "Be kind.") == "Hello."
     assert seen[0].startswith("<EMAIL_1>") and seen[1] == "<EMAIL_2>"
 
 
