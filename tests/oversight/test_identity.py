@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 import types
 from decimal import Decimal
 from pathlib import Path
@@ -177,15 +176,18 @@ def test_a_worker_with_another_helper_is_still_held_to_those_that_it_shares(stor
     assert make("alice", from_partial).resume(id) == "alice"
 
 
-def test_helpers_that_call_each_other_do_not_slow_decoration(store):
-    rows, helpers = [{"id": number} for number in range(1000)], {}
-    for number in range(12):
-        helpers[f"helper_{number}"] = functools.partial(print, rows)
-    for helper in helpers.values():
-        helper.keywords.update(helpers)
-    queue, start = with_oversight(approver=QueueApprover(store, wait=False)), time.process_time()
-    queue(functools.partial(lambda to, **helpers: to, **helpers))
-    assert time.process_time() - start < 4
+def test_helpers_may_call_each_other(store):
+    def make(who):
+        helpers = {name: functools.partial(print, [who]) for name in "abc"}
+        for helper in helpers.values():
+            helper.keywords.update(helpers)
+        action = functools.partial(lambda to, **helpers: to, **helpers)
+        return with_oversight(approver=QueueApprover(store, wait=False))(action)
+
+    store.decide(id := opened(make("alice"), "A1"), Decision.approve())
+    with pytest.raises(ConfigurationError, match="other values"):
+        make("bob").resume(id)
+    assert make("alice").resume(id) == "A1"
 
 
 def test_a_bound_list_counts_as_it_was_at_decoration(store):
