@@ -78,6 +78,7 @@ DOCUMENTS = {
     "100 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(100)],
     "500 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(500)],
     "500 thumbnails, in Anthropic's blocks": lambda: [as_block(5000 + n) for n in range(500)],
+    "1,500 thumbnails of 5 kB": lambda: [as_url(5000 + n) for n in range(1500)],
     "A response with 900 logprobs": lambda: with_logprobs(900),
     "The same, with 5 alternatives each": lambda: with_logprobs(900, 5),
     "A 4 MB PDF, as bytes": lambda: file_of(4_000_000),
