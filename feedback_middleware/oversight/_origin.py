@@ -24,7 +24,7 @@ import re
 import uuid
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -310,9 +310,7 @@ def _helpers_among(bound: dict[str, Any]) -> dict[str, str]:
     read: dict[int, tuple[dict[str, Any], str]] = {}  # many paths may lead to one function
     places = [("", bound, _LEVELS)]
     for path, values, levels in places:
-        for name, value in values.items():
-            if not (levels and _is_helper(value)):
-                continue
+        for name, value in _functions_in(values) if levels else ():
             if id(value) not in read:
                 inner = _own_values(value)
                 held = [_data_among(inner), _contents_digest(inner), credentials_of(inner)]
@@ -321,6 +319,18 @@ def _helpers_among(bound: dict[str, Any]) -> dict[str, str]:
             inner, helpers[_digest(place)] = read[id(value)]
             places.append((place, inner, levels - 1))
     return helpers
+
+
+def _functions_in(bound: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Those among them, and those in their attributes, where a framework's tool keeps its own."""
+    for name, value in bound.items():
+        if _is_helper(value):
+            yield name, value
+            continue
+        with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
+            if not (inspect.ismodule(value) or isinstance(value, type)):
+                attributes = vars(value).copy().items()
+                yield from ((f"{name}.{key}", part) for key, part in attributes if _is_helper(part))
 
 
 def _is_helper(value: object) -> bool:

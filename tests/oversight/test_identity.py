@@ -148,6 +148,7 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: functools.partial(print, api_key=who),
         lambda who: httpx.Client(headers={"Authorization": who}).post,
         lambda who: lambda: who,
+        lambda who: pytest.importorskip("langchain_core.tools").Tool("me", lambda _: who, "Who."),
         lambda who: functools.cache(lambda: who),
         lambda who: with_feedback()(lambda prompt: who),
         lambda who: functools.partial(print, lambda: who),
