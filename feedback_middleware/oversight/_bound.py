@@ -14,19 +14,16 @@ import inspect
 import json
 import os
 import uuid
-from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from datetime import date, datetime
-from decimal import Decimal
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
-from feedback_middleware._callables.wrapping import Wrapper
 from feedback_middleware._support.clients import is_client, is_credential
 from feedback_middleware._support.objects import fields_of
 from feedback_middleware.oversight._contents import (
+    attributes_of,
     bound_to,
     credentials_of,
     readable_data_of,
@@ -34,10 +31,10 @@ from feedback_middleware.oversight._contents import (
 from feedback_middleware.oversight._receiver import identity_of
 
 LEVELS = 3
+_ATTRIBUTE_LEVELS = 2
 _NAMES = (str, uuid.UUID, os.PathLike)
-_COLLECTIONS = (list, tuple, deque, set, frozenset, dict, defaultdict, OrderedDict)
-#: Bound values of these types are compared by all that they hold.
-_CONTENTS = (*_COLLECTIONS, float, Decimal, date, datetime, bytes)
+#: A bound value whose class is from one of these modules is compared by all that it holds.
+_OF_CONTENTS = ("builtins", "collections", "datetime", "decimal", "fractions")
 #: Tells the names that a description leaves out.
 LeavesOut = Callable[[str], object]
 
@@ -74,51 +71,69 @@ def data_among(bound: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def own_values(function: Callable[..., Any]) -> dict[str, Any]:
+def held_by(function: Callable[..., Any]) -> dict[str, str]:
+    """Digests of its own contents and of each helper's values, by a digest of where they are."""
+    own = _own_values(function)
+    held = {"own": _contents_of(own)}
+    read: dict[int, str] = {}  # many paths may lead to one helper
+    places = [("", own, LEVELS)]
+    for path, values, levels in places:
+        for name, helper in _helpers_in(values, _ATTRIBUTE_LEVELS) if levels else ():
+            with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
+                place = f"{path} {name} {name_of(helper, '__qualname__')}"
+                if id(helper) not in read:
+                    read[id(helper)], inner = _read_helper(helper)
+                    places.append((place, inner, levels - 1))
+                held[digest_of(place)] = read[id(helper)]
+    return held
+
+
+def _read_helper(helper: Any) -> tuple[str, dict[str, Any]]:
+    """A digest of its values, and those among which its own helpers may be."""
+    if not _is_or_wraps_a_function(helper):
+        return digest_of(identity_of(helper)), {}
+    own = _own_values(helper)
+    if inspect.isbuiltin(helper):
+        own = {"self": helper.__self__}
+    named = data_among(beside_self(bound_to(helper), helper) | own)
+    held = [named, _contents_of(own), credentials_of(own)]
+    return digest_of(held) if any(held) else "", own
+
+
+def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
     """What it is bound to, without what its decorators are."""
     decorators = _decorators_in(function)
     return {k: v for k, v in bound_to(function).items() if k.partition(" ")[0] not in decorators}
 
 
-def contents_digest(bound: dict[str, Any]) -> str:
-    contents = {name: value for name, value in bound.items() if type(value) in _CONTENTS}
+def _contents_of(bound: dict[str, Any]) -> str:
+    contents = {
+        name: value
+        for name, value in bound.items()
+        if type(value).__module__ in _OF_CONTENTS
+        and not (value is None or callable(value) or inspect.ismodule(value))
+    }
     return readable_data_of(contents) if contents else ""
 
 
-def helpers_among(bound: dict[str, Any]) -> dict[str, str]:
-    """For each function among them or further in, a digest of its name and of its own values."""
-    helpers: dict[str, str] = {}
-    read: dict[int, str] = {}  # many paths may lead to one function
-    places = [("", bound, LEVELS)]
-    for path, values, levels in places:
-        for name, value in _functions_in(values) if levels else ():
-            place = f"{path} {name} {name_of(value, '__qualname__')}"
-            if id(value) not in read:
-                inner = own_values(value)
-                held = [data_among(inner), contents_digest(inner), credentials_of(inner)]
-                read[id(value)] = digest_of(held) if any(held) else ""
-                places.append((place, inner, levels - 1))
-            helpers[digest_of(place)] = read[id(value)]
-    return helpers
-
-
-def _functions_in(bound: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those among them, and those in their attributes, where a framework's tool keeps its own."""
-    for name, value in bound.items():
-        if _is_helper(value):
-            yield name, value
-            continue
+def _helpers_in(values: dict[str, Any], levels: int) -> Iterator[tuple[str, Any]]:
+    """The functions and callable objects among them, or in their attributes."""
+    for name, value in values.items():
         with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
-            if not (inspect.ismodule(value) or isinstance(value, type)):
-                attributes = vars(value).copy().items()
-                yield from ((f"{name}.{key}", part) for key, part in attributes if _is_helper(part))
+            if isinstance(value, type) or inspect.ismodule(value):
+                continue
+            is_function = _is_or_wraps_a_function(value)
+            if is_function or (callable(value) and not is_client(value)):
+                yield name, value
+            if levels and not is_function:
+                parts = {f"{name}.{key}": part for key, part in attributes_of(value).items()}
+                yield from _helpers_in(parts, levels - 1)
 
 
-def _is_helper(value: object) -> bool:
-    """A function, also under a decorator that makes an object of it, as `functools.cache` does."""
-    if _is_function(value) or issubclass(type(value), Wrapper):
-        return True
-    return _is_function(inspect.getattr_static(value, "__wrapped__", None))
+def _is_or_wraps_a_function(value: object) -> bool:
+    """A decorator may make an object of it, as `functools.cache` does."""
+    is_function = _is_function(value) or inspect.isbuiltin(value)
+    return is_function or (callable(value) and hasattr(value, "__wrapped__"))
 
 
 def _is_function(value: object) -> TypeGuard[Callable[..., Any]]:

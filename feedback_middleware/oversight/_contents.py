@@ -51,6 +51,7 @@ _PLUMBING = ("_thread", "threading", "asyncio", "concurrent", "ssl", "itertools"
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 #: Their classes, such as `RunResult`, hold the application's data.
 _RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
+_TOOL_FUNCTIONS = ("func", "afunc", "coroutine")
 _CREDENTIAL_LEVELS = 6
 _SETTING_LEVELS = 3
 _LONGEST_UNHASHED = 64
@@ -73,8 +74,14 @@ def data_of(value: object) -> str:
 
 
 def readable_data_of(value: object) -> str:
-    """What cannot be read, such as a connection, counts only by its class."""
-    return _Reader(value, lambda part: type(part).__name__).whole()
+    """A client counts by its login, a tool by its function, and the unreadable by its class."""
+    return _LenientReader(value).whole()
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """Of a client, only the function that it runs, if it is a LangChain tool or the like."""
+    fields = _fields(value)
+    return {n: fields[n] for n in _TOOL_FUNCTIONS if n in fields} if is_client(value) else fields
 
 
 def credentials_of(value: object) -> str:
@@ -104,8 +111,8 @@ def bound_to(function: Callable[..., Any]) -> dict[str, Any]:
 class _Reader:
     """It reads a shared part once, and keeps it, so that its id stays its own."""
 
-    def __init__(self, root: object, unreadable: Callable[[object], str] = mark_of) -> None:
-        self._root, self._unreadable = root, unreadable
+    def __init__(self, root: object) -> None:
+        self._root = root
         # A credential may point back to the object, and does not change with its counters.
         self._read: dict[object, tuple[object, str]] = {id(root): (root, "root")}
 
@@ -169,12 +176,17 @@ class _Reader:
         if value is not self._root and _is_plumbing(value):
             return [type(value).__name__]
         if value is not self._root and is_client(value) and not _is_opaque(value):
-            settings = sorted((path, self.data(part)) for path, part in _settings_of(value))
-            return [self._login_of(value), _cookies_of(value), settings]
+            return [self._login_of(value), _cookies_of(value), self._rest_of(value, depth)]
         fields = [(name, self.data(part, depth)) for name, part in sorted(_fields(value).items())]
         # The object's own class may have moved, and is compared apart.
         kind = "" if value is self._root else type(value).__name__
         return [kind, self._entries(value, depth), [pair for pair in fields if pair[1]]]
+
+    def _rest_of(self, client: object, depth: int) -> object:
+        return sorted((path, self.data(part)) for path, part in _settings_of(client))
+
+    def _unreadable(self, value: object) -> str:
+        return mark_of(value)
 
     def _entries(self, value: Any, depth: int) -> list[Any]:
         if isinstance(value, _LISTS):
@@ -207,6 +219,14 @@ class _Reader:
                     seen.add(id(part))
                     clients.append(part)
         return sorted(filter(None, found))
+
+
+class _LenientReader(_Reader):
+    def _rest_of(self, client: object, depth: int) -> object:
+        return self.data(attributes_of(client), depth)
+
+    def _unreadable(self, value: object) -> str:
+        return type(value).__name__
 
 
 def _digest(parts: object) -> str:

@@ -31,13 +31,11 @@ from feedback_middleware.oversight._bound import (
     LEVELS,
     LeavesOut,
     beside_self,
-    contents_digest,
     data_among,
     described,
     described_by_name,
     digest_of,
-    helpers_among,
-    own_values,
+    held_by,
 )
 from feedback_middleware.oversight._contents import (
     bound_to,
@@ -59,14 +57,14 @@ _living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary(
 class _Seals(NamedTuple):
     """What a request in a queue also keeps, since it may be resumed by other code."""
 
-    #: Of the credentials and other contents that it is bound to.
+    #: Of the credentials that it is bound to.
     bound: str
     credentials: str
     #: Of the very object that asked.
     mark: str
     data: str
-    #: A `name:seal` for each function that it is bound to, with commas between them.
-    helpers: str = ""
+    #: A `name:seal` for its contents and for each helper, with commas between them.
+    held: str = ""
 
 
 class _Stamp(NamedTuple):
@@ -122,10 +120,8 @@ class Origin:
         self._digests = [digest_of(described_by_name(self._bound, LEVELS, f)) for f in _FORMATS]
         others = beside_self(self._bound, function)
         self._bound_data = digest_of(data_among(others))
-        own = own_values(function) if store else {}
-        credentials = credentials_of(others) if store else ""
-        self._bound_contents = credentials + contents_digest(own)
-        self._helpers = helpers_among(own)
+        self._bound_credentials = credentials_of(others) if store else ""
+        self._held = held_by(function) if store else {}
         self._token = uuid.uuid4().hex
         _living[self._token] = self
 
@@ -142,11 +138,11 @@ class Origin:
     def sealed(self, stamp: str, receiver: object) -> str:
         plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
         seals = _Seals(
-            bound=plain.seal(self._bound_contents),
+            bound=plain.seal(self._bound_credentials),
             credentials=plain.seal(credentials_of(owner)),
             mark=mark_of(owner),
             data=plain.seal(data_of(owner)),
-            helpers=",".join(f"{name}:{plain.seal(held)}" for name, held in self._helpers.items()),
+            held=",".join(f"{name}:{plain.seal(held)}" for name, held in self._held.items()),
         )
         return json.dumps(plain._replace(token=" ".join([plain.token, *seals])))
 
@@ -216,12 +212,12 @@ class Origin:
             return True
         if (seals := theirs.seals) is None:
             return False
-        if seals.bound != theirs.seal(self._bound_contents):
+        if seals.bound != theirs.seal(self._bound_credentials):
             return True
         # A worker may be given other functions to work with, so only namesakes are compared.
-        sealed = dict(each.split(":") for each in seals.helpers.split(",") if each)
-        shared = sealed.keys() & self._helpers.keys()
-        return any(sealed[name] != theirs.seal(self._helpers[name]) for name in shared)
+        sealed = dict(each.split(":") for each in seals.held.split(",") if each)
+        shared = sealed.keys() & self._held.keys()
+        return any(sealed[name] != theirs.seal(self._held[name]) for name in shared)
 
     def _stamp(self, receiver: object) -> _Stamp:
         kind = receiver if isinstance(receiver, type) else type(receiver)

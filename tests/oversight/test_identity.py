@@ -61,6 +61,19 @@ class Toolkit:
         return lambda to: self.system
 
 
+class Sender(Toolkit):
+    def __call__(self):
+        return self.system
+
+
+def as_user(who):
+    return functools.wraps(from_factory)(lambda *args: from_factory(who, *args))
+
+
+def langchain_tool(who):
+    return pytest.importorskip("langchain_core.tools").Tool("me", lambda _: who, "Who.")
+
+
 def from_method(system, decorate):
     return decorate(Toolkit(system).tool())
 
@@ -148,7 +161,16 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: functools.partial(print, api_key=who),
         lambda who: httpx.Client(headers={"Authorization": who}).post,
         lambda who: lambda: who,
-        lambda who: pytest.importorskip("langchain_core.tools").Tool("me", lambda _: who, "Who."),
+        langchain_tool,
+        lambda who: [langchain_tool(who)],
+        Sender,
+        lambda who: Sender(who).tool,
+        as_user,
+        lambda who: {"user": who}.get,
+        lambda who: Toolkit(Toolkit(lambda: who)),
+        lambda who: types.MappingProxyType({"user": who}),
+        lambda who: collections.ChainMap({"user": who}),
+        lambda who: datetime.timedelta(days=len(who)),
         lambda who: functools.cache(lambda: who),
         lambda who: with_feedback()(lambda prompt: who),
         lambda who: functools.partial(print, lambda: who),
@@ -175,6 +197,33 @@ def test_a_worker_with_another_helper_is_still_held_to_those_that_it_shares(stor
     with pytest.raises(ConfigurationError, match="other values"):
         make("bob", from_partial).resume(id)
     assert make("alice", from_partial).resume(id) == "alice"
+
+
+@pytest.mark.parametrize("holding", [lambda client: client, lambda client: {"http": client}])
+def test_a_workers_client_may_have_other_settings_and_callbacks(store, holding):
+    def make(login, timeout):
+        client = httpx.Client(headers={"Authorization": login}, timeout=timeout)
+        client.on_error = lambda: timeout
+        queue = with_oversight(approver=QueueApprover(store, wait=False))
+        return from_factory(holding(client), queue)
+
+    store.decide(id := opened(make("alice", 5), "A1"), Decision.approve())
+    with pytest.raises(ConfigurationError, match="other values"):
+        make("bob", 5).resume(id)
+    make("alice", 60).resume(id)
+    assert store.get(id).status == "succeeded"
+
+
+def test_an_approval_that_was_sealed_without_its_contents_still_resumes(store, monkeypatch):
+    def sealed(self, stamp, receiver):
+        *fields, token = json.loads(stamp)
+        return json.dumps([*fields, f"{token} none none {'0' * 32} none"])
+
+    queue = with_oversight(approver=QueueApprover(store, wait=False))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Origin, "sealed", sealed)
+        store.decide(id := opened(from_factory(["alice"], queue), "A1"), Decision.approve())
+    assert from_factory(["alice"], queue).resume(id) == ["alice"]
 
 
 def test_helpers_may_call_each_other(store):
