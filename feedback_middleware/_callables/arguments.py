@@ -254,7 +254,9 @@ class Invocation:
             args, kwargs = request.args, request.kwargs
         elif (position := binding.position) < len(args):
             args = (*args[:position], request, *args[position + 1 :])
-        elif binding.request_arg is None or binding.request_arg == WHOLE_CALL:
+        elif binding.request_arg is None:
+            args = (request,)  # a keyword overrules a bound value that a policy has redacted
+        elif binding.request_arg == WHOLE_CALL:
             args, kwargs = (request,), {}
         else:
             args, kwargs = binding.parameters.replaced(args, kwargs, {binding.request_arg: request})

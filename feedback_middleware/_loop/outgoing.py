@@ -23,8 +23,6 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
     that of a setting.
     """
     binding, args = invocation.binding, invocation.args
-    if binding.request_arg is None:
-        return Request(*args, **invocation.kwargs)
     parameters, function = binding.parameters, binding.function
     schemas = bound_schemas_of(runnable_of(function)) if with_defaults else {}
     bound = bound_by_position(function) | bound_by_name(function)
@@ -32,6 +30,10 @@ def outgoing_of(invocation: Invocation, *, with_defaults: bool = True) -> Reques
     if with_defaults or binding.request_arg in parameters.defaults:
         defaults = parameters.defaults.items()
         named = {n: v for n, v in defaults if with_defaults or n == binding.request_arg} | named
+    if binding.request_arg is None:  # as `run` passes it, by position
+        for name in parameters.given(args, {}):
+            del named[name]
+        return Request(*args, **named)
     request = [named.pop(binding.request_arg)] if _has_unnamed_request(invocation) else []
     return Request(*args[len(parameters.positions) :], *request, **named)
 
@@ -45,7 +47,8 @@ def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocat
     if fixed := changes.keys() & bound_by_position(invocation.binding.function).keys():
         raise ConfigurationError(
             f"A policy cannot replace a value in {min(fixed)!r}, which a functools.partial binds "
-            f"by position. Decorate first: partial(with_feedback(...)(function), ...)."
+            f"by position. Bind it by keyword, or decorate first: "
+            f"partial(with_feedback(...)(function), ...)."
         )
     pairs = list(zip(old.args, new.args, strict=True))
     if _has_unnamed_request(invocation):

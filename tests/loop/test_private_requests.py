@@ -10,7 +10,7 @@ import pydantic
 import pytest
 import tenacity
 
-from feedback_middleware import ConfigurationError, InputRejected, with_feedback
+from feedback_middleware import ConfigurationError, InputRejected, run, with_feedback
 from feedback_middleware.adapters import tool_calls_of
 from feedback_middleware.policies import pii, secrets
 from feedback_middleware.validators import length
@@ -186,6 +186,43 @@ def test_an_escalations_function_that_passes_its_keywords_on_gets_the_masked_def
         input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
     )
     assert guarded(ask)("Hi") == "Hello." and seen == ["Ours is <EMAIL_1>"]
+
+
+def test_an_escalations_function_that_would_send_the_real_default_is_refused_at_once():
+    seen = []
+
+    def ask(prompt, model="small", system=f"Ours is {SHOP}"):
+        seen.append(system)
+        return "Too long an answer." if model == "small" else "Hello."
+
+    options = {"validators": [length(max=9)], "escalate": {2: lambda prompt: ask(prompt, "large")}}
+    with pytest.raises(ConfigurationError, match="default of 'system'") as refused:
+        with_feedback(input_validators=[pii(action="mask")], **options)(ask)("Hi")
+    assert seen == [] and SHOP not in str(refused.value)
+    public = pii(action="mask", allow=[SHOP])
+    assert with_feedback(input_validators=[public], **options)(ask)(f"I am {JO}") == "Hello."
+
+
+@pytest.mark.parametrize("action", ["mask", "redact"])
+def test_run_keeps_a_bound_value_from_the_model_as_the_decorator_does(action):
+    def ask(prompt=JO, about=""):
+        seen.extend([prompt, about])
+        return "Hello."
+
+    seen = []
+    invoke = partial(ask, about=f"It is from {JO}")
+    run(request=f"I am {JO}", invoke=invoke, input_validators=[pii(action=action)])
+    assert seen[1].startswith("It is from ") and JO not in str(seen)
+
+
+def test_run_masks_a_default():
+    def ask(prompt, system=f"Ours is {SHOP}"):
+        seen.append(system)
+        return "Hello."
+
+    seen = []
+    run(request="Hi", invoke=ask, input_validators=[pii(action="mask")])
+    assert seen == ["Ours is <EMAIL_1>"]
 
 
 def test_an_escalations_function_gets_its_credential_under_any_name():
