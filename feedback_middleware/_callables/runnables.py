@@ -8,12 +8,13 @@ so masking refuses a value in it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
+from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
-from feedback_middleware._callables.maybe_async import receivers_of
-from feedback_middleware._callables.references import named_by
+from feedback_middleware._callables.maybe_async import layers_of, receivers_of
 from feedback_middleware._support.objects import SCALARS, field, fields_of, is_from, items
 
 _MODELS = ("langchain_core.language_models", "langchain.chat_models")
@@ -176,8 +177,43 @@ def _within(
         elif isinstance(part, (list, tuple)):
             steps = list(part)
         elif name in _FUNCTIONS and not is_from(runnable, "langchain_core.tools"):
-            steps = named_by(part, is_opaque=_is_runnable)
+            steps = _named_by(part)
             with contextlib.suppress(Exception):  # LangChain also reads properties, which may raise
                 steps += runnable.deps
         for step in filter(_is_runnable, steps):
             yield from _within(step, overruled if name in _GIVEN_KEYWORDS else frozenset(), seen)
+
+
+def _named_by(function: object) -> list[object]:
+    """What it is bound to, its globals, and those attributes of these that its code names."""
+    values: list[Any] = []
+    names: set[str] = set()
+    for layer in layers_of(function):
+        values.append(layer)
+        if isinstance(layer, functools.partial):
+            values += [*layer.args, *layer.keywords.values()]
+        elif hasattr(layer, "__globals__"):
+            names.update(own := _names_in(layer.__code__))
+            values += map(layer.__globals__.get, own)
+            values += [*(layer.__defaults__ or ()), *(layer.__kwdefaults__ or {}).values()]
+            for cell in layer.__closure__ or ():
+                with contextlib.suppress(ValueError):  # it is assigned later
+                    values.append(cell.cell_contents)
+    named: dict[int, object] = {}
+    while values:
+        value = values.pop()
+        if value is not None and id(value) not in named:
+            named[id(value)] = value
+            if type(value) is MethodType:
+                values.append(value.__self__)
+            elif not _is_runnable(value):
+                with contextlib.suppress(Exception):  # it has no attributes of its own
+                    # LangGraph keeps a conditional edge in a named tuple.
+                    held = value._asdict() if hasattr(type(value), "_asdict") else vars(value)
+                    values += [type(value), *map(held.get, names)]
+    return list(named.values())
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]

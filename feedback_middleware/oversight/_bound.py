@@ -80,7 +80,8 @@ def held_by(function: Callable[..., Any]) -> dict[str, str]:
     for path, values, levels in places:
         for name, helper in _helpers_in(values, _ATTRIBUTE_LEVELS) if levels else ():
             with contextlib.suppress(Exception):  # such as a framework's proxy, outside a request
-                place = f"{path} {name} {name_of(helper, '__qualname__')}"
+                named = helper if _is_or_wraps_a_function(helper) else type(helper)
+                place = f"{path} {name} {name_of(named, '__qualname__')}"
                 if id(helper) not in read:
                     read[id(helper)], inner = _read_helper(helper)
                     places.append((place, inner, levels - 1))
@@ -132,8 +133,8 @@ def _helpers_in(values: dict[str, Any], levels: int) -> Iterator[tuple[str, Any]
 
 def _is_or_wraps_a_function(value: object) -> bool:
     """A decorator may make an object of it, as `functools.cache` does."""
-    is_function = _is_function(value) or inspect.isbuiltin(value)
-    return is_function or (callable(value) and hasattr(value, "__wrapped__"))
+    wrapped = inspect.getattr_static(value, "__wrapped__", None)  # a lazy object must stay unloaded
+    return _is_function(value) or inspect.isbuiltin(value) or wrapped is not None
 
 
 def _is_function(value: object) -> TypeGuard[Callable[..., Any]]:

@@ -226,6 +226,20 @@ def test_an_approval_that_was_sealed_without_its_contents_still_resumes(store, m
     assert from_factory(["alice"], queue).resume(id) == ["alice"]
 
 
+def test_decoration_does_not_load_a_lazy_helper(store):
+    class Lazy:
+        def __getattr__(self, name):
+            loaded.append(name)
+            raise AttributeError(name)
+
+        def __call__(self):
+            pass
+
+    loaded = []
+    from_factory(Lazy(), with_oversight(approver=QueueApprover(store, wait=False)))
+    assert loaded == []
+
+
 def test_helpers_may_call_each_other(store):
     def make(who):
         helpers = {name: functools.partial(print, [who]) for name in "abc"}
