@@ -227,6 +227,8 @@ class Invocation:
     receiver: Any = None
     #: Whether `function` stands in for the one that `binding` describes.
     is_substituted: bool = False
+    #: The keywords that overrule a partial's own, since a policy has redacted those.
+    redacted: tuple[str, ...] = ()
 
     @property
     def request(self) -> Any:
@@ -245,22 +247,24 @@ class Invocation:
         return self.kwargs[name] if name in self.kwargs else parameters.defaults.get(name)
 
     def with_call(self, args: Args, kwargs: Kwargs) -> Invocation:
-        function, receiver = self.function, self.receiver
-        return Invocation(self.binding, function, args, kwargs, receiver, self.is_substituted)
+        rest = self.receiver, self.is_substituted, self.redacted
+        return Invocation(self.binding, self.function, args, kwargs, *rest)
 
     def with_request(self, request: object) -> Invocation:
         binding, args, kwargs = self.binding, self.args, self.kwargs
         if isinstance(request, Request):
-            args, kwargs = request.args, request.kwargs
+            args, kwargs = request.args, self._with_redacted(request.kwargs)
         elif (position := binding.position) < len(args):
             args = (*args[:position], request, *args[position + 1 :])
-        elif binding.request_arg is None:
-            args = (request,)  # a keyword overrules a bound value that a policy has redacted
-        elif binding.request_arg == WHOLE_CALL:
-            args, kwargs = (request,), {}
+        elif binding.request_arg is None or binding.request_arg == WHOLE_CALL:
+            args, kwargs = (request,), self._with_redacted({})
         else:
             args, kwargs = binding.parameters.replaced(args, kwargs, {binding.request_arg: request})
         return self.with_call(args, kwargs)
+
+    def _with_redacted(self, kwargs: Kwargs) -> Kwargs:
+        kept = {name: self.kwargs[name] for name in self.redacted if name in self.kwargs}
+        return kept | kwargs if kept else kwargs
 
     def with_arguments(self, values: Mapping[str, Any]) -> Invocation:
         return self.with_call(*self.binding.parameters.replaced(self.args, self.kwargs, values))

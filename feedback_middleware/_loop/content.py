@@ -55,7 +55,10 @@ def _was_rejected(attempt: Attempt) -> bool:
 
 
 def _request_as_text(sent: Invocation) -> str:
-    request = adapters.without_settings(outgoing_of(sent, with_defaults=False))
+    if sent.binding.request_arg is None:  # `run` was told which value is the request
+        request = adapters.without_settings(Request(*sent.args, **sent.kwargs))
+    else:
+        request = adapters.without_settings(outgoing_of(sent, with_defaults=False))
     arguments = [*(("", value) for value in request.args), *request.kwargs.items()]
     paragraphs: list[str] = []
     for name, value in arguments:

@@ -14,7 +14,11 @@ from feedback_middleware._checks.check import CheckSpec, members_of, reads_all_a
 from feedback_middleware._checks.runner import FailedCheck, are_all_soft, failure_of, run_checks
 from feedback_middleware._loop.checking import CheckRunner
 from feedback_middleware._loop.masking import create_mask
-from feedback_middleware._loop.outgoing import outgoing_of, with_outgoing
+from feedback_middleware._loop.outgoing import (
+    outgoing_of,
+    refuse_escalations_without,
+    with_outgoing,
+)
 from feedback_middleware._loop.run import Run
 from feedback_middleware._loop.state import CallState
 from feedback_middleware._strategies.auto import Strategy, reminded
@@ -126,6 +130,7 @@ async def _screen_outgoing(
     repair, failed = await run_checks([check], outgoing, runner)
     if repair is not None:
         state.accept_input(with_outgoing(given, outgoing, repair.value))
+        refuse_escalations_without(state.invocation.redacted, state.plan)
     return failed
 
 

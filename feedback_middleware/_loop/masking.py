@@ -8,17 +8,19 @@ placeholders.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from feedback_middleware._callables import runnables
-from feedback_middleware._callables.arguments import Invocation, parameters_of
-from feedback_middleware._callables.callbacks import name_of
-from feedback_middleware._callables.references import refers_to
+from feedback_middleware._callables.arguments import Invocation
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import failed_check_for
 from feedback_middleware._context.masking import PLACEHOLDER, Mask
 from feedback_middleware._loop.checking import CheckRunner
-from feedback_middleware._loop.outgoing import outgoing_of, with_outgoing
+from feedback_middleware._loop.outgoing import (
+    outgoing_of,
+    refuse_escalations_without,
+    with_outgoing,
+)
 from feedback_middleware._loop.privacy import policies_in
 from feedback_middleware._loop.state import CallState
 from feedback_middleware._support.clients import is_credential
@@ -69,32 +71,19 @@ async def create_mask(state: CallState, runner: CheckRunner) -> Mask | None:
             raise
         runner.end(step, check, "fixed" if has_found else "pass")
     mask.start(outgoing.texts, outgoing.thinking, outgoing.own_texts)
-    for _, change in state.plan.escalations:
-        if callable(change):
-            _refuse_unmasked_defaults(change, state.invocation, mask)
+    if state.plan.escalations:
+        refuse_escalations_without(_masked_defaults(state.invocation, mask), state.plan)
     return mask
 
 
-def _refuse_unmasked_defaults(
-    escalation: Callable[..., object], given: Invocation, mask: Mask
-) -> None:
-    """One that calls the function itself gets its real defaults, unless it passes on ours."""
-    function, parameters = given.binding.function, given.binding.parameters
+def _masked_defaults(given: Invocation, mask: Mask) -> Iterator[str]:
+    parameters = given.binding.parameters
     passed = parameters.given(given.args, given.kwargs)
     for name, default in parameters.defaults.items():
-        if name in passed:
-            continue
-        texts = outgoing_in(Request(**{name: default}), mask.messages_read).texts
-        is_private = any(mask.holds_a_value(text) for _, text in texts)
-        if not is_private or parameters_of(escalation).accepts(name):
-            continue
-        if refers_to(escalation, function):
-            raise ConfigurationError(
-                f"The default of {name!r} holds a private value, which {name_of(escalation)} in "
-                f"escalate would send unmasked by calling {name_of(function)} itself. Give "
-                f'the changed arguments instead, as in escalate={{2: {{"model": "large"}}}}, '
-                f"or a functools.partial that binds them by keyword."
-            )
+        if name not in passed:
+            texts = outgoing_in(Request(**{name: default}), mask.messages_read).texts
+            if any(mask.holds_a_value(text) for _, text in texts):
+                yield name
 
 
 async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:

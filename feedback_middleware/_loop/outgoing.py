@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 from feedback_middleware._callables.arguments import (
     CONVERSATION_NAMES,
     FEEDBACK,
@@ -9,8 +12,11 @@ from feedback_middleware._callables.arguments import (
     Invocation,
     bound_by_name,
     bound_by_position,
+    parameters_of,
 )
+from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.runnables import bound_schemas_of, runnable_of
+from feedback_middleware._loop.plan import Plan
 from feedback_middleware._types.records import Request
 from feedback_middleware.exceptions import ConfigurationError
 
@@ -56,7 +62,22 @@ def with_outgoing(invocation: Invocation, old: Request, new: Request) -> Invocat
     args = list(invocation.args)
     for position, (before, after) in enumerate(pairs, start=len(args) - len(pairs)):
         args[position] = args[position] if after is before else after
+    if bound := changes.keys() & bound_by_name(invocation.binding.function).keys():
+        redacted = sorted(bound - invocation.kwargs.keys())
+        invocation = replace(invocation, redacted=(*invocation.redacted, *redacted))
     return invocation.with_call(tuple(args), invocation.kwargs).with_arguments(changes)
+
+
+def refuse_escalations_without(hidden: Iterable[str], plan: Plan) -> None:
+    """One that lacks such a parameter may send its real value, as by calling the function."""
+    for name in hidden:
+        for _, change in plan.escalations:
+            if callable(change) and not parameters_of(change).accepts(name):
+                raise ConfigurationError(
+                    f"The default of {name!r} holds a private value, and {name_of(change)} in "
+                    f"escalate has no such parameter. Give it `{name}` with a default, "
+                    f'or change only arguments, as in escalate={{2: {{"model": "large"}}}}.'
+                )
 
 
 def _has_unnamed_request(invocation: Invocation) -> bool:

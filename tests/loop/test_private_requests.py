@@ -10,7 +10,7 @@ import pydantic
 import pytest
 import tenacity
 
-from feedback_middleware import ConfigurationError, InputRejected, run, with_feedback
+from feedback_middleware import ConfigurationError, InputRejected, Request, run, with_feedback
 from feedback_middleware.adapters import tool_calls_of
 from feedback_middleware.policies import pii, secrets
 from feedback_middleware.validators import length
@@ -165,7 +165,7 @@ def test_what_an_escalations_function_has_of_its_own_is_masked_too():
     def with_default(prompt, system=f"It is from {JO}"):
         return bound(prompt, system)
 
-    for large in partial(bound, system=f"It is from {JO}"), with_default, lambda prompt: "Hello.":
+    for large in partial(bound, system=f"It is from {JO}"), with_default:
         guarded = with_feedback(
             input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: large}
         )
@@ -213,6 +213,32 @@ def test_run_keeps_a_bound_value_from_the_model_as_the_decorator_does(action):
     invoke = partial(ask, about=f"It is from {JO}")
     run(request=f"I am {JO}", invoke=invoke, input_validators=[pii(action=action)])
     assert seen[1].startswith("It is from ") and JO not in str(seen)
+
+
+@pytest.mark.parametrize("again", ["Again.", Request("Again.")])
+def test_a_bound_value_stays_redacted_in_a_request_that_is_built_anew(again):
+    def ask(prompt, about):
+        seen.append(about)
+        return "Hello." if prompt == "Again." else "Too long an answer."
+
+    seen = []
+    run(
+        request=Request("Hi"),
+        invoke=partial(ask, about=JO),
+        input_validators=[pii(action="redact")],
+        validators=[length(max=9)],
+        apply_feedback=lambda feedback, request: again,
+    )
+    assert seen == ["[REDACTED]"] * 2
+
+
+def test_an_escalations_function_must_take_a_bound_value_that_is_redacted():
+    ask = partial(lambda prompt, about: pytest.fail("The model was called."), about=JO)
+    guarded = with_feedback(
+        input_validators=[pii(action="redact")], escalate={2: lambda prompt: ask(prompt)}
+    )
+    with pytest.raises(ConfigurationError, match="default of 'about'"):
+        guarded(ask)("Hi")
 
 
 def test_run_masks_a_default():

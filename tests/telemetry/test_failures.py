@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from feedback_middleware import (
     RetryableFailure,
     TerminalFailure,
     all_of,
+    run,
     shadow,
     soft,
     with_feedback,
@@ -125,6 +127,12 @@ def test_no_credential_or_setting_is_recorded(telemetry):
 
     ask("Pay me.", {"name": "Jo", "password": "HIDDEN"}, "HIDDEN", {"X-Team": "HIDDEN"})
     assert shown(telemetry.span(CALL)) == ("letter: Pay me.\n\nname: Jo", "Paid.")
+
+
+def test_run_records_the_request_and_nothing_that_its_function_binds(telemetry):
+    invoke = functools.partial(lambda db, prompt: "Paid.", "postgresql://app:HIDDEN@db")
+    run(request="Pay me.", invoke=invoke, name="ask", capture_content=True)
+    assert shown(telemetry.span(CALL)) == ("Pay me.", "Paid.")
 
 
 @pytest.mark.parametrize(
