@@ -2,6 +2,8 @@
 
 That is the values in its closure and its partials, and those of the functions among them. Its
 decorators may differ from one process to the next, so only their texts and ids count.
+
+Keys and pending approvals keep these digests, so they are part of the store's format.
 """
 
 from __future__ import annotations
@@ -16,8 +18,9 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType, MethodType
-from typing import Any, TypeGuard
+from typing import Any
 
+from feedback_middleware._callables.arguments import bound_by_name
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
 from feedback_middleware._support.clients import is_client, is_credential
@@ -44,17 +47,10 @@ def digest_of(data: object) -> str:
 
 
 def beside_self(bound: dict[str, Any], function: object) -> dict[str, Any]:
-    """A method's `self` is compared apart, and a decorator's is nobody's. Any other stays."""
-    layers = layers_of(function)
-    methods = {str(at) for at, layer in enumerate(layers) if inspect.ismethod(layer)}
-    left_out = {f"{at} self" for at in methods | _decorators_in(function)}
-    return {name: value for name, value in bound.items() if name not in left_out}
-
-
-def _decorators_in(function: object) -> set[str]:
-    """The numbers of those layers, with which the names of their bound values begin."""
-    *outer, _ = layers_of(function)
-    return {str(at) for at, layer in enumerate(outer) if inspect.isfunction(layer)}
+    """A method's `self` is compared apart, and a decorator's is nobody's. A closure's stays."""
+    *outer, innermost = layers_of(function)
+    own = f"{len(outer)} self" if inspect.isfunction(innermost) else None
+    return {k: v for k, v in bound.items() if k == own or not k.endswith(" self")}
 
 
 def data_among(bound: dict[str, Any]) -> dict[str, Any]:
@@ -75,6 +71,8 @@ def held_by(function: Callable[..., Any]) -> dict[str, str]:
     """Digests of its own contents and of each helper's values, by a digest of where they are."""
     own = _own_values(function)
     held = {"own": _contents_of(own)}
+    if "self" in (keywords := bound_by_name(function)):  # which `beside_self` leaves out
+        held["self"] = digest_of([data_among(keywords), credentials_of(keywords)])
     read: dict[int, str] = {}  # many paths may lead to one helper
     places = [("", own, LEVELS)]
     for path, values, levels in places:
@@ -103,7 +101,8 @@ def _read_helper(helper: Any) -> tuple[str, dict[str, Any]]:
 
 def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
     """What it is bound to, without what its decorators are."""
-    decorators = _decorators_in(function)
+    *outer, _ = layers_of(function)
+    decorators = {str(at) for at, layer in enumerate(outer) if inspect.isfunction(layer)}
     return {k: v for k, v in bound_to(function).items() if k.partition(" ")[0] not in decorators}
 
 
@@ -134,11 +133,8 @@ def _helpers_in(values: dict[str, Any], levels: int) -> Iterator[tuple[str, Any]
 def _is_or_wraps_a_function(value: object) -> bool:
     """A decorator may make an object of it, as `functools.cache` does."""
     wrapped = inspect.getattr_static(value, "__wrapped__", None)  # a lazy object must stay unloaded
-    return _is_function(value) or inspect.isbuiltin(value) or wrapped is not None
-
-
-def _is_function(value: object) -> TypeGuard[Callable[..., Any]]:
-    return type(value) in (FunctionType, MethodType, functools.partial)
+    kinds = (FunctionType, MethodType, functools.partial)
+    return type(value) in kinds or inspect.isbuiltin(value) or wrapped is not None
 
 
 def described_by_name(values: dict[str, Any], levels: int, leaves_out: LeavesOut) -> dict[str, Any]:
@@ -160,7 +156,7 @@ def _what_names(value: object, levels: int, leaves_out: LeavesOut) -> Any:
         return str(value)
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__
-    if _is_function(value):
+    if inspect.isfunction(value) or inspect.ismethod(value) or type(value) is functools.partial:
         inner = described_by_name(bound_to(value), levels - 1, leaves_out) if levels else None
         return [name_of(value, "__qualname__"), inner]
     if inspect.isbuiltin(value) or isinstance(value, (list, dict, set)):

@@ -479,6 +479,23 @@ def test_a_credential_may_be_rotated_and_a_name_that_resembles_one_counts(once):
     assert ran == ["jo"]
 
 
+@pytest.mark.parametrize(
+    ("make", "stored"),
+    [
+        (
+            lambda keep: from_factory(with_feedback()(from_factory("a", keep)), keep),
+            "62c80c43014faefc 44136fa355b3678a",
+        ),
+        (lambda keep: from_keyword("a", keep), "609dd42e387fb6f1 44136fa355b3678a"),
+    ],
+)
+def test_the_stored_digests_of_what_a_function_is_bound_to_do_not_change(make, stored):
+    function = make(lambda function: function)
+    origin = Origin(function, "cancel", None, is_named=False, is_for_any_object=False)
+    _, bound, _, _, token = json.loads(origin.stamp(None))
+    assert f"{bound} {token.split()[1]}" == stored
+
+
 def test_a_stamp_from_an_earlier_release_still_matches(once, monkeypatch):
     def digest(data):
         return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
