@@ -37,12 +37,7 @@ from feedback_middleware.oversight._bound import (
     digest_of,
     held_by,
 )
-from feedback_middleware.oversight._contents import (
-    bound_to,
-    credentials_of,
-    data_of,
-    mark_of,
-)
+from feedback_middleware.oversight._contents import bound_to, credentials_of, data_of, mark_of
 from feedback_middleware.oversight._receiver import identity_of
 from feedback_middleware.oversight._store.store import Store
 
@@ -57,8 +52,7 @@ _living: weakref.WeakValueDictionary[str, Origin] = weakref.WeakValueDictionary(
 class _Seals(NamedTuple):
     """What a request in a queue also keeps, since it may be resumed by other code."""
 
-    #: Of the credentials that it is bound to.
-    bound: str
+    bound_credentials: str
     credentials: str
     #: Of the very object that asked.
     mark: str
@@ -130,15 +124,14 @@ class Origin:
         return self._name, *self._stamp(receiver)[:-1], digest_of(identity_of(receiver))
 
     def stamp(self, receiver: object) -> str:
-        token = (
-            f"{self._token} {self._bound_data} {digest_of(identity_of(self.object_of(receiver)))}"
-        )
+        owner = digest_of(identity_of(self.object_of(receiver)))
+        token = f"{self._token} {self._bound_data} {owner}"
         return json.dumps(self._stamp(receiver)._replace(token=token))
 
     def sealed(self, stamp: str, receiver: object) -> str:
         plain, owner = _Stamp(*json.loads(stamp)), self.object_of(receiver)
         seals = _Seals(
-            bound=plain.seal(self._bound_credentials),
+            bound_credentials=plain.seal(self._bound_credentials),
             credentials=plain.seal(credentials_of(owner)),
             mark=mark_of(owner),
             data=plain.seal(data_of(owner)),
@@ -212,7 +205,7 @@ class Origin:
             return True
         if (seals := theirs.seals) is None:
             return False
-        if seals.bound != theirs.seal(self._bound_credentials):
+        if seals.bound_credentials != theirs.seal(self._bound_credentials):
             return True
         # A worker may be given other functions to work with, so only namesakes are compared.
         sealed = dict(each.split(":") for each in seals.held.split(",") if each)
