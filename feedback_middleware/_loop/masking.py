@@ -8,10 +8,10 @@ placeholders.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 
 from feedback_middleware._callables import runnables
-from feedback_middleware._callables.arguments import Invocation
+from feedback_middleware._callables.arguments import Invocation, Kwargs, bound_by_name
 from feedback_middleware._checks.check import CheckSpec
 from feedback_middleware._checks.runner import failed_check_for
 from feedback_middleware._context.masking import PLACEHOLDER, Mask
@@ -76,17 +76,33 @@ async def create_mask(state: CallState, runner: CheckRunner) -> Mask | None:
     return mask
 
 
-def _masked_defaults(given: Invocation, mask: Mask) -> Iterator[str]:
+def _masked_defaults(given: Invocation, mask: Mask) -> Kwargs:
+    """The defaults and bound keywords that hold a value, and that the call does not overrule."""
     parameters = given.binding.parameters
     passed = parameters.given(given.args, given.kwargs)
-    for name, default in parameters.defaults.items():
+    found = {}
+    for name, default in (parameters.defaults | bound_by_name(given.binding.function)).items():
         if name not in passed:
             texts = outgoing_in(Request(**{name: default}), mask.messages_read).texts
             if any(mask.holds_a_value(text) for _, text in texts):
-                yield name
+                found[name] = default
+    return found
+
+
+def _with_masked_defaults(escalated: Invocation, mask: Mask) -> Invocation:
+    """Pass those for which the escalation has no value, or it may fall back on the real one."""
+    own = outgoing_of(escalated.as_received()).kwargs
+    defaults = _masked_defaults(escalated, mask)
+    return escalated.with_arguments({n: v for n, v in defaults.items() if _is_empty(own.get(n))})
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, Sized) and len(value) == 0)
 
 
 async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:
+    if sent.is_substituted:
+        sent = _with_masked_defaults(sent, mask)
     received = sent.as_received()
     request = outgoing_of(received)
     written: set[str] = set()

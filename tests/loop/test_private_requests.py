@@ -188,6 +188,46 @@ def test_an_escalations_function_that_passes_its_keywords_on_gets_the_masked_def
     assert guarded(ask)("Hi") == "Hello." and seen == ["Ours is <EMAIL_1>"]
 
 
+def test_a_masked_value_that_a_partial_binds_in_kwargs_is_passed_on_or_refused():
+    def fill(prompt, model="small", **variables):
+        seen.append(variables)
+        return "Too long an answer." if model == "small" else "Hello."
+
+    def guarded(large):
+        options = {"validators": [length(max=9)], "escalate": {2: large}}
+        return with_feedback(input_validators=[pii(action="mask")], **options)(ask)
+
+    seen, ask = [], partial(fill, customer=JO)
+    with pytest.raises(ConfigurationError, match="default of 'customer'"):
+        guarded(lambda prompt: ask(prompt, model="large"))("Hi")
+    assert guarded(lambda prompt, **rest: ask(prompt, model="large", **rest))("Hi") == "Hello."
+    assert seen == [{"customer": "<EMAIL_1>"}] * 2
+
+
+@pytest.mark.parametrize(
+    ("large", "sent"),
+    [
+        (lambda prompt, system: system, "<EMAIL_1>"),
+        (lambda prompt, system=None: system, "<EMAIL_1>"),
+        (lambda prompt, system="": system, "<EMAIL_1>"),
+        (lambda prompt, system="Be brief.": system, "Be brief."),
+        (partial(lambda prompt, **rest: rest["system"], system="Be brief."), "Be brief."),
+    ],
+)
+def test_an_escalations_function_gets_the_masked_default_unless_it_has_its_own(large, sent):
+    @wraps(large)
+    def noting(*args, **kwargs):
+        seen.append(large(*args, **kwargs))
+        return "Hello."
+
+    seen = []
+    guarded = with_feedback(
+        input_validators=[pii(action="mask")], validators=[length(max=9)], escalate={2: noting}
+    )
+    assert guarded(lambda prompt, system=SHOP: "Too long an answer.")("Hi") == "Hello."
+    assert seen == [sent]
+
+
 def test_an_escalations_function_that_would_send_the_real_default_is_refused_at_once():
     seen = []
 
