@@ -9,15 +9,17 @@ Keys and pending approvals keep these digests, so they are part of the store's f
 from __future__ import annotations
 
 import contextlib
+import datetime
 import enum
 import functools
 import hashlib
 import inspect
 import json
+import numbers
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType, MethodType
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from feedback_middleware._callables.arguments import bound_by_name
@@ -36,8 +38,9 @@ from feedback_middleware.oversight._receiver import identity_of
 LEVELS = 3
 _ATTRIBUTE_LEVELS = 2
 _NAMES = (str, uuid.UUID, os.PathLike)
-#: A bound value whose class is from one of these modules is compared by all that it holds.
-_OF_CONTENTS = ("builtins", "collections", "datetime", "decimal", "fractions")
+#: A bound value of these kinds, or from these modules, is compared by all that it holds.
+_CONTENTS = (Collection, numbers.Number, datetime.date, datetime.time, datetime.timedelta)
+_OF_CONTENTS = ("builtins", "datetime", "pydantic.networks")
 #: Tells the names that a description leaves out.
 LeavesOut = Callable[[str], object]
 
@@ -107,13 +110,14 @@ def _own_values(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _contents_of(bound: dict[str, Any]) -> str:
-    contents = {
-        name: value
-        for name, value in bound.items()
-        if type(value).__module__ in _OF_CONTENTS
-        and not (value is None or callable(value) or inspect.ismodule(value))
-    }
+    contents = {name: value for name, value in bound.items() if _is_content(value)}
     return readable_data_of(contents) if contents else ""
+
+
+def _is_content(value: object) -> bool:
+    if value is None or callable(value) or type(value) is ModuleType:
+        return False
+    return issubclass(type(value), _CONTENTS) or type(value).__module__ in _OF_CONTENTS
 
 
 def _helpers_in(values: dict[str, Any], levels: int) -> Iterator[tuple[str, Any]]:

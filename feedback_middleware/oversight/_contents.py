@@ -25,9 +25,9 @@ import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import CodeType, MappingProxyType, MemberDescriptorType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
@@ -226,7 +226,11 @@ class _LenientReader(_Reader):
         return self.data(attributes_of(client), depth)
 
     def _unreadable(self, value: object) -> str:
-        return type(value).__name__
+        kind = type(value)
+        if issubclass(kind, Collection) and _layout_of(kind).is_native:  # such as a database's row
+            with contextlib.suppress(Exception):
+                return self.data(list(cast("Collection[object]", value)))
+        return kind.__name__
 
 
 def _digest(parts: object) -> str:

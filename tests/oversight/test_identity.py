@@ -1,11 +1,13 @@
 """An action is never taken for another, nor the same action for a new one."""
 
 import collections
+import contextlib
 import datetime
 import functools
 import hashlib
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,6 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import httpx
+import pydantic
 import pytest
 
 from feedback_middleware import ConfigurationError, with_feedback
@@ -72,6 +75,12 @@ def as_user(who):
 
 def langchain_tool(who):
     return pytest.importorskip("langchain_core.tools").Tool("me", lambda _: who, "Who.")
+
+
+def sqlite_row(who):
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.row_factory = sqlite3.Row
+        return connection.execute("select ? as name", [who]).fetchone()
 
 
 def from_method(system, decorate):
@@ -177,6 +186,13 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: {"who": who, "local": threading.local()},
         lambda who: Toolkit(who).tool,
         lambda who: functools.partial(print, [who]),
+        sqlite_row,
+        lambda who: [sqlite_row(who)],
+        lambda who: {who: 1}.keys(),
+        lambda who: type("Names", (list,), {})([who]),
+        lambda who: type("Amount", (float,), {})(len(who)),
+        lambda who: type("Day", (datetime.date,), {})(2026, 1, len(who)),
+        lambda who: pydantic.AnyUrl(f"https://example.com/{who}"),
     ],
 )
 def test_nor_to_other_collections_or_functions(store, name, make, holding):
