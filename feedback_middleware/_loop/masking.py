@@ -92,12 +92,14 @@ def _masked_defaults(given: Invocation, mask: Mask) -> Kwargs:
 def _with_masked_defaults(escalated: Invocation, mask: Mask) -> Invocation:
     """Pass those for which the escalation has no value, or it may fall back on the real one."""
     own = outgoing_of(escalated.as_received()).kwargs
-    defaults = _masked_defaults(escalated, mask)
-    return escalated.with_arguments({n: v for n, v in defaults.items() if _is_empty(own.get(n))})
+    defaults = _masked_defaults(escalated, mask).items()
+    lacking = {name: value for name, value in defaults if not _can_stand_for(own.get(name), value)}
+    return escalated.with_arguments(lacking)
 
 
-def _is_empty(value: object) -> bool:
-    return value is None or (isinstance(value, Sized) and len(value) == 0)
+def _can_stand_for(own: object, default: object) -> bool:
+    """False for what only says that nothing was given, such as None, "" or an SDK's `omit`."""
+    return len(own) > 0 if isinstance(own, Sized) else type(own) is type(default)
 
 
 async def mask_request(sent: Invocation, mask: Mask, name: str) -> Invocation:

@@ -210,6 +210,8 @@ def test_a_masked_value_that_a_partial_binds_in_kwargs_is_passed_on_or_refused()
         (lambda prompt, system: system, "<EMAIL_1>"),
         (lambda prompt, system=None: system, "<EMAIL_1>"),
         (lambda prompt, system="": system, "<EMAIL_1>"),
+        (lambda prompt, system=False: system, "<EMAIL_1>"),
+        (lambda prompt, system=...: system, "<EMAIL_1>"),
         (lambda prompt, system="Be brief.": system, "Be brief."),
         (partial(lambda prompt, **rest: rest["system"], system="Be brief."), "Be brief."),
     ],
