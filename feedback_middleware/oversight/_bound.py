@@ -18,8 +18,8 @@ import json
 import numbers
 import os
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 from feedback_middleware._callables.arguments import bound_by_name
@@ -31,6 +31,7 @@ from feedback_middleware.oversight._contents import (
     attributes_of,
     bound_to,
     credentials_of,
+    is_row,
     readable_data_of,
 )
 from feedback_middleware.oversight._receiver import identity_of
@@ -38,9 +39,10 @@ from feedback_middleware.oversight._receiver import identity_of
 LEVELS = 3
 _ATTRIBUTE_LEVELS = 2
 _NAMES = (str, uuid.UUID, os.PathLike)
-#: A bound value of these kinds, or from these modules, is compared by all that it holds.
-_CONTENTS = (Collection, numbers.Number, datetime.date, datetime.time, datetime.timedelta)
-_OF_CONTENTS = ("builtins", "datetime", "pydantic.networks")
+#: A bound value of these kinds, or from these modules, is compared by all that it holds. Other
+#: collections, such as tables, fill caches as they are read.
+_CONTENTS = (list, set, dict, numbers.Number, datetime.date, datetime.timedelta)
+_OF_CONTENTS = ("builtins", "collections", "datetime", "pydantic.networks")
 #: Tells the names that a description leaves out.
 LeavesOut = Callable[[str], object]
 
@@ -115,9 +117,10 @@ def _contents_of(bound: dict[str, Any]) -> str:
 
 
 def _is_content(value: object) -> bool:
-    if value is None or callable(value) or type(value) is ModuleType:
+    kind = type(value)
+    if not (issubclass(kind, _CONTENTS) or kind.__module__ in _OF_CONTENTS or is_row(value)):
         return False
-    return issubclass(type(value), _CONTENTS) or type(value).__module__ in _OF_CONTENTS
+    return not (value is None or callable(value) or inspect.ismodule(value))
 
 
 def _helpers_in(values: dict[str, Any], levels: int) -> Iterator[tuple[str, Any]]:

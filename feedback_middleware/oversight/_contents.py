@@ -25,9 +25,9 @@ import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, MappingProxyType, MemberDescriptorType, NoneType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from feedback_middleware._callables.callbacks import name_of
 from feedback_middleware._callables.maybe_async import layers_of
@@ -51,6 +51,7 @@ _PLUMBING = ("_thread", "threading", "asyncio", "concurrent", "ssl", "itertools"
 _BOOKKEEPING = ("__pydantic_fields_set__", "_sa_instance_state")
 #: Their classes, such as `RunResult`, hold the application's data.
 _RECORDS = ("feedback_middleware._types.records", "feedback_middleware.oversight._records")
+_ROWS = ("sqlite3.Row", "sqlalchemy.engine.row.Row", "sqlalchemy.engine.row.RowMapping")
 _TOOL_FUNCTIONS = ("func", "afunc", "coroutine")
 _CREDENTIAL_LEVELS = 6
 _SETTING_LEVELS = 3
@@ -76,6 +77,12 @@ def data_of(value: object) -> str:
 def readable_data_of(value: object) -> str:
     """A client counts by its login, a tool by its function, and the unreadable by its class."""
     return _LenientReader(value).whole()
+
+
+def is_row(value: object) -> bool:
+    """A row of a query's result."""
+    kind = type(value)
+    return f"{kind.__module__}.{kind.__name__}" in _ROWS
 
 
 def attributes_of(value: object) -> dict[str, Any]:
@@ -222,15 +229,16 @@ class _Reader:
 
 
 class _LenientReader(_Reader):
+    def _parts(self, value: Any, depth: int) -> object:
+        if is_row(value):  # its fields lead to the whole schema, or are hidden in C
+            value = list(value.values() if isinstance(value, Mapping) else value)
+        return super()._parts(value, depth)
+
     def _rest_of(self, client: object, depth: int) -> object:
         return self.data(attributes_of(client), depth)
 
     def _unreadable(self, value: object) -> str:
-        kind = type(value)
-        if issubclass(kind, Collection) and _layout_of(kind).is_native:  # such as a database's row
-            with contextlib.suppress(Exception):
-                return self.data(list(cast("Collection[object]", value)))
-        return kind.__name__
+        return type(value).__name__
 
 
 def _digest(parts: object) -> str:

@@ -83,6 +83,13 @@ def sqlite_row(who):
         return connection.execute("select ? as name", [who]).fetchone()
 
 
+def sqlalchemy_result(who):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        return connection.execute(sqlalchemy.select(sqlalchemy.literal(who))).freeze()()
+
+
 def from_method(system, decorate):
     return decorate(Toolkit(system).tool())
 
@@ -188,7 +195,9 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: functools.partial(print, [who]),
         sqlite_row,
         lambda who: [sqlite_row(who)],
-        lambda who: {who: 1}.keys(),
+        lambda who: sqlalchemy_result(who).one(),
+        lambda who: sqlalchemy_result(who).all(),
+        lambda who: sqlalchemy_result(who).mappings().one(),
         lambda who: type("Names", (list,), {})([who]),
         lambda who: type("Amount", (float,), {})(len(who)),
         lambda who: type("Day", (datetime.date,), {})(2026, 1, len(who)),
