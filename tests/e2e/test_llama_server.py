@@ -84,7 +84,8 @@ def test_openais_instrumentation_nests_and_no_token_counts_twice(address, teleme
         ("chat smol", a) for a in attempts
     ]
     assert sum(span.attributes["gen_ai.usage.input_tokens"] for span in chats) == used.input_tokens
-    assert telemetry.metric("gen_ai.client.token.usage") == used.total_tokens
+    assert telemetry.metric("gen_ai.client.inference.usage.input_tokens") == used.input_tokens
+    assert telemetry.metric("gen_ai.client.inference.usage.output_tokens") == used.output_tokens
     assert telemetry.metric("feedback.tokens") == used.total_tokens
 
 
