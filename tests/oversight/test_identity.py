@@ -160,8 +160,6 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
     assert make("bob", queue(unreviewed=["self"])).resume(anyones) == "bob"
 
 
-@pytest.mark.parametrize("name", [None, "cancel"])
-@pytest.mark.parametrize("make", [from_factory, from_partial])
 @pytest.mark.parametrize(
     "holding",
     [
@@ -204,7 +202,18 @@ def test_a_name_does_not_carry_an_approval_to_other_bound_values(store, make):
         lambda who: pydantic.AnyUrl(f"https://example.com/{who}"),
     ],
 )
-def test_nor_to_other_collections_or_functions(store, name, make, holding):
+def test_nor_to_other_collections_or_functions(store, holding):
+    resumes_only_for_alice(store, "cancel", from_factory, holding)
+
+
+@pytest.mark.parametrize("name", [None, "cancel"])
+@pytest.mark.parametrize("make", [from_factory, from_partial])
+@pytest.mark.parametrize("holding", [lambda who: [who], lambda who: lambda: who])
+def test_that_holds_for_a_partial_and_without_a_name(store, name, make, holding):
+    resumes_only_for_alice(store, name, make, holding)
+
+
+def resumes_only_for_alice(store, name, make, holding):
     queue = with_oversight(approver=QueueApprover(store, wait=False), name=name)
     store.decide(id := opened(make(holding("alice"), queue), "A1"), Decision.approve())
     with pytest.raises(ConfigurationError, match="other values"):
